@@ -1,0 +1,1 @@
+"""Step -> (part, index, draw key), by integer arithmetic. Knows nothing of files, pixels or torch."""

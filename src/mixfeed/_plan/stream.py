@@ -1,0 +1,80 @@
+"""The endless sequence of samples that one part, or one aspect group of it, gives."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+import numpy as np
+
+from mixfeed._errors import MixfeedError
+from mixfeed._keys import fold
+from mixfeed._plan.permutation import permute
+
+ONE = 2**30
+"""A factor of 1, in the fixed-point form that factors are held in."""
+
+_GOLDEN_STRIDE = 663_608_943  # ONE / golden ratio, which spreads successive passes' offsets evenly
+
+
+def fixed_point(factors: np.ndarray) -> np.ndarray:
+    if factors.sum() >= 2**62 / ONE:
+        raise MixfeedError("Repeat factors add up to over 4 billion draws a pass. Lower repeat_threshold.")
+    return np.rint(factors * ONE).astype(np.int64)
+
+
+class Stream:
+    """Maps a position to a sample and a draw key.
+
+    Args:
+        length: How many samples there are.
+        members: Their indices in the source, or None for ``range(length)``.
+        factors: Their fixed-point factors, or None if each comes once a pass.
+    """
+
+    def __init__(
+        self,
+        length: int,
+        key: int,
+        *,
+        members: np.ndarray | None = None,
+        factors: np.ndarray | None = None,
+        shuffle: bool = True,
+        replacement: bool = False,
+    ) -> None:
+        self._members, self._shuffle, self._replacement = members, shuffle, replacement
+        self._order_key, self._offset_key, self._draw_key = (fold(key, purpose) for purpose in range(3))
+        self.mass = Fraction(length) if factors is None else Fraction(int(factors.sum()), ONE)
+        """The summed factors, by which aspect groups share their part."""
+        self.pass_length = max(1, round(self.mass))
+        self._ends = None if factors is None or not self.mass else np.cumsum(_fit(factors, self.pass_length))
+
+    def draw(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The int64 sample index and the uint64 draw key at each position."""
+        counters = positions.astype(np.uint64)
+        keys = fold(self._draw_key, counters)
+        if self._replacement:
+            return self.at_random(fold(self._order_key, counters)), keys
+        passes, places = np.divmod(counters, np.uint64(self.pass_length))
+        if self._shuffle:
+            places = permute(places, self.pass_length, fold(self._order_key, passes))
+        return self._sample_at(places, (self._offset_key % ONE + passes * _GOLDEN_STRIDE) % ONE), keys
+
+    def at_random(self, keys: np.ndarray) -> np.ndarray:
+        """An independent sample for each key, as likely as its factor makes it."""
+        return self._sample_at(keys % self.pass_length, fold(keys, 0) % ONE)
+
+    def _sample_at(self, places: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        # Systematic sampling: a pass's evenly spaced points hit each sample floor or ceil of its factor times.
+        rows = places.astype(np.int64)
+        if self._ends is not None:
+            rows = np.searchsorted(self._ends, rows * ONE + offsets.astype(np.int64), side="right")
+        return rows if self._members is None else self._members[rows]
+
+
+def _fit(factors: np.ndarray, pass_length: int) -> np.ndarray:
+    """Make the factors add up to ``pass_length``, moving none past its own floor or ceiling."""
+    gap = pass_length * ONE - int(factors.sum())
+    if gap == 0:
+        return factors
+    room = np.cumsum((-factors if gap > 0 else factors) % ONE)
+    return factors + np.diff(np.rint(room / room[-1] * gap).astype(np.int64), prepend=0)
