@@ -1,0 +1,73 @@
+"""Samples to a batch: drafts by the batch table's rules, and anything else as ``DataLoader`` would."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
+
+from mixfeed._errors import MixfeedError
+from mixfeed._sample.adopt import adopt, as_sample
+from mixfeed._sample.draft import Draft
+from mixfeed._sample.render import Allocate, Table
+
+NO_LABEL = -100  # what cross_entropy ignores
+_LISTS = frozenset({"tags", "captions", "negative_classes", "non_exhaustive_classes"})
+
+
+def collate_rows(
+    rows: Sequence[Any], allocate: Allocate, begin_row: Callable[[int], None], *, convert_later: bool
+) -> Any:
+    """``begin_row`` is told of each row just before its pixels are worked on, and of -1 after the last."""
+    if not any(type(row) is Draft for row in rows):
+        return _collate_items(rows, allocate)
+    drafts = [row if type(row) is Draft else _adopt(row) for row in rows]
+    table = Table(drafts, allocate, convert_later=convert_later)
+    for row in range(len(drafts)):
+        begin_row(row)
+        table.paint(row)
+    begin_row(-1)
+    keys = dict.fromkeys(key for draft in drafts for key in draft.fields)
+    fields = {key: _collate_field(key, [draft.fields.get(key) for draft in drafts], allocate) for key in keys}
+    return {**fields, **table.columns}
+
+
+def _adopt(item: Any) -> Draft:
+    if (sample := as_sample(item)) is None:
+        raise MixfeedError(
+            f"A {type(item).__name__} cannot share a batch with images. Let the dataset give a dict with 'image', "
+            "an image or (image, label); or set alone=True on its part; or pass a collate_fn."
+        )
+    return adopt(sample)
+
+
+def _collate_field(key: str, values: list[Any], allocate: Allocate) -> Any:
+    if key == "label" and all(value is None or _is_whole(value) for value in values):
+        return torch.from_numpy(np.array([NO_LABEL if value is None else int(value) for value in values], np.int64))
+    if key in _LISTS:
+        return [[] if value is None else value for value in values]
+    # Only numbers and arrays of one shape stack; the rest stays a list with an entry for each row.
+    if key == "id" or not all(isinstance(v, (int, float, np.number, np.ndarray, torch.Tensor)) for v in values):
+        return values
+    return _collate_items(values, allocate) if len({np.shape(value) for value in values}) == 1 else values
+
+
+def _is_whole(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.ndim == 0 and not value.is_floating_point()
+    return isinstance(value, (int, np.integer))
+
+
+def _collate_items(items: Sequence[Any], allocate: Allocate) -> Any:
+    def stack(tensors: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> torch.Tensor:
+        first = tensors[0]
+        if all(type(t) is torch.Tensor and t.dtype == first.dtype and not t.requires_grad for t in tensors) and (
+            first.layout == torch.strided and first.is_cpu
+        ):
+            return torch.stack(tuple(tensors), out=allocate((len(tensors), *first.shape), first.dtype))
+        return default_collate_fn_map[torch.Tensor](tensors, collate_fn_map=collate_fn_map)
+
+    return collate(list(items), collate_fn_map={**default_collate_fn_map, torch.Tensor: stack})

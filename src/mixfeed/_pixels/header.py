@@ -1,0 +1,24 @@
+"""What the decoders have in common."""
+
+from __future__ import annotations
+
+MAX_PIXELS = 2**28
+"""The largest image that is decoded: 268 megapixels, or 805 MB as RGB."""
+
+
+class Undecodable(Exception):
+    """The bytes are not a whole image. The message reads on from the file's name."""
+
+
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise Undecodable(f"is {width} x {height}, which is over the limit of {MAX_PIXELS:,} pixels. Resize or tile it")
+
+
+def upright(height: int, width: int, orientation: int, annotated_size: tuple[int, int] | None) -> tuple[int, int, int]:
+    """The size after EXIF rotation, and the orientation that is to be applied."""
+    if orientation < 5:
+        return height, width, orientation
+    if height != width and annotated_size == (height, width):
+        return height, width, 1
+    return width, height, orientation

@@ -1,0 +1,63 @@
+"""How kernels are compiled: on first use, once, without the GIL, and cached on disk where that is possible."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba import types
+
+_compiling = threading.Lock()
+
+# Numba's own error model checks every division for zero, which stops loops from being vectorised.
+helper = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+"""Marks a function that only kernels call."""
+
+
+def array(dtype: Any, dimensions: int, *, readonly: bool = False) -> types.Array:
+    return types.Array(dtype, dimensions, "C", readonly=readonly)
+
+
+def kernel(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compile for exactly these types. One signature also keeps Numba's cache safe when many ranks fill it at once."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = None
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            nonlocal compiled
+            if compiled is None:
+                with _compiling:
+                    compiled = compiled or _compile(function, argument_types)
+            return compiled(*arguments)
+
+        return call
+
+    return decorate
+
+
+def is_compiling() -> bool:
+    return _compiling.locked()
+
+
+def no_compiling() -> threading.Lock:
+    """Hold this while forking, so that no child inherits Numba's locks held."""
+    return _compiling
+
+
+def forget_lock() -> None:
+    """For a child that was forked under ``no_compiling``."""
+    global _compiling
+    _compiling = threading.Lock()
+
+
+def _compile(function: Callable[..., Any], argument_types: tuple) -> Callable[..., Any]:
+    build = functools.partial(numba.njit, argument_types, nogil=True, error_model="numpy")
+    try:
+        return build(cache=True)(function)
+    except (RuntimeError, OSError):  # no folder can take the cache, or the disk is full
+        return build(cache=False)(function)

@@ -1,0 +1,148 @@
+"""Changes of colour and sharpness. On a pair, the input and the target get the same change."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from mixfeed._errors import MixfeedError, check_number
+from mixfeed._keys import Dice
+from mixfeed._pixels import colour
+from mixfeed._pixels.blur import gaussian_blur
+from mixfeed._sample.draft import Draft
+from mixfeed.transforms._base import (
+    Transform,
+    check_positive_range,
+    check_probability,
+    check_range,
+    check_size,
+    is_sequence,
+)
+
+_Amount = float | Sequence[float] | None
+
+
+class ColorJitter(Transform):
+    """Change brightness, contrast, saturation and hue, in a random order.
+
+    For the first three, ``x`` means a uniform factor from max(0, 1 - x) to 1 + x. For hue it means a turn from -x
+    to x, as a fraction of the circle and at most 0.5. ``(low, high)`` gives the range itself.
+
+    Example:
+        ``RandomApply([ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8)``
+    """
+
+    def __init__(
+        self, brightness: _Amount = None, contrast: _Amount = None, saturation: _Amount = None, hue: _Amount = None
+    ) -> None:
+        self.brightness = _jitter_range("brightness", brightness, 1, 0, None)
+        self.contrast = _jitter_range("contrast", contrast, 1, 0, None)
+        self.saturation = _jitter_range("saturation", saturation, 1, 0, None)
+        self.hue = _jitter_range("hue", hue, 0, -0.5, 0.5)
+
+    def _apply(self, draft: Draft, dice: Dice) -> None:
+        changes: list[tuple] = []
+        if self.brightness:
+            changes.append((colour.scale_levels, dice.uniform(*self.brightness), 0.0))
+        if self.contrast:
+            changes.append((colour.adjust_contrast, dice.uniform(*self.contrast)))
+        if self.saturation:
+            changes.append((colour.adjust_saturation, dice.uniform(*self.saturation)))
+        if self.hue:
+            changes.append((colour.adjust_hsv, dice.uniform(*self.hue), 1.0))
+        while changes:
+            draft.recolour(*changes.pop(dice.below(len(changes))))
+
+
+def _jitter_range(name: str, amount: Any, centre: int, least: float, most: float | None) -> tuple[float, float] | None:
+    if amount is None:
+        return None
+    if not is_sequence(amount):
+        spread = check_number(name, amount, least=0, most=most)
+        amount = max(least, centre - spread), centre + spread
+    bounds = check_range(name, amount, least=least, most=most)
+    return None if bounds == (centre, centre) else bounds
+
+
+class RandomGrayscale(Transform):
+    """Turn the image grey with probability ``p``. It keeps three channels."""
+
+    def __init__(self, p: float = 0.1) -> None:
+        self.p = check_probability(p)
+
+    def _apply(self, draft: Draft, dice: Dice) -> None:
+        if dice.chance(self.p):
+            draft.recolour(colour.adjust_saturation, 0.0)
+
+
+class RandomSolarize(Transform):
+    """With probability ``p``, invert every level from ``threshold`` up. Levels run from 0 to 255.
+
+    Example:
+        ``RandomSolarize(128, p=0.2)``
+    """
+
+    def __init__(self, threshold: float, p: float = 0.5) -> None:
+        self.threshold, self.p = check_number("threshold", threshold, least=0, most=255), check_probability(p)
+        if 0 < self.threshold < 1:
+            raise MixfeedError(f"threshold is a level from 0 to 255: use {round(255 * threshold)} for {threshold}.")
+
+    def _apply(self, draft: Draft, dice: Dice) -> None:
+        if dice.chance(self.p):
+            draft.recolour(colour.solarize, self.threshold)
+
+
+class GaussianBlur(Transform):
+    """Blur with a standard deviation, in output pixels, that is uniform in ``sigma``.
+
+    ``kernel_size`` is one odd number or (width, height).
+
+    Example:
+        ``RandomApply([GaussianBlur(9, (0.1, 2.0))], p=0.5)``
+    """
+
+    def __init__(self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
+        self.kernel_size = check_size("kernel_size", kernel_size)
+        if not all(side % 2 for side in self.kernel_size):
+            raise MixfeedError(f"kernel_size must be odd, not {kernel_size!r}.")
+        self.sigma = check_positive_range("sigma", sigma if is_sequence(sigma) else (sigma, sigma))
+
+    def _apply(self, draft: Draft, dice: Dice) -> None:
+        draft.recolour(gaussian_blur, *self.kernel_size, dice.uniform(*self.sigma))
+
+
+class PhotometricDistortion(Transform):
+    """The distortion of SSD and MMSegmentation: four steps, each taken with probability 0.5.
+
+    Args:
+        brightness: A uniform offset of up to this many levels, either way.
+        contrast: The range of a plain gain. A coin puts this step second or last.
+        saturation: The range of a factor on HSV saturation.
+        hue: A uniform turn of up to this fraction of the circle, either way, in steps of 2 degrees.
+    """
+
+    def __init__(
+        self,
+        *,
+        brightness: float = 32,
+        contrast: Sequence[float] = (0.5, 1.5),
+        saturation: Sequence[float] = (0.5, 1.5),
+        hue: float = 0.1,
+    ) -> None:
+        self.brightness = check_number("brightness", brightness, least=0, most=255)
+        self.contrast, self.saturation = check_range("contrast", contrast), check_range("saturation", saturation)
+        self.hue = check_number("hue", hue, least=0, most=0.5)
+
+    def _apply(self, draft: Draft, dice: Dice) -> None:
+        if dice.chance(0.5) and self.brightness:
+            draft.recolour(colour.scale_levels, 1.0, dice.uniform(-self.brightness, self.brightness))
+        gain, gain_first = dice.uniform(*self.contrast) if dice.chance(0.5) else 1.0, dice.chance(0.5)
+        if gain != 1 and gain_first:
+            draft.recolour(colour.scale_levels, gain, 0.0)
+        saturation = dice.uniform(*self.saturation) if dice.chance(0.5) else 1.0
+        steps = round(180 * self.hue)
+        turn = (dice.below(2 * steps + 1) - steps) / 180 if dice.chance(0.5) else 0.0
+        if turn or saturation != 1:
+            draft.recolour(colour.adjust_hsv, turn, saturation)
+        if gain != 1 and not gain_first:
+            draft.recolour(colour.scale_levels, gain, 0.0)
