@@ -1,0 +1,133 @@
+"""What a loader asks of a source, and the part of it that all formats on disk share."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mixfeed._errors import BadFile, SampleError
+from mixfeed._plan.factors import Labels
+from mixfeed._progress import track
+from mixfeed.sources import _storage
+from mixfeed.sources._columns import Rows
+from mixfeed.sources._index import Build, Survey, open_index
+from mixfeed.sources._storage import Extent, Read
+
+if TYPE_CHECKING:  # opening a source needs neither torch nor Numba, which are slow to import
+    from mixfeed._pixels.picture import Picture
+    from mixfeed._sample.draft import Draft
+
+_HEADER_READERS = 16  # headers cost waiting, not work, on network storage
+_HEADERS_PER_TASK = 64
+
+
+class Source:
+    """A dataset on disk. Its index has a column ``names``, and the fact ``identity``."""
+
+    _second_is_mask = False
+
+    def _open(self, place: str, key: list[Any], build: Build) -> None:
+        self._title, self._key = f"{type(self).__name__}({place})", key
+        self._index = open_index(self._title, key, build)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        """The decoded sample: a dict of tensors, with ``image`` as uint8 ``(3, H, W)``."""
+        from mixfeed._sample.render import realise
+
+        row = range(len(self))[operator.index(index)]
+        try:
+            return realise(self._draft(row, _storage.read))
+        except BadFile as error:
+            message = f"Sample {row} of {self._title}: {error}. Mend or remove the file."
+            raise SampleError(message, self._title, row, error.file) from error
+
+    def __repr__(self) -> str:
+        return f"<{self._title}, {len(self):,} samples>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_names", "_rows")}
+
+    @functools.cached_property
+    def _rows(self) -> dict[str, Rows]:
+        columns = self._index.columns
+        return {name: Rows(columns, name) for name in columns if f"{name}.offsets" in columns}
+
+    @functools.cached_property
+    def _names(self) -> Rows:
+        return self._rows["names"]
+
+    def _id(self, row: int) -> Any:
+        return self._names.string(row)
+
+    def _extents(self, row: int) -> Sequence[Extent]:
+        """Where the sample's image lies, and then its mask or target."""
+        raise NotImplementedError
+
+    def _compose(self, row: int, pictures: list[Picture]) -> Draft:
+        raise NotImplementedError
+
+    def _annotated_size(self, row: int) -> tuple[int, int] | None:
+        return None
+
+    def _draft(self, row: int, read: Read) -> Draft:
+        return self._compose(row, self._pictures(row, read))
+
+    def _pictures(self, row: int, read: Read) -> list[Picture]:
+        from mixfeed._pixels.picture import EncodedPicture
+
+        image, *others = self._extents(row)
+        pictures: list[Picture] = [EncodedPicture(read(e), str(e), labels=self._second_is_mask) for e in others]
+        size = (pictures[0].height, pictures[0].width) if self._second_is_mask else self._annotated_size(row)
+        return [EncodedPicture(read(image), str(image), annotated_size=size), *pictures]
+
+    def _labels(self) -> Labels | None:
+        """The classes in each image, for repeat factors and class balance."""
+        labels = self._index.columns.get("labels")
+        return None if labels is None else Labels.one_each(labels)
+
+    def _sizes(self) -> np.ndarray:
+        """(n, 2) heights and widths; 0 for an image whose header cannot be read. Read once, then cached."""
+
+        def build(survey: Survey) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+            extents = [self._extents(row)[self._second_is_mask] for row in range(len(self))]
+            sizes = read_sizes(extents, survey)
+            for row in np.flatnonzero(sizes[:, 0] == 0):
+                survey.note("images have no readable size, and count as square", extents[row])
+            return {"sizes": sizes}, {}
+
+        return open_index(self._title, ["sizes", self._key, self._index.facts["identity"]], build).columns["sizes"]
+
+
+def read_sizes(extents: Sequence[Extent], survey: Survey) -> np.ndarray:
+    """Each image's upright (height, width), or (0, 0) if it has no readable header."""
+    from mixfeed._pixels import pillow
+    from mixfeed._pixels.header import Undecodable, upright
+
+    def size(extent: Extent) -> tuple[int, int]:
+        try:
+            with _storage.open_extent(extent) as file:
+                return upright(*pillow.read_header(file), None)[:2]
+        except OSError as error:
+            if not _storage.is_permanent(error):
+                raise
+        except (Undecodable, BadFile):
+            pass
+        return 0, 0
+
+    for path in dict.fromkeys(extent.path for extent in extents):
+        survey.watch(path)
+    tasks = [extents[start : start + _HEADERS_PER_TASK] for start in range(0, len(extents), _HEADERS_PER_TASK)]
+    pool = ThreadPoolExecutor(_HEADER_READERS)
+    try:
+        done = track(pool.map(lambda task: [*map(size, task)], tasks), "Reading image sizes", len(tasks))
+        return np.array([one for sizes in done for one in sizes], np.int32).reshape(-1, 2)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,143 @@
+"""Images with at most one label each: in a folder tree, or named by a list."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mixfeed._errors import SourceError, check_choice
+from mixfeed._progress import track
+from mixfeed.sources import _storage
+from mixfeed.sources._base import Source
+from mixfeed.sources._classes import check_classes, shared_labels
+from mixfeed.sources._columns import Columns, identity_of, pack_strings
+from mixfeed.sources._index import Survey
+from mixfeed.sources._listing import Finder, handle_missing, has_image_ending, list_images, subfolders
+from mixfeed.sources._lists import read_lines, unquote
+from mixfeed.sources._storage import Extent
+
+if TYPE_CHECKING:
+    from mixfeed._pixels.picture import Picture
+    from mixfeed._sample.draft import Draft
+
+_LABELLED_LINE = re.compile(r"(.*?)(?:\s*[,;|]\s*|\s+)[\"']?([-+]?[0-9]{1,18})(?:\.0+)?[\"']?[\s,;]*")
+
+
+class _Images(Source):
+    _root: str
+
+    def _extents(self, row: int) -> Sequence[Extent]:
+        return (Extent(_storage.join(self._root, self._names.string(row))),)
+
+    def _compose(self, row: int, pictures: list[Picture]) -> Draft:
+        from mixfeed._sample.draft import Draft
+
+        fields = {"id": self._names.string(row)}
+        if (labels := self._index.columns.get("labels")) is not None:
+            fields["label"] = labels.item(row)
+        return Draft(pictures[0], fields)
+
+
+def _indexed(names: Sequence[str], labels: Sequence[int] | None, **facts: Any) -> tuple[Columns, dict[str, Any]]:
+    columns = pack_strings("names", names)
+    if labels is not None:
+        columns["labels"] = np.array(labels, np.int64)
+    return columns, {"identity": identity_of(columns, "names", "labels"), **facts}
+
+
+class ImageFolder(_Images):
+    """A folder with a subfolder for each class, or a flat folder of images without labels.
+
+    Samples have ``image``, ``label`` and ``id``, which is the path relative to ``root``.
+
+    Args:
+        root: The folder. A class's images may lie at any depth in its subfolder.
+        classes: Names whose places are the labels. The default is the subfolders' names, sorted.
+
+    Example:
+        ``ImageFolder("imagenet/train")[0]["image"].shape`` is ``(3, 250, 250)``.
+    """
+
+    def __init__(self, root: str | os.PathLike[str], *, classes: Sequence[str] | None = None) -> None:
+        self._root = _storage.require("ImageFolder's root", root, folder=True)
+        shared = check_classes(classes)
+        self._open(self._root, ["ImageFolder", self._root, shared], lambda survey: self._build(shared, survey))
+        self.classes: list[str] = list(self._index.facts["classes"])
+
+    def _build(self, shared: list[str] | None, survey: Survey) -> tuple[Columns, dict[str, Any]]:
+        folders, images = subfolders(self._root, survey), list_images(self._root, survey)
+        if not images:
+            raise SourceError("it holds no images. Give the folder that holds the images, or their class folders.")
+        names = [name for name in images if "/" in name]
+        if not names:
+            return _indexed(images, None, classes=shared or [])
+        survey.note("images outside any class folder were left out", images[0], len(images) - len(names))
+
+        places = {folder: place for place, folder in enumerate(folders)}
+        labels = [places[name.partition("/")[0]] for name in names]
+        used = set(labels)
+        for place in sorted(set(places.values()) - used):
+            survey.note("class folders hold no image", folders[place])
+        if shared is not None:
+            labels = np.array(shared_labels(folders, shared, used))[labels].tolist()
+        return _indexed(names, labels, classes=folders if shared is None else shared)
+
+
+class ImageList(_Images):
+    """A text file with a line for each image: ``path``, or ``path label``. Paths may hold spaces.
+
+    Samples come in the order of the lines, and have ``image``, ``id`` (the path) and, if the lines do, ``label``.
+
+    Args:
+        file: The list.
+        root: The folder that paths are relative to. The default is the list's own.
+        missing: ``"error"``, or ``"skip"`` to leave out images that are absent.
+
+    Example:
+        ``ImageList("imagenet/meta/train.txt", root="imagenet/train")``
+    """
+
+    def __init__(
+        self, file: str | os.PathLike[str], *, root: str | os.PathLike[str] | None = None, missing: str = "error"
+    ) -> None:
+        path = _storage.require("ImageList's file", file, folder=False)
+        self._root = _storage.parent(path) if root is None else _storage.require("ImageList's root", root, folder=True)
+        check_choice("missing", missing, ("error", "skip"))
+        self._open(path, ["ImageList", path, self._root, missing], lambda survey: self._build(path, missing, survey))
+
+    def _build(self, path: str, missing: str, survey: Survey) -> tuple[Columns, dict[str, Any]]:
+        finder, lines = Finder(self._root, survey), list(read_lines(path, survey))
+        if len(lines) > 1 and _is_heading(lines[0][1], lines[1][1], finder):
+            survey.note("heading was passed over", lines.pop(0)[1])
+        if not lines:
+            raise SourceError("it names no images. Write a line for each: `path`, or `path label`.")
+
+        names, labels, absent = [], [], []
+        first_line: dict[bool, int] = {}
+        for number, line in track(lines, f"Reading {path}"):
+            name, label = unquote(line), None
+            if (match := _LABELLED_LINE.fullmatch(line)) and not finder.holds(name):
+                name, label = unquote(match[1]), int(match[2])
+            first_line.setdefault(label is not None, number)
+            if len(first_line) > 1:
+                raise SourceError(
+                    f"line {first_line[True]} ends in a whole-number label but line {first_line[False]} does not. "
+                    "Give every line a label, or none."
+                )
+            if found := finder.find(name):
+                names.append(found.removeprefix("./"))
+                labels.append(label or 0)
+            else:
+                absent.append(f"{name!r} (line {number})")
+        handle_missing(absent, len(lines), self._root, missing, "root", survey)
+        return _indexed(names, labels if True in first_line else None)
+
+
+def _is_heading(line: str, next_line: str, finder: Finder) -> bool:
+    """Whether this is a line such as ``path,label``: words only, above a line that names an image."""
+    names_image = any(map(has_image_ending, re.split(r"[\s,;|\"']+", next_line)))
+    return names_image and bool(re.fullmatch(r"[A-Za-z_\s,;|\"']+", line)) and not finder.holds(line)

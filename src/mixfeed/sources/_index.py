@@ -1,0 +1,189 @@
+"""A source's index: flat arrays, built once, kept in the user's cache folder and mapped by every worker and rank.
+
+An index file is a fixed prefix, a JSON header and the arrays. It is used only if its version and checksum hold and
+nothing that its build looked at has changed since.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import logging
+import math
+import multiprocessing.context
+import os
+import struct
+import time
+from collections.abc import Callable
+from typing import Any
+
+import filelock
+import numpy as np
+import platformdirs
+from isal import isal_zlib
+
+from mixfeed._errors import BadFile, SourceError
+from mixfeed._memory import map_file
+from mixfeed.sources import _storage
+from mixfeed.sources._columns import Columns, Rows, pack_strings
+
+VERSION = 1
+
+_MAGIC = b"mixfeed\0"
+_PREFIX = struct.Struct("<8sIIQ")  # magic, version, CRC-32 of all that follows, length of the header
+_ALIGNMENT = 64
+_log = logging.getLogger("mixfeed")
+
+
+class Survey:
+    """What a build looked at, and what it repaired or left out."""
+
+    def __init__(self) -> None:
+        self.watched: list[str] = []
+        self.stamps = hashlib.sha256()
+        self.notes: dict[str, tuple[int, str]] = {}
+
+    def watch(self, path: str) -> _storage.Stamp | None:
+        """Make the index depend on a file's content or a folder's names. Call this before reading it."""
+        stamp = _storage.stamp(path)
+        if stamp is not None:
+            # File times are coarse, so a second edit right after the last could leave the stamp as it is.
+            tick = 0.02 if stamp.changed_ns % 10**9 else 2.0
+            if 0 < (wait := stamp.changed_ns / 1e9 + tick - time.time()) <= tick:
+                time.sleep(wait)
+        self.watched.append(path)
+        self.stamps.update(repr(stamp).encode())
+        return stamp
+
+    def note(self, what: str, example: object, count: int = 1) -> None:
+        """Count something that was repaired or left out. ``what`` reads on from a number."""
+        if count:
+            earlier, first = self.notes.get(what, (0, str(example)))
+            self.notes[what] = earlier + int(count), first
+
+
+class Index:
+    """``columns`` are read-only arrays; ``facts`` and ``notes`` are plain values."""
+
+    def __init__(self, columns: Columns, header: dict[str, Any], file: tuple[str, Any] | None = None) -> None:
+        self.columns, self._header, self._file = columns, header, file
+        self.facts: dict[str, Any] = header["facts"]
+        self.notes: dict[str, tuple[int, str]] = header["notes"]
+
+    def __reduce__(self) -> tuple:
+        # A child process on this machine maps the same file. Anyone else may have no such file, and gets the arrays.
+        starting_child = multiprocessing.context.get_spawning_popen() is not None
+        if starting_child and self._file and _storage.stamp(self._file[0]) == self._file[1]:
+            return _reopen, (self._file[0], self._header["stamps"])
+        return Index, (self.columns, self._header)
+
+    def is_current(self) -> bool:
+        stamps = hashlib.sha256()
+        for path in Rows(self.columns, "watched").strings():
+            stamps.update(repr(_storage.stamp(path)).encode())
+        return stamps.hexdigest() == self._header["stamps"]
+
+
+Build = Callable[[Survey], tuple[Columns, dict[str, Any]]]
+
+
+def cache_folder() -> str:
+    return os.environ.get("MIXFEED_CACHE_DIR") or platformdirs.user_cache_dir("mixfeed")
+
+
+def open_index(title: str, key: Any, build: Build) -> Index:
+    """The index that ``key`` names, from the cache or from ``build``. ``title`` names the source in messages."""
+    name = hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()[:32]
+    path = os.path.join(os.path.abspath(cache_folder()), f"{name}.index")
+    try:
+        index = _load_current(path) or _build_once(path, build)
+    except (OSError, BadFile) as error:
+        raise SourceError(f"{title} cannot be opened: {error}.") from error
+    except SourceError as error:
+        raise SourceError(f"{title}: {error}") from error.__cause__
+    if index.notes:
+        notes = "; ".join(f"{count:,} {what} (first: {first})" for what, (count, first) in index.notes.items())
+        _log.warning("%s: %s.", title, notes)
+    return index
+
+
+def _build_once(path: str, build: Build) -> Index:
+    """Of all the ranks that get here at once, one builds and the others wait for it."""
+    with contextlib.ExitStack() as stack:
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            stack.enter_context(filelock.FileLock(f"{path}.lock"))
+        except (OSError, NotImplementedError) as error:
+            return _uncached(_run(build), path, error)
+        if cached := _load_current(path):
+            return cached
+        index = _run(build)
+        try:
+            _write(index, path)
+        except OSError as error:
+            return _uncached(index, path, error)
+        return _load(path) or index
+
+
+def _uncached(index: Index, path: str, error: Exception) -> Index:
+    advice = "It is held in memory and will be built again next time. Set MIXFEED_CACHE_DIR to a writable folder."
+    _log.warning("The index cannot be cached in %s (%s). %s", os.path.dirname(path), error, advice)
+    return index
+
+
+def _run(build: Build) -> Index:
+    columns, facts = build(survey := Survey())
+    columns = {**columns, **pack_strings("watched", survey.watched)}
+    header = {"facts": facts, "notes": survey.notes, "stamps": survey.stamps.hexdigest()}
+    return Index({name: np.ascontiguousarray(column) for name, column in columns.items()}, header)
+
+
+def _write(index: Index, path: str) -> None:
+    layout = {name: (column.dtype.str, column.shape) for name, column in index.columns.items()}
+    header = json.dumps({**index._header, "layout": layout}).encode()
+    partial, checksum = f"{path}.partial", 0  # the lock makes this name ours, and a killed build's is written over
+    try:
+        with open(partial, "wb") as file:
+            file.seek(_PREFIX.size)
+            arrays = (column.reshape(-1).view(np.uint8).data for column in index.columns.values())
+            for piece in (memoryview(header), *arrays):
+                for data in (piece, memoryview(bytes(-(file.tell() + len(piece)) % _ALIGNMENT))):
+                    file.write(data)
+                    checksum = isal_zlib.crc32(data, checksum)
+            file.seek(0)
+            file.write(_PREFIX.pack(_MAGIC, VERSION, checksum, len(header)))
+        os.replace(partial, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+
+
+def _load(path: str) -> Index | None:
+    try:
+        with open(path, "rb") as file:
+            stamp, data = _storage.stamp(path), map_file(file.fileno(), writable=False)
+        magic, version, checksum, length = _PREFIX.unpack_from(data.data)
+        if (magic, version, checksum) != (_MAGIC, VERSION, isal_zlib.crc32(data[_PREFIX.size :].data)):
+            return None
+        at = _PREFIX.size + length
+        header, columns = json.loads(data[_PREFIX.size : at].tobytes()), {}
+    except (OSError, ValueError, struct.error):
+        return None
+    for name, (dtype, shape) in header.pop("layout").items():
+        at += -at % _ALIGNMENT
+        columns[name] = np.frombuffer(data, dtype, math.prod(shape), at).reshape(shape)
+        at += columns[name].nbytes
+    return Index(columns, header, (path, stamp))
+
+
+def _load_current(path: str) -> Index | None:
+    index = _load(path)
+    return index if index and index.is_current() else None
+
+
+def _reopen(path: str, stamps: str) -> Index:
+    index = _load(path)
+    if index is None or index._header["stamps"] != stamps:
+        raise SourceError(f"The index {path} changed while a worker was starting. Open the source again.")
+    return index
