@@ -1,0 +1,118 @@
+"""The benchmarks' data: generated, or laid out from real photographs.
+
+Real data is a folder with ``imagenet/<class>/*.JPEG`` and ``coco/{annotations,train2017}``. Cityscapes and DIV2K may
+not be passed on, so street frames and pairs are always cut from the photographs at hand.
+"""
+
+import hashlib
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+WORK = Path(tempfile.gettempdir()) / "mixfeed-benchmarks"
+
+
+def prepare(real):
+    """A folder with ``imagenet``, ``coco``, ``streets`` and ``pairs``."""
+    root = WORK / (hashlib.sha256(str(real.resolve()).encode()).hexdigest()[:8] if real else "generated")
+    if not (root / "ready").exists():
+        root.mkdir(parents=True, exist_ok=True)
+        for name, generate in (("imagenet", _write_photos), ("coco", _write_coco)):
+            if real is None:
+                generate(root / name)
+            elif not (real / name).is_dir():
+                raise SystemExit(f"{real} has no folder {name}/.")
+            elif not (root / name).exists():
+                (root / name).symlink_to((real / name).resolve())
+        photos = sorted((root / "imagenet").glob("*/*"))
+        _write_streets(root / "streets", photos)
+        _write_pairs(root / "pairs", photos)
+        (root / "ready").touch()
+    return root
+
+
+def _photo(height, width, rng):
+    """Noise with detail at every scale, which compresses about as a photograph does."""
+    total = np.full((height, width, 3), 128.0)
+    for cells, strength in ((4, 45), (16, 28), (64, 18), (200, 14), (max(height, width), 5)):
+        layer = rng.normal(0, 30, (cells, cells, 1)) + rng.normal(0, 9, (cells, cells, 3))
+        layer = Image.fromarray((layer + 128).clip(0, 255).astype(np.uint8)).resize((width, height), Image.BICUBIC)
+        total += (np.asarray(layer) - 128.0) * strength / 30
+    return Image.fromarray(total.clip(0, 255).astype(np.uint8))
+
+
+def _save(image, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+
+
+def _write_photos(root):
+    rng = np.random.default_rng(0)
+    for number in range(250):
+        size = [(375, 500), (333, 500), (500, 375)][number % 3]
+        _save(_photo(*size, rng), root / f"n{number % 50:03}" / f"{number}.JPEG", quality=94, subsampling=0)
+
+
+def _write_coco(root):
+    rng, images, annotations = np.random.default_rng(1), [], []
+    for number in range(50):
+        height, width = (640, 427) if number % 4 == 0 else (480, 640)
+        _save(_photo(height, width, rng), root / "train2017" / f"{number}.jpg", quality=94, subsampling=0)
+        images.append({"id": number, "file_name": f"{number}.jpg", "height": height, "width": width})
+        for box in rng.uniform(10, 200, (9, 4)).round(2).tolist():
+            annotations.append({"id": len(annotations), "image_id": number, "category_id": 1, "bbox": box})
+    content = {"images": images, "annotations": annotations, "categories": [{"id": 1, "name": "thing"}]}
+    (root / "annotations").mkdir(exist_ok=True)
+    (root / "annotations/instances_train2017.json").write_text(json.dumps(content))
+
+
+def _write_streets(root, photos):
+    """Eight 2048 x 1024 frames, each of two enlarged photographs, which makes files of Cityscapes' size."""
+    rng = np.random.default_rng(2)
+    for number in range(8):
+        halves = [
+            Image.open(path).convert("RGB").resize((1024, 1024), Image.BICUBIC) for path in photos[2 * number :][:2]
+        ]
+        labels = rng.integers(0, 34, (8, 16), np.uint8).repeat(128, axis=0).repeat(128, axis=1)
+        name = f"train/town/town_{number:06}_000019"
+        _save(Image.fromarray(np.hstack(halves)), root / f"leftImg8bit/{name}_leftImg8bit.png")
+        _save(Image.fromarray(labels), root / f"gtFine/{name}_gtFine_labelIds.png")
+
+
+def _write_pairs(root, photos):
+    """Tiles as BasicSR cuts DIV2K into: 480 and 120 pixels, at PNG level 3."""
+    large = (photo for photo in map(Image.open, photos) if min(photo.size) >= 375)
+    for number, photo in zip(range(200), large):
+        side = min(480, *photo.size)
+        target = photo.convert("RGB").resize((480, 480), Image.BICUBIC, (0, 0, side, side))
+        _save(target, root / f"gt/{number:04}.png", compress_level=3)
+        _save(target.reduce(4), root / f"lq/{number:04}.png", compress_level=3)
+
+
+def large_coco(times=1):
+    """A file of COCO train2017's counts and size (120,000 images, 400 MB), or ``times`` that. Images are empty."""
+    root = WORK / f"coco-x{times}"
+    if not (root / "ready").exists():
+        rng, count = np.random.default_rng(3), 120_000 * times
+        (root / "images").mkdir(parents=True, exist_ok=True)
+        outlines = [json.dumps(rng.uniform(0, 480, 2 * n).round(2).tolist()) for n in rng.integers(4, 37, 5000)]
+        boxes = [json.dumps(box) for box in rng.uniform(5, 230, (5000, 4)).round(2).tolist()]
+        with open(root / "instances.json", "w") as file:
+            file.write(f'{{"categories": {json.dumps([{"id": c, "name": f"c{c}"} for c in range(80)])}, "images": [')
+            for number in range(count):
+                (root / f"images/{number:012}.jpg").touch()
+                image = {"id": number, "file_name": f"{number:012}.jpg", "height": 480, "width": 640, "license": 1}
+                file.write(", " * bool(number) + json.dumps(image))
+            file.write('], "annotations": [')
+            for number, image in enumerate(rng.integers(0, count, int(7.2 * count)).tolist()):
+                file.write(
+                    f'{", " * bool(number)}{{"segmentation": [{outlines[number % 5000]}], "area": 702.1057499999998, '
+                    f'"iscrowd": 0, "image_id": {image}, "bbox": {boxes[number % 4999]}, '
+                    f'"category_id": {number % 80}, "id": {number}}}'
+                )
+            file.write("]}")
+        (root / "ready").touch()
+    return root

@@ -1,0 +1,91 @@
+"""``mixfeed demo``: the library's main promises, shown on data that it makes itself."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+from torch import nn
+
+import mixfeed as mf
+from mixfeed import transforms as T
+from mixfeed._cli import shapes
+from mixfeed._preview import preview
+
+_WEIGHTS = {"scenes": 1, "portraits": 4}
+_STEPS, _COMPARED_STEPS = 120, 20
+
+
+def run(out: Path) -> None:
+    console = Console(highlight=False)
+    with console.status("Writing two datasets"):
+        annotations = shapes.write_scenes(out / "scenes", 120)
+        portraits = shapes.write_portraits(out / "portraits", 60)
+    console.print(f"Wrote a COCO dataset and an image folder to {out}/", markup=False)
+
+    def make_loader(**place: Any) -> mf.Loader:
+        jitter = [T.ScaleJitter((160, 160), (0.9, 1.6)), T.RandomCrop(160), T.RandomHorizontalFlip(), T.Normalize()]
+        scenes = mf.sources.Coco(annotations, images=out / "scenes/images", masks=True)
+        parts = {
+            "scenes": mf.Part(
+                scenes, weight=_WEIGHTS["scenes"], global_batch_size=8, repeat_threshold=0.3, transform=jitter
+            ),
+            "portraits": mf.Part(mf.sources.ImageFolder(portraits), weight=_WEIGHTS["portraits"]),
+        }
+        crop = [T.RandomResizedCrop(64, (0.5, 1)), T.RandomHorizontalFlip(), T.Normalize()]
+        return mf.Loader(parts, global_batch_size=16, transform=crop, steps_per_epoch=_STEPS, **place)
+
+    with make_loader(rank=0, world_size=1) as loader:
+        losses = _train(loader, console)
+        console.print(f"Trained for {_STEPS} steps: the loss fell from {losses[0]:.2f} to {losses[-1]:.2f}.")
+        console.print(_shares(loader.stats()))
+        torch.save(loader.state_dict(), out / "loader.pt")
+        unbroken = [batch for _, batch in zip(range(_COMPARED_STEPS), loader)]
+
+    with make_loader(rank=0, world_size=2) as first, make_loader(rank=1, world_size=2, num_workers=0) as second:
+        for rank in (first, second):
+            rank.load_state_dict(torch.load(out / "loader.pt", weights_only=True))
+        same = sum(_same(whole, halves) for whole, *halves in zip(unbroken, first, second))
+    console.print(f"Stopped at step {_STEPS} and resumed as 2 ranks: {same} of {len(unbroken)} batches are identical.")
+    if same != len(unbroken):
+        raise mf.MixfeedError("The resumed batches differ from the unbroken run's. Please report this as a bug.")
+
+    preview(next(b for b in unbroken if "boxes" in b), classes=shapes.CLASSES).save(out / "batch.png")
+    console.print(f"Saved a picture of one batch to {out / 'batch.png'}", markup=False)
+
+
+def _train(loader: mf.Loader, console: Console) -> list[float]:
+    """Learn which shapes a picture holds, from boxes and from labels alike. Returns the mean loss of each tenth."""
+    torch.manual_seed(0)
+    layers = [layer for width in (3, 16) for layer in (nn.Conv2d(width, 16, 3, 2), nn.ReLU())]
+    model = nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(16, len(shapes.CLASSES)))
+    optimizer, losses = torch.optim.Adam(model.parameters(), 1e-2), []
+    for batch in track(loader, "Training", console=console):
+        present = torch.zeros(len(batch["image"]), len(shapes.CLASSES))
+        for row, classes in enumerate(batch.get("classes") or batch["label"]):
+            present[row, classes] = 1
+        loss = nn.functional.binary_cross_entropy_with_logits(model(batch["image"]), present)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return torch.tensor(losses).view(10, -1).mean(1).tolist()
+
+
+def _shares(stats: dict[str, Any]) -> Table:
+    table = Table("Source", "Wanted", "Seen", "Samples", "Batches")
+    for name, weight in _WEIGHTS.items():
+        shares = f"{weight / sum(_WEIGHTS.values()):.1%}", f"{stats['shares'][name]:.1%}"
+        table.add_row(name, *shares, str(stats["samples"][name]), str(stats["batches"][name]))
+    return table
+
+
+def _same(whole: dict[str, Any], halves: list[dict[str, Any]]) -> bool:
+    def rows(batch: dict[str, Any], key: str) -> list[Any]:
+        return [row.numpy().tobytes() if isinstance(row, torch.Tensor) else row for row in batch[key]]
+
+    return all(rows(whole, key) == rows(halves[0], key) + rows(halves[1], key) for key in whole)

@@ -1,0 +1,60 @@
+"""Which job one rank has at each step, for training and for evaluation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mixfeed._keys import fold, named_key
+from mixfeed._plan.plan import Plan
+from mixfeed._task import SUBSTITUTES, Job
+
+
+@dataclass(frozen=True)
+class Training:
+    plan: Plan
+    rank: int
+    world_size: int
+    replace: bool
+    stop = None
+
+    def job(self, step: int) -> Job:
+        picks = self.plan.picks(step, self.rank, self.world_size)
+        substitutes = None
+        if self.replace:
+            keys = _substitute_keys(picks.key)
+            substitutes = np.empty(keys.shape, np.int64)
+            for part, group in set(zip(picks.part.tolist(), picks.group.tolist())):
+                rows = (picks.part == part) & (picks.group == group)
+                substitutes[rows] = self.plan.spec.parts[part].streams[group].at_random(keys[rows])
+        return Job(step, picks.part, picks.sample, picks.key, substitutes)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    length: int
+    batch_size: int
+    seed: int
+    rank: int
+    world_size: int
+    replace: bool
+
+    @property
+    def stop(self) -> int:
+        return -(-self.length // self.batch_size)
+
+    def job(self, step: int) -> Job:
+        rows = self.batch_size // self.world_size
+        places = step * self.batch_size + self.rank * rows + np.arange(rows)
+        samples = places % self.length
+        keys = fold(named_key(self.seed, "evaluation"), samples.astype(np.uint64))
+        substitutes = (_substitute_keys(keys) % self.length).astype(np.int64) if self.replace else None
+        return Job(step, np.zeros(rows, np.int64), samples, keys, substitutes, places < self.length)
+
+
+Schedule = Training | Evaluation
+
+
+def _substitute_keys(keys: np.ndarray) -> np.ndarray:
+    return fold(keys[:, None], np.arange(SUBSTITUTES, dtype=np.uint64) + 2**48)

@@ -1,0 +1,75 @@
+"""Loading on threads, for work that is all ours and runs without the GIL."""
+
+from __future__ import annotations
+
+import queue
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from mixfeed._workers.base import TICK, Job, Task, Work, attempt, unwrap
+from mixfeed._workers.buffers import Pool
+from mixfeed._workers.pulse import Cancelled, Pulse, Watchdog
+
+_CLOSE_SECONDS = 1.0  # a thread that is stuck in a read is left behind after this long
+
+
+@dataclass
+class _Ticket:
+    serial: int
+    work: Work | None
+    outcome: Any = None
+    done: threading.Event = field(default_factory=threading.Event)
+
+
+class Threads:
+    def __init__(self, task: Task, count: int, *, patience: float) -> None:
+        self._task, self._watchdog = task, Watchdog(task, patience)
+        self._serial = 0
+        self._tickets: deque[_Ticket] = deque()
+        self._waiting: queue.SimpleQueue[_Ticket | None] = queue.SimpleQueue()
+        self._pulses = [Pulse() for _ in range(count)]
+        pool = Pool()
+        self._threads = [
+            threading.Thread(target=self._serve, args=(pulse, pool), name=f"mixfeed-{number}", daemon=True)
+            for number, pulse in enumerate(self._pulses)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def put(self, job: Job) -> None:
+        self._tickets.append(ticket := _Ticket(self._serial, self._task.start(job)))
+        self._serial += 1
+        self._waiting.put(ticket)
+
+    def get(self, stop: threading.Event) -> Any:
+        ticket = self._tickets.popleft()
+        while not ticket.done.wait(TICK):
+            if stop.is_set():
+                raise Cancelled
+            for pulse in self._pulses:
+                self._watchdog.look_at(pulse)
+        return unwrap(ticket.outcome)
+
+    def clear(self) -> None:
+        self._tickets.clear()
+        for pulse in self._pulses:
+            pulse.cancel_before(self._serial)
+
+    def close(self) -> None:
+        self.clear()
+        for _ in self._threads:
+            self._waiting.put(None)
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for thread in self._threads:
+            if thread is not threading.current_thread():  # the garbage collector may close us from any thread
+                thread.join(max(0.0, deadline - time.monotonic()))
+
+    def _serve(self, pulse: Pulse, pool: Pool) -> None:
+        while (ticket := self._waiting.get()) and ticket.work:
+            ticket.outcome, ticket.work = attempt(ticket.work, ticket.serial, pool.allocate, pulse), None
+            pool.end_batch()
+            ticket.done.set()
+            del ticket  # or this thread would keep the batch from being released while it waits

@@ -1,0 +1,133 @@
+"""Datasets and comparisons that many tests use."""
+
+import hashlib
+import itertools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("MIXFEED_TEST_DATA", ROOT.parent / "shared" / "data"))
+
+
+class Numbers:
+    """A dataset that takes no memory, whatever its length."""
+
+    def __init__(self, length, **attributes):
+        self.length = length
+        vars(self).update(attributes)
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return {"number": index}
+
+
+def picture(height, width, seed=0):
+    """Smooth colours with a little grain, as (height, width, 3) uint8."""
+    rng = np.random.default_rng(seed)
+    coarse = Image.fromarray(rng.integers(0, 256, (4, 5, 3), np.uint8)).resize((width, height), Image.BICUBIC)
+    return (np.asarray(coarse) + rng.integers(-12, 13, (height, width, 3))).clip(0, 255).astype(np.uint8)
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+    return path
+
+
+def write_folder(root, count, ending="jpg"):
+    for i in range(count):
+        save(root / f"class{i % 3}" / f"{i:03}.{ending}", picture(40 + 7 * (i % 5), 36 + 11 * (i % 4), i))
+    return root
+
+
+def write_coco(root, count):
+    images, annotations = [], []
+    for i in range(count):
+        height, width = (48, 64) if i % 3 else (64, 48)
+        save(root / f"{i}.jpg", picture(height, width, i))
+        images.append({"id": i + 1, "file_name": f"{i}.jpg", "height": height, "width": width})
+        for k in range(1 + i % 3):
+            x, y = 4 + 9 * k, 6 + 7 * k
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": i + 1,
+                    "category_id": 10 * (k + 1),
+                    "bbox": [x, y, 20, 16],
+                    "segmentation": [[x, y, x + 20, y, x + 20, y + 16, x, y + 16]],
+                    "keypoints": [x + 2, y + 3, 2, x + 15, y + 3, 2, x + 9, y + 12, 1],
+                }
+            )
+    points = ["left_eye", "right_eye", "mouth"]
+    categories = [{"id": 10 * (k + 1), "name": name, "keypoints": points} for k, name in enumerate("abc")]
+    return write_json(root / "coco.json", images=images, annotations=annotations, categories=categories)
+
+
+def write_json(path, **content):
+    path.write_text(json.dumps(content))
+    return path
+
+
+def take(loader, count):
+    """The next batches, across epochs."""
+    return list(itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), count))
+
+
+def plain(value):
+    """A batch as values that ``==`` compares exactly."""
+    if isinstance(value, torch.Tensor):
+        content = value.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
+        return str(value.dtype), tuple(value.shape), hashlib.sha256(content).hexdigest()
+    if isinstance(value, np.ndarray):
+        return plain(torch.from_numpy(value.copy()))
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+
+def rows(batch):
+    """A digest of each row of a batch, so that ranks' batches can be joined."""
+    columns = {key: value for key, value in sorted(batch.items()) if key != "views"}
+    columns |= {f"view{number}": view for number, view in enumerate(batch.get("views", ()))}
+    return [
+        hashlib.sha256(repr(plain({key: value[row] for key, value in columns.items()})).encode()).hexdigest()[:16]
+        for row in range(len(batch["index"]))
+    ]
+
+
+def drawn(loader, steps):
+    """The (source, index) of each row of the given steps."""
+    return [pair for step in steps for pair in zip(loader.draws(step).source, loader.draws(step).index.tolist())]
+
+
+def python(*arguments, check=True, timeout=240, env=None, **options):
+    """Run Python in a process of its own, with this folder importable."""
+    env = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **(env or {})}
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=env, **options)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def torchrun(ranks, *arguments, **options):
+    """Run a script on gloo ranks that talk over loopback."""
+    launch = ["--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    env = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
+    return python("-m", "torch.distributed.run", *launch, *arguments, env=env, **options)
+
+
+def free_port():
+    import socket
+
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
