@@ -7,9 +7,12 @@ from mixfeed._errors import MixfeedError, RecipeError, SampleError, SourceError,
 
 if TYPE_CHECKING:
     from mixfeed import sources, transforms
+    from mixfeed._combine import combine
     from mixfeed._eval_loader import EvalLoader
     from mixfeed._loader import Loader
     from mixfeed._part import Part
+    from mixfeed._prefetch import prefetch
+    from mixfeed._recipe import from_recipe, register
 
 __version__ = "0.1.0"
 
@@ -22,6 +25,10 @@ __all__ = [
     "SampleError",
     "SourceError",
     "StateError",
+    "combine",
+    "from_recipe",
+    "prefetch",
+    "register",
     "sources",
     "transforms",
 ]
@@ -31,6 +38,10 @@ _HOMES = {
     "EvalLoader": "_eval_loader",
     "Loader": "_loader",
     "Part": "_part",
+    "combine": "_combine",
+    "from_recipe": "_recipe",
+    "prefetch": "_prefetch",
+    "register": "_recipe",
 }
 
 

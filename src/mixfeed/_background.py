@@ -34,6 +34,10 @@ class Background(Generic[_T]):
         self._room.release()
         return entry[0]
 
+    def has_items(self) -> bool:
+        """After ``close``: whether any item was fetched but not handed out."""
+        return isinstance(self._ready.get(), tuple)
+
     def close(self, seconds: float | None = _CLOSE_SECONDS) -> bool:
         """Stop, and tell whether the thread ended within ``seconds``."""
         self._stop.set()

@@ -99,8 +99,8 @@ class BaseLoader:
         self.last = self._draws(loaded.job)
         return loaded.batch
 
-    def _peek(self, schedule: Schedule, step: int) -> Any:
-        loaded = self._pipeline.load_now(schedule, step)
+    def _peek(self, job: Job) -> Any:
+        loaded = self._pipeline.load_now(job)
         log_replacements(loaded)
         return loaded.batch
 

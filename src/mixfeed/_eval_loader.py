@@ -15,7 +15,7 @@ from mixfeed._pipeline import Workers
 from mixfeed._plan.plan import check_divisible
 from mixfeed._ranks import Ranks
 from mixfeed._schedule import Evaluation
-from mixfeed._task import Feed
+from mixfeed._task import Feed, Job
 from mixfeed.sources._dataset import length_of
 from mixfeed.transforms._chain import Chain
 
@@ -64,10 +64,10 @@ class EvalLoader(BaseLoader):
         feeds = [Feed("default", source, Chain(transform))]
         workers = Workers(num_workers, executor, prefetch, multiprocessing_context, timeout, warn_after)
         super().__init__(feeds, collate_fn, workers, Transfer(device, pin_memory), on_error, error_budget)
-        self._steps = self._locate().stop
+        self._locate()
 
     def __len__(self) -> int:
-        return self._steps
+        return -(-self._length // self._batch_size)
 
     def __iter__(self) -> Iterator[Any]:
         schedule = self._locate()
@@ -79,16 +79,18 @@ class EvalLoader(BaseLoader):
 
     def draws(self, step: int) -> Draws:
         """This rank's ``index`` and ``valid`` at ``step``. No sample is read."""
-        return self._draws(self._locate().job(self._check_step(step)))
+        return self._draws(self._job(step))
 
     def batch(self, step: int) -> Any:
         """This rank's batch at ``step``, loaded now on this thread."""
-        return self._peek(self._locate(), self._check_step(step))
+        return self._peek(self._job(step))
 
     def _locate(self) -> Evaluation:
         rank, world_size = self._ranks.look_up()
         check_divisible(self._batch_size, world_size)
         return Evaluation(self._length, self._batch_size, self._seed, rank, world_size, self._replace)
 
-    def _check_step(self, step: int) -> int:
-        return check_int("step", step, least=0, most=len(self) - 1)
+    def _job(self, step: int) -> Job:
+        if (job := self._locate().job(check_int("step", step, least=0))) is None:
+            raise MixfeedError(f"There is no step {step}: this loader has {len(self)}.")
+        return job

@@ -149,7 +149,7 @@ class Loader(BaseLoader):
 
     def batch(self, step: int) -> Any:
         """This rank's batch at ``step``, loaded now on this thread. The loader stays where it is."""
-        return self._peek(self._locate(), self._check_step(step))
+        return self._peek(self._locate().job(self._check_step(step)))
 
     def set_weights(self, weights: Mapping[str, float]) -> None:
         """Use these weights from ``step`` on, in place of any later stages. Call it alike on every rank.

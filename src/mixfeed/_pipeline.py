@@ -14,7 +14,7 @@ from mixfeed._background import Background
 from mixfeed._device import InFlight, Transfer
 from mixfeed._errors import MixfeedError, check_choice, check_int, check_positive
 from mixfeed._schedule import Schedule
-from mixfeed._task import Loaded, Task
+from mixfeed._task import Job, Loaded, Task
 from mixfeed._workers.base import Executor
 from mixfeed._workers.cores import cores_for_rank
 from mixfeed._workers.inline import Inline
@@ -103,9 +103,9 @@ class Pipeline:
         self._expected = schedule, step + 1
         return loaded._replace(batch=in_flight.land())
 
-    def load_now(self, schedule: Schedule, step: int) -> Loaded:
-        """The batch at ``step``, loaded on this thread and apart from the work ahead."""
-        loaded = self._inline().load(schedule.job(step))
+    def load_now(self, job: Job) -> Loaded:
+        """Load a batch on this thread, apart from the work ahead."""
+        loaded = self._inline().load(job)
         return loaded._replace(batch=self._sender()(loaded.batch).land())
 
     def close(self) -> None:
@@ -162,12 +162,11 @@ class Pipeline:
 
         def queue_until(end: int) -> None:
             nonlocal queued
-            while queued < min(end, schedule.stop or end):
-                executor.put(schedule.job(queued))
+            while queued < end and (job := schedule.job(queued)):
+                executor.put(job)
                 queued += 1
 
         def next_batch() -> tuple[Loaded, InFlight]:
-            queue_until(step + max(1, self._depth))
             asked = time.perf_counter()
             loaded = executor.get(stop)
             # Batches ahead cost memory, so there are only as many as it takes to keep the consumer from waiting.
@@ -176,6 +175,9 @@ class Pipeline:
             queue_until(step + 1 + self._depth)
             return loaded._replace(batch=None), send(loaded.batch)
 
-        while step != schedule.stop:
+        while True:
+            queue_until(step + max(1, self._depth))
+            if queued == step:
+                return
             yield next_batch()
             step += 1

@@ -1,7 +1,9 @@
-"""Which job one rank has at each step, for training and for evaluation."""
+"""Which job one rank has at each step; None past the last."""
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +19,6 @@ class Training:
     rank: int
     world_size: int
     replace: bool
-    stop = None
 
     def job(self, step: int) -> Job:
         picks = self.plan.picks(step, self.rank, self.world_size)
@@ -40,11 +41,9 @@ class Evaluation:
     world_size: int
     replace: bool
 
-    @property
-    def stop(self) -> int:
-        return -(-self.length // self.batch_size)
-
-    def job(self, step: int) -> Job:
+    def job(self, step: int) -> Job | None:
+        if step * self.batch_size >= self.length:
+            return None
         rows = self.batch_size // self.world_size
         places = step * self.batch_size + self.rank * rows + np.arange(rows)
         samples = places % self.length
@@ -53,7 +52,27 @@ class Evaluation:
         return Job(step, np.zeros(rows, np.int64), samples, keys, substitutes, places < self.length)
 
 
-Schedule = Training | Evaluation
+class Listed:
+    """Steps as an iterator gives them. Each is remembered until it has been delivered."""
+
+    def __init__(self, batches: Iterator[Iterable[int]], key: int, world_size: int) -> None:
+        self._batches, self._key, self.world_size = enumerate(batches), key, world_size
+        self._jobs: dict[int, Job] = {}
+        self._lock = threading.Lock()
+
+    def job(self, step: int) -> Job | None:
+        with self._lock:
+            while step not in self._jobs and (entry := next(self._batches, None)):
+                samples = np.fromiter(entry[1], np.int64)
+                keys = fold(fold(self._key, entry[0]), np.arange(len(samples), dtype=np.uint64))
+                self._jobs[entry[0]] = Job(entry[0], np.zeros_like(samples), samples, keys)
+            return self._jobs.get(step)
+
+    def forget(self, step: int) -> None:
+        del self._jobs[step]
+
+
+Schedule = Training | Evaluation | Listed
 
 
 def _substitute_keys(keys: np.ndarray) -> np.ndarray:

@@ -67,16 +67,16 @@ def restore(spec: Spec, state: Mapping[str, Any], *, allow_changes: bool) -> tup
     try:
         changes = _changes(spec, saved)
         if changes and not allow_changes:
-            raise changed(changes)
+            raise changed(changes, "pass allow_changes=True to let each unchanged source go on from where it was")
         return Plan(spec, _taken_over(spec, saved, step) if changes else _history(saved)), step
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise _not_a_state(error) from error
 
 
-def changed(changes: list[str]) -> StateError:
+def changed(changes: list[str], alternative: str) -> StateError:
     return StateError(
-        f"The state was saved with other settings: {'; '.join(changes)}. Restore them to resume exactly, or pass "
-        "allow_changes=True to let each unchanged source go on from where it was."
+        f"The state was saved with other settings: {'; '.join(changes)}. Restore them to resume exactly, or "
+        f"{alternative}."
     )
 
 

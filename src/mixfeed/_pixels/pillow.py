@@ -80,6 +80,4 @@ def _opened(file: BinaryIO) -> Iterator[ImageFile.ImageFile]:
     except (Undecodable, MemoryError):
         raise
     except Exception as error:  # Pillow's plug-ins raise many kinds for damaged data
-        if isinstance(error, OSError) and error.errno is not None and not isinstance(file, io.BytesIO):
-            raise  # the storage failed, not the file
         raise Undecodable(f"cannot be decoded ({error})") from error

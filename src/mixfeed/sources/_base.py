@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import io
 import operator
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +26,8 @@ if TYPE_CHECKING:  # opening a source needs neither torch nor Numba, which are s
 
 _HEADER_READERS = 16  # headers cost waiting, not work, on network storage
 _HEADERS_PER_TASK = 64
+_USUAL_HEADER = 1 << 14
+_HEADER_FIRST = (b"\xff\xd8", b"\x89PNG")  # other formats may keep their size or orientation at the end
 
 
 class Source:
@@ -106,20 +110,18 @@ class Source:
         return open_index(self._title, ["sizes", self._key, self._index.facts["identity"]], build).columns["sizes"]
 
 
-def read_sizes(extents: Sequence[Extent], survey: Survey) -> np.ndarray:
+def read_sizes(extents: Sequence[Extent], survey: Survey, read: Read = _storage.read) -> np.ndarray:
     """Each image's upright (height, width), or (0, 0) if it has no readable header."""
     from mixfeed._pixels import pillow
     from mixfeed._pixels.header import Undecodable, upright
 
     def size(extent: Extent) -> tuple[int, int]:
-        try:
-            with _storage.open_extent(extent) as file:
-                return upright(*pillow.read_header(file), None)[:2]
-        except OSError as error:
-            if not _storage.is_permanent(error):
-                raise
-        except (Undecodable, BadFile):
-            pass
+        start_of_it = extent._replace(stop=min(extent.start + _USUAL_HEADER, extent.stop or 2**63))
+        for part in (start_of_it, extent):
+            with contextlib.suppress(Undecodable, BadFile):
+                data = read(part).tobytes()
+                if part is extent or data.startswith(_HEADER_FIRST):
+                    return upright(*pillow.read_header(io.BytesIO(data)), None)[:2]
         return 0, 0
 
     for path in dict.fromkeys(extent.path for extent in extents):

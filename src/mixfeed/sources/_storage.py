@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import io
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -88,10 +87,6 @@ def read(extent: Extent) -> np.ndarray:
 def open_file(path: str) -> Any:
     """A binary file object, for reading a little of a file."""
     return open(path, "rb")
-
-
-def open_extent(extent: Extent) -> Any:
-    return open_file(extent.path) if extent.stop is None else io.BytesIO(read(extent).data)
 
 
 def scan(folder: str) -> tuple[list[str], list[str]]:

@@ -1,0 +1,157 @@
+"""Low-quality images with their high-quality targets."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mixfeed._errors import BadFile, SourceError, check_choice, check_int, some
+from mixfeed.sources import _lmdb, _storage
+from mixfeed.sources._base import Source, read_sizes
+from mixfeed.sources._columns import Columns, identity_of, pack_strings
+from mixfeed.sources._index import Survey
+from mixfeed.sources._listing import has_image_ending, list_images
+from mixfeed.sources._lists import read_lines, unquote
+from mixfeed.sources._pairing import Match, Side, bare, check_template, complete, fill, strip
+from mixfeed.sources._storage import Extent, Read
+
+if TYPE_CHECKING:
+    from mixfeed._pixels.picture import Picture
+    from mixfeed._sample.draft import Draft
+
+_SHAPE_AND_LEVEL = re.compile(r"[\s,;]*\"?\(\s*\d+\s*,\s*\d+\s*(,\s*\d+\s*)?\)\"?[\s,;]*\d*$")
+
+
+class Paired(Source):
+    """Pairs for restoration and super-resolution, from two folders or two LMDB databases.
+
+    Samples have ``image`` (the low-quality one), ``target`` and ``id`` (the target's name). A target that exceeds
+    ``scale`` times its input by less than ``scale`` pixels is trimmed. Unpaired and mis-sized files are named when the
+    source is opened.
+
+    Args:
+        lq: The inputs' folder or database.
+        gt: The targets'.
+        scale: A target's size over its input's.
+        template: An input's name, with ``{}`` for its target's. Endings are left out of both.
+        gt_template: The part of a target's name that stands for ``{}``, such as ``"{}_HR"``.
+        meta_info: A text file that chooses the pairs: ``gt_name (h,w,c)``, ``gt_name`` or ``gt_name, lq_name`` a line.
+        missing: ``"error"``, or ``"skip"`` to leave out unpaired files.
+
+    Example:
+        ``Paired("Set5/LR_bicubic/X4", "Set5/HR", scale=4, template="{}x4")``
+    """
+
+    def __init__(
+        self,
+        lq: str | os.PathLike[str],
+        gt: str | os.PathLike[str],
+        *,
+        scale: int,
+        template: str = "{}",
+        gt_template: str = "{}",
+        meta_info: str | os.PathLike[str] | None = None,
+        missing: str = "error",
+    ) -> None:
+        self._lq, self._gt = (_storage.require(f"Paired's {n}", p, folder=True) for n, p in (("lq", lq), ("gt", gt)))
+        self.scale = check_int("scale", scale, least=1)
+        templates = check_template("template", template), check_template("gt_template", gt_template)
+        listing = None if meta_info is None else _storage.require("Paired's meta_info", meta_info, folder=False)
+        check_choice("missing", missing, ("error", "skip"))
+        self._databases = {
+            place: _lmdb.open_database(place) for place in (self._lq, self._gt) if _lmdb.is_database(place)
+        }
+        key = ["Paired", self._lq, self._gt, self.scale, templates, listing, missing]
+        self._open(self._gt, key, lambda survey: self._build(*templates, listing, missing, survey))
+
+    def _build(
+        self, template: str, gt_template: str, listing: str | None, missing: str, survey: Survey
+    ) -> tuple[Columns, dict[str, Any]]:
+        targets, inputs = sides = self._side(self._gt, survey), self._side(self._lq, survey)
+
+        def input_of(target: str | None) -> str | None:
+            if (core := target and strip(gt_template, bare(target))) is None:
+                return None
+            name = fill(template, core)
+            return inputs.find(name, target or "") or (inputs.find(posixpath.basename(name)) if listing else None)
+
+        def listed(file: str) -> Iterator[Match]:
+            for number, (target_name, *input_name) in read_meta_info(file, survey):
+                target = targets.find(bare(target_name), target_name)
+                given = inputs.find(bare(input_name[0]), input_name[0]) if input_name else input_of(target)
+                yield Match(target, given, f"{target_name!r} (line {number} of {file})")
+
+        matches = listed(listing) if listing else (Match(n, input_of(n), f"{self._gt}/{n}") for n in targets.names)
+        advice = "Check template= and gt_template="
+        pairs = complete(matches, sides, listed=bool(listing), missing=missing, advice=advice, survey=survey)
+        target_names, input_names = zip(*pairs)
+        columns = pack_strings("names", target_names) | pack_strings("inputs", input_names)
+        return columns | {"sizes": self._checked_sizes(pairs, survey)}, {"identity": identity_of(columns, "names")}
+
+    def _side(self, place: str, survey: Survey) -> Side:
+        if place not in self._databases:
+            return Side(place, list_images(place, survey))
+        survey.watch(_storage.join(place, "data.mdb"))
+        return Side(place, self._databases[place].keys())
+
+    def _checked_sizes(self, pairs: list[tuple[str, str]], survey: Survey) -> np.ndarray:
+        extents = [extent for target, given in pairs for extent in self._pair(given, target)]
+        sizes = read_sizes(extents, survey, self._reader(_storage.read)).reshape(-1, 2, 2)
+        readable = sizes.all(axis=(1, 2))
+        for row in np.flatnonzero(~readable):
+            survey.note("pairs hold a file that cannot be read", extents[2 * row + bool(sizes[row, 0, 0])])
+        wrong = np.flatnonzero(readable & (sizes[:, 1] // self.scale != sizes[:, 0]).any(axis=1))
+        if len(wrong):
+            misfits = [f"{extents[2 * row + 1]} {self._misfit(extents[2 * row], *sizes[row])}" for row in wrong]
+            raise SourceError(f"{len(wrong):,} pairs are mis-sized: {some(misfits, 3)}. Check scale=, or remake them.")
+        return sizes[:, 0]
+
+    def _misfit(self, given: Extent, size: Any, target_size: Any) -> str:
+        return f"is {target_size[1]} x {target_size[0]}, not {self.scale} times the {size[1]} x {size[0]} of {given}"
+
+    def _pair(self, given: str, target: str) -> list[Extent]:
+        return [
+            Extent(place, name) if place in self._databases else Extent(_storage.join(place, name))
+            for place, name in ((self._lq, given), (self._gt, target))
+        ]
+
+    def _reader(self, read: Read) -> Read:
+        return lambda extent: self._databases[extent.path].read(extent) if extent.member else read(extent)
+
+    def _extents(self, row: int) -> Sequence[Extent]:
+        return self._pair(self._rows["inputs"].string(row), self._names.string(row))
+
+    def _draft(self, row: int, read: Read) -> Draft:
+        return super()._draft(row, self._reader(read))
+
+    def _compose(self, row: int, pictures: list[Picture]) -> Draft:
+        from mixfeed._sample.adopt import fits
+        from mixfeed._sample.draft import Draft
+
+        draft, target = Draft(pictures[0], {"id": self._id(row)}), pictures[1]
+        if not fits(size := (target.height, target.width), draft.size, self.scale):
+            given, named = self._extents(row)
+            raise BadFile(str(named), self._misfit(given, draft.size, size))
+        draft.target, draft.scale = target, self.scale
+        return draft
+
+    def _sizes(self) -> np.ndarray:
+        return self._index.columns["sizes"]
+
+
+def read_meta_info(file: str, survey: Survey) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number, and the one or two names on it."""
+    for number, line in read_lines(file, survey):
+        line = _SHAPE_AND_LEVEL.sub("", line).rstrip(",; \t")
+        for separator in (r"\s*[,;\t]\s*", r"\s+"):
+            names = [unquote(name) for name in re.split(separator, line)]
+            if len(names) == 2 and all(map(has_image_ending, names)):
+                break
+        else:
+            names = [unquote(line)]
+        yield number, names

@@ -1,0 +1,131 @@
+"""Images with a class for every pixel."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mixfeed._errors import BadFile, SourceError, check_choice, check_flag, check_int
+from mixfeed.sources import _storage
+from mixfeed.sources._base import Source
+from mixfeed.sources._classes import check_classes
+from mixfeed.sources._columns import Columns, identity_of, pack_strings
+from mixfeed.sources._index import Survey
+from mixfeed.sources._listing import list_images
+from mixfeed.sources._lists import read_lines, unquote
+from mixfeed.sources._pairing import Match, Side, bare, check_template, complete, fill
+from mixfeed.sources._storage import Extent
+
+if TYPE_CHECKING:
+    from mixfeed._pixels.picture import Picture
+    from mixfeed._sample.draft import Draft
+
+
+class Masked(Source):
+    """Images under one folder, and their masks under another."""
+
+    _second_is_mask = True
+    _images: str
+    _masks: str
+    _table: np.ndarray | None
+    ignore_index: int
+
+    @staticmethod
+    def _indexed(pairs: Sequence[tuple[str, str]]) -> tuple[Columns, dict[str, Any]]:
+        images, masks = zip(*pairs)
+        columns = pack_strings("names", images) | pack_strings("masks", masks)
+        return columns, {"identity": identity_of(columns, "names")}
+
+    def _extents(self, row: int) -> Sequence[Extent]:
+        image, mask = self._names.string(row), self._rows["masks"].string(row)
+        return Extent(_storage.join(self._images, image)), Extent(_storage.join(self._masks, mask))
+
+    def _compose(self, row: int, pictures: list[Picture]) -> Draft:
+        from mixfeed._sample.draft import Draft
+        from mixfeed._sample.mask import Mask
+
+        image, mask = pictures
+        if (mask.height, mask.width) != (image.height, image.width):
+            sizes = f"{mask.width} x {mask.height}, but its image is {image.width} x {image.height}"
+            raise BadFile(str(self._extents(row)[1]), f"is {sizes}")
+        draft = Draft(image, {"id": self._id(row)})
+        draft.mask = Mask(mask, self.ignore_index, self._table)
+        return draft
+
+
+class MaskFolder(Masked):
+    """A folder of images and a folder of masks with the same names, as in Pascal VOC and ADE20K.
+
+    Samples have ``image``, ``id`` (the image's relative path) and ``mask``, int64 ``(H, W)``. Palette, grey and 16-bit
+    masks all give the values that they store.
+
+    Args:
+        images: The folder of images, at any depth.
+        masks: The folder of masks.
+        names: A text file with a line for each image to use, such as VOC's ``ImageSets/Segmentation/train.txt``.
+        template: A mask's name, with ``{}`` for its image's. Endings are left out of both.
+        label_map: Stored value -> label. Values that it lacks are unchanged.
+        reduce_zero_label: Ignore the value 0 and lower the others by one, as ADE20K needs. ``label_map`` comes first.
+        ignore_index: The label of padding.
+        classes: The name of each label.
+        missing: ``"error"``, or ``"skip"`` to leave out unpaired files.
+
+    Example:
+        ``MaskFolder("VOC2012/JPEGImages", "VOC2012/SegmentationClass", names="VOC2012/ImageSets/Segmentation/val.txt")``
+    """
+
+    def __init__(
+        self,
+        images: str | os.PathLike[str],
+        masks: str | os.PathLike[str],
+        *,
+        names: str | os.PathLike[str] | None = None,
+        template: str = "{}",
+        label_map: Mapping[int, int] | None = None,
+        reduce_zero_label: bool = False,
+        ignore_index: int = 255,
+        classes: Sequence[str] | None = None,
+        missing: str = "error",
+    ) -> None:
+        self._images = _storage.require("MaskFolder's images", images, folder=True)
+        self._masks = _storage.require("MaskFolder's masks", masks, folder=True)
+        listing = None if names is None else _storage.require("MaskFolder's names", names, folder=False)
+        template, missing = check_template("template", template), check_choice("missing", missing, ("error", "skip"))
+        self.ignore_index, self.classes = check_int("ignore_index", ignore_index), check_classes(classes) or []
+        self._table = _label_table(label_map, check_flag("reduce_zero_label", reduce_zero_label), self.ignore_index)
+
+        def build(survey: Survey) -> tuple[Columns, dict[str, Any]]:
+            sides = (
+                Side(self._images, list_images(self._images, survey)),
+                Side(self._masks, list_images(self._masks, survey)),
+            )
+            if listing is None:
+                chosen: list[tuple[str | None, str]] = [(name, f"{self._images}/{name}") for name in sides[0].names]
+            else:
+                lines = ((number, unquote(line)) for number, line in read_lines(listing, survey))
+                chosen = [(sides[0].find(bare(line), line), f"{line!r} (line {number})") for number, line in lines]
+            matches = (
+                Match(name, name and sides[1].find(fill(template, bare(name)), ".png"), as_) for name, as_ in chosen
+            )
+            advice = "Check template=, or name the images to use with names="
+            return self._indexed(
+                complete(matches, sides, listed=bool(listing), missing=missing, advice=advice, survey=survey)
+            )
+
+        self._open(self._images, ["MaskFolder", self._images, self._masks, listing, template, missing], build)
+
+
+def _label_table(label_map: Any, reduce_zero_label: bool, ignore_index: int) -> np.ndarray | None:
+    if label_map is None and not reduce_zero_label:
+        return None
+    if label_map is not None and not isinstance(label_map, Mapping):
+        raise SourceError(f"label_map must map stored values to labels, not {label_map!r}.")
+    table = np.arange(2**16)
+    if reduce_zero_label:
+        table = np.where((table == 0) | (table == ignore_index), ignore_index, table - 1)
+    for value, label in (label_map or {}).items():
+        table[check_int("A key of label_map", value, least=0, most=2**16 - 1)] = check_int("A label", label)
+    return table
