@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+import mixfeed as mf
+
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("MIXFEED_TEST_DATA", ROOT.parent / "shared" / "data"))
 
@@ -131,3 +133,26 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def run(item, transform, count=1, seed=0):
+    """A batch of ``count`` draws of one item."""
+    return mf.Loader([item], global_batch_size=count, transform=transform, seed=seed).batch(0)
+
+
+def write_pairs(lq, gt, count, size=(40, 48), scale=4, template="{}"):
+    """Each target is its input with every pixel repeated, so that any misalignment shows."""
+    for i in range(count):
+        small = picture(*size, i)
+        save(lq / f"{template.format(i)}.png", small)
+        save(gt / f"{i}.png", small.repeat(scale, axis=0).repeat(scale, axis=1))
+
+
+def write_streets(images, masks, count, size=(64, 128), kind="gtFine"):
+    """Frames whose masks hold all of Cityscapes' ids, and 255."""
+    for i in range(count):
+        ids = np.random.default_rng(i).permutation([*range(34), 255, 255]).astype(np.uint8).reshape(6, 6)
+        name = f"town{i % 2}/town{i % 2}_{i:06}_000019"
+        save(images / f"{name}_leftImg8bit.png", picture(*size, i))
+        save(masks / f"{name}_{kind}_labelIds.png", np.asarray(Image.fromarray(ids).resize(size[::-1], Image.NEAREST)))
+        save(masks / f"{name}_{kind}_color.png", picture(4, 4))

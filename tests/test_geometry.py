@@ -6,16 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import picture, plain
+from support import picture, plain, run
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import mixfeed as mf
 from mixfeed import transforms as T
-
-
-def run(item, transform, count=1, seed=0):
-    return mf.Loader([item], global_batch_size=count, transform=transform, seed=seed).batch(0)
 
 
 def levels(batch, row=0):

@@ -1,0 +1,85 @@
+"""Mixing ready-made loaders."""
+
+from collections import Counter
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import Numbers, plain, take
+from torch.utils.data import DataLoader, DistributedSampler
+
+import mixfeed as mf
+
+
+def children():
+    sizes = {"a": (23, 4), "b": (50, 3)}
+    return {
+        n: mf.Loader({n: Numbers(length)}, global_batch_size=size, num_workers=0) for n, (length, size) in sizes.items()
+    }
+
+
+@given(
+    st.lists(st.floats(0.1, 9), min_size=1, max_size=5), st.integers(0, 99), st.sampled_from(["per_step", "per_rank"])
+)
+def test_shares_are_exact_and_ranks_agree_only_per_step(weights, seed, mixing):
+    loaders = [[number] for number in range(len(weights))]
+    ranks = [take(mf.combine(loaders, weights, mixing=mixing, seed=seed, rank=r, world_size=2), 100) for r in (0, 1)]
+    counts = Counter(ranks[0] if mixing == "per_step" else ranks[0] + ranks[1])
+    assert all(abs(counts[n] - counts.total() * w / sum(weights)) <= 4 for n, w in enumerate(weights))
+    assert (ranks[0] == ranks[1]) == (mixing == "per_step") or max(weights) > 0.9 * sum(weights)
+
+
+def test_mixed_batches_take_every_row_once_in_exact_shares():
+    loaders = {n: DataLoader([(torch.tensor([i]), n) for i in range(99)], size) for n, size in (("a", 7), ("b", 3))}
+    batches = take(mf.combine(loaders, {"a": 1, "b": 4}, mixing="per_sample", batch_size=10), 12)
+    assert all(names == ["a"] * 2 + ["b"] * 8 for _, names in batches)
+    assert torch.cat([numbers[2:, 0] for numbers, _ in batches]).tolist() == list(range(96))
+
+
+@given(st.integers(0, 30), st.sampled_from([{}, {"mixing": "per_rank"}, {"mixing": "per_sample", "batch_size": 5}]))
+def test_state_includes_the_children_s(stop, options):
+    unbroken, resumed = (mf.combine(children(), [2, 1], **options) for _ in range(2))
+    take(unbroken, stop)
+    resumed.load_state_dict(unbroken.state_dict())
+    assert plain(take(resumed, 15)) == plain(take(unbroken, 15))
+    assert resumed.state_dict()["step"] == stop + 15
+
+
+def test_a_child_that_ends_starts_again_in_a_new_order():
+    loader = DataLoader(range(20), 20, sampler=DistributedSampler(range(20), 1, 0))
+    passes = [batch.tolist() for batch in mf.combine([loader], steps_per_epoch=3)]
+    assert len(set(map(tuple, passes))) == 3
+
+
+def test_with_stop_the_loop_ends_and_the_failed_pick_is_not_counted():
+    combined = mf.combine({"short": "ab", "long": range(99)}, on_end="stop")
+    seen = list(combined)
+    assert [item for item in seen if isinstance(item, str)] == ["a", "b"]
+    assert combined.stats()["counts"] == {"short": 2, "long": len(seen) - 2}
+    assert next(iter(combined)) == "a"
+
+
+def test_a_child_without_state_is_reported(caplog):
+    combined = mf.combine([DataLoader(range(9)), [10, 11, 12, 13]])
+    take(combined, 4)
+    combined.load_state_dict(combined.state_dict())
+    assert sorted(map(int, take(combined, 2))) == [0, 12]
+    assert "Loader '0' has no state_dict" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("act", "words"),
+    [
+        (lambda: take(mf.combine([[]]), 1), "gives no batches"),
+        (lambda: take(mf.combine([iter([1])]), 2), "cannot start again"),
+        (lambda: mf.combine([[1], [2]], [1]), "one weight for each"),
+        (lambda: mf.combine({"a": [1]}, {"b": 1}), "a weight for each"),
+        (lambda: mf.combine([[1]], mixing="per_sample"), "batch_size"),
+        (lambda: mf.combine([[1]], seed=1).load_state_dict(mf.combine([[1]]).state_dict()), "seed was 0"),
+        (lambda: take(mf.combine([[{"x": [1]}], [{"y": [1]}]], mixing="per_sample", batch_size=2), 1), "keys"),
+    ],
+)
+def test_misuse_is_named(act, words):
+    with pytest.raises(mf.MixfeedError, match=words):
+        act()

@@ -1,0 +1,106 @@
+"""Prefetching and devices. The CUDA cases skip without a GPU."""
+
+import threading
+import time
+from collections import namedtuple
+from dataclasses import dataclass
+
+import pytest
+import torch
+from support import Numbers, plain, take
+
+import mixfeed as mf
+from mixfeed import transforms as T
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+Pair = namedtuple("Pair", "left right")
+
+
+@dataclass(frozen=True)
+class Record:
+    value: torch.Tensor
+
+
+def threads():
+    return [thread for thread in threading.enumerate() if thread.name == "mixfeed-prefetch"]
+
+
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=needs_gpu)])
+def test_nested_batches_move_whole(device):
+    one = torch.ones(2)
+    (batch,) = mf.prefetch([{"a": [one, Pair(one, "text")], "b": Record(one)}], device=device)
+    assert {t.device.type for t in (batch["a"][0], batch["a"][1].left, batch["b"].value)} == {device}
+    assert batch["a"][1].right == "text"
+
+
+@devices
+def test_an_error_surfaces_at_its_own_batch(device):
+    def failing():
+        yield from (torch.zeros(1), None, torch.ones(1))
+        raise KeyError("batch 3")
+
+    seen = []
+    with pytest.raises(KeyError, match="batch 3"):
+        for batch in mf.prefetch(failing(), depth=8, device=device):
+            seen.append(batch)
+    assert plain(seen) == plain([torch.zeros(1), None, torch.ones(1)])
+
+
+def test_empty_and_abandoned_loops_leave_no_thread():
+    before = threads()
+    assert list(mf.prefetch([])) == []
+    endless = mf.prefetch(iter(int, 1))
+    for _ in range(20):
+        assert next(iter(endless)) == 0
+    assert threads() == before
+
+
+def test_state_is_that_of_the_batch_delivered_and_leaving_early_loses_nothing(photos):
+    loader = mf.Loader(mf.sources.ImageFolder(photos), global_batch_size=2, num_workers=0)
+    ahead = mf.prefetch(loader, depth=4)
+    for _ in ahead:
+        while loader.step < 4:
+            time.sleep(0.01)
+        assert (ahead.state_dict()["step"], ahead.last.step, len(ahead)) == (1, 0, 12)
+        break
+    assert plain(list(ahead)) == plain([loader.batch(step) for step in range(1, 12)])
+    assert not hasattr(mf.prefetch([1]), "state_dict")
+
+
+def test_inline_user_code_is_not_moved_to_another_thread():
+    with pytest.raises(mf.MixfeedError, match="Give it workers"):
+        mf.prefetch(mf.Loader(Numbers(4), global_batch_size=2, num_workers=0))
+
+
+@devices
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [[], [T.Views([[T.RandomResizedCrop(32)], [T.Resize(20)]])]])
+def test_a_slow_consumer_on_the_device_sees_the_cpu_s_values(photos, device, dtype, shape):
+    source, options = (
+        mf.sources.ImageFolder(photos),
+        {"global_batch_size": 8, "transform": [*shape, T.Normalize(dtype=dtype)]},
+    )
+    with mf.Loader(source, device=device, **options) as loader:
+        assert loader._pipeline.task.convert_later
+        batches = take(loader, 12)
+    assert batches[0]["label"].device.type == device
+    assert plain(batches) == plain(take(mf.Loader(source, num_workers=0, **options), 12))
+
+
+@needs_gpu
+def test_a_batch_is_not_overwritten_while_the_gpu_still_reads_it():
+    sums = []
+    for batch in mf.prefetch((torch.full((1 << 20,), float(i)) for i in range(40)), device="cuda"):
+        torch.cuda._sleep(10**7)
+        sums.append(batch.mean())
+    assert torch.stack(sums).tolist() == list(range(40))
+
+
+@needs_gpu
+def test_reserved_gpu_memory_is_flat_over_epochs():
+    loader, reserved = mf.prefetch([torch.zeros(1 << 22)] * 4, device="cuda"), []
+    for _ in range(40):
+        assert sum(float(batch.sum()) for batch in loader) == 0
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] <= reserved[9] + (32 << 20)
