@@ -1,0 +1,96 @@
+"""Reading the builder's arguments from a detectron2-style config."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from mixfeed.compat.detic._errors import OptionError
+from mixfeed.compat.detic._records import get_detection_dataset_dicts_with_source
+from mixfeed.compat.detic._samplers import (
+    MultiDatasetSampler,
+    RepeatFactorTrainingSampler,
+    TrainingSampler,
+    sources_of,
+)
+
+_log = logging.getLogger("mixfeed")
+_SAMPLERS = ("TrainingSampler", "RepeatFactorTrainingSampler", "MultiDatasetSampler")
+_USUAL_THRESHOLD = 0.001
+_OPTIONS = {
+    "total_batch_size": "SOLVER.IMS_PER_BATCH",
+    "aspect_ratio_grouping": "DATALOADER.ASPECT_RATIO_GROUPING",
+    "num_workers": "DATALOADER.NUM_WORKERS",
+    "multi_dataset_grouping": "DATALOADER.MULTI_DATASET_GROUPING",
+    "use_diff_bs_size": "DATALOADER.USE_DIFF_BS_SIZE",
+    "dataset_bs": "DATALOADER.DATASET_BS",
+}
+
+
+def is_config(value: Any) -> bool:
+    return any(_read(value, section) is not None for section in ("DATALOADER", "DATASETS"))
+
+
+def arguments_from(cfg: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """What the config says, except where an argument is ``given`` beside it."""
+    found = {name: value for name, path in _OPTIONS.items() if (value := _read(cfg, path)) is not None}
+    arguments = {"mapper": None, **found, **given}
+    if "mapper" not in given:
+        _log.warning("No mapper was given, so batches hold plain records. Pass mapper=DatasetMapper(cfg, True).")
+    if arguments.get("dataset") is None:
+        arguments["dataset"] = _records(cfg)
+    if arguments.get("sampler") is None:
+        arguments["sampler"] = _sampler(cfg, arguments["dataset"])
+    return arguments
+
+
+def _read(node: Any, path: str, default: Any = None) -> Any:
+    for key in path.split("."):
+        node = node.get(key) if isinstance(node, Mapping) else getattr(node, key, None)
+    return default if node is None else node
+
+
+def _records(cfg: Any) -> list[dict[str, Any]]:
+    if not (names := _read(cfg, "DATASETS.TRAIN")):
+        raise OptionError("The config has no DATASETS.TRAIN. Name the datasets there, or pass dataset=.")
+    min_keypoints = _read(cfg, "MODEL.ROI_KEYPOINT_HEAD.MIN_KEYPOINTS_PER_IMAGE", 1)
+    return get_detection_dataset_dicts_with_source(
+        names,
+        filter_empty=_read(cfg, "DATALOADER.FILTER_EMPTY_ANNOTATIONS", True),
+        min_keypoints=min_keypoints if _read(cfg, "MODEL.KEYPOINT_ON") else 0,
+        proposal_files=_read(cfg, "DATASETS.PROPOSAL_FILES_TRAIN", ()) if _read(cfg, "MODEL.LOAD_PROPOSALS") else None,
+    )
+
+
+def _sampler(cfg: Any, records: Any) -> Any:
+    name = _read(cfg, "DATALOADER.SAMPLER_TRAIN", "TrainingSampler")
+    seed = max(0, _read(cfg, "SEED", 0))  # detectron2's default is -1
+    if name not in _SAMPLERS:
+        raise OptionError(f"DATALOADER.SAMPLER_TRAIN must be one of {', '.join(_SAMPLERS)}, not {name!r}.")
+    if name == "TrainingSampler":
+        return TrainingSampler(len(records), seed=seed)
+    if name == "RepeatFactorTrainingSampler":
+        factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(records, _threshold(cfg))
+        return RepeatFactorTrainingSampler(factors, seed=seed)
+    count = int(sources_of(records).max()) + 1
+    use_rfs = _read(cfg, "DATALOADER.USE_RFS", [False] * count)
+    return MultiDatasetSampler(
+        records,
+        _read(cfg, "DATALOADER.DATASET_RATIO", [1] * count),
+        use_rfs,
+        _read(cfg, "DATALOADER.DATASET_ANN", ["box"] * count),
+        _threshold(cfg) if any(use_rfs[:count]) else _USUAL_THRESHOLD,
+        seed,
+    )
+
+
+def _threshold(cfg: Any) -> float:
+    if threshold := _read(cfg, "DATALOADER.REPEAT_THRESHOLD"):
+        return threshold
+    _log.warning(
+        "Repeat factors are on, but DATALOADER.REPEAT_THRESHOLD is 0 or unset, which would repeat nothing. Using %s. "
+        "Set the threshold, or turn repeat factors off.",
+        _USUAL_THRESHOLD,
+    )
+    return _USUAL_THRESHOLD
