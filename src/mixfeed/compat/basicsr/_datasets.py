@@ -1,0 +1,133 @@
+"""BasicSR's two image datasets: an options block becomes a source and built-in transforms."""
+
+from __future__ import annotations
+
+import os
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from mixfeed import transforms as T
+from mixfeed._errors import SourceError, check_int
+from mixfeed._keys import Dice
+from mixfeed._sample.draft import Draft
+from mixfeed.compat._one_sample import load_one
+from mixfeed.compat.basicsr._options import BadData, BadValue, need
+from mixfeed.compat.basicsr._registry import DATASET_REGISTRY
+from mixfeed.compat.basicsr._singles import Singles
+from mixfeed.sources import Paired
+from mixfeed.sources._base import Source
+from mixfeed.transforms._base import Transform
+from mixfeed.transforms._chain import Chain
+
+
+class _RandomTranspose(Transform):
+    def _apply(self, draft: Draft, dice: Dice) -> None:
+        if dice.chance(0.5):
+            draft.window.transpose()
+
+
+class BuiltIn(Dataset):
+    _source: Source
+
+    def __init__(self, opt: Mapping[str, Any], augmentation: list[Any]) -> None:
+        self.opt, self.mean, self.std = opt, opt.get("mean"), opt.get("std")
+        self._random = bool(augmentation)
+        self._steps = [*augmentation, T.ToLuma() if opt.get("color") == "y" else T.ToFloat()]
+        if self.mean is not None or self.std is not None:
+            self._steps.append(T.Normalize(0 if self.mean is None else self.mean, 1 if self.std is None else self.std))
+        self._chain = Chain(self._steps)
+        backend = (opt.get("io_backend") or {}).get("type", "disk")
+        if backend not in ("disk", "lmdb"):
+            raise BadValue(f"io_backend type {backend!r} is not supported. Use 'disk' or 'lmdb'.")
+        self._lmdb = backend == "lmdb"
+        self._meta_info = None if self._lmdb else opt.get("meta_info_file")
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        row = range(len(self))[index]
+        self._check_sizes(slice(row, row + 1))
+        # Indexed directly, this is user code to whichever loader runs it, and that loader seeds `random`.
+        key = random.getrandbits(64) if self._random else 0
+        return {**self._images(load_one(self._source, row, self._chain, key)), **self._paths(row)}
+
+    def _present(self, batch: dict[str, Any]) -> dict[str, Any]:
+        paths = [self._paths(row) for row in batch["index"].tolist()]
+        return {**self._images(batch), **{key: [row[key] for row in paths] for key in paths[0]}}
+
+    def _images(self, loaded: dict[str, Any]) -> dict[str, Any]:
+        return {name: loaded[key] for name, key in (("lq", "image"), ("gt", "target")) if key in loaded}
+
+    def _paths(self, row: int) -> dict[str, str]:
+        return {"lq_path": self._path("dataroot_lq", self._source._id(row))}
+
+    def _path(self, root: str, name: str) -> str:
+        return name if self._lmdb else os.path.join(self.opt[root], name)
+
+    def _check_sizes(self, rows: slice) -> None:
+        pass
+
+
+@DATASET_REGISTRY.register()
+class SingleImageDataset(BuiltIn):
+    """Items have ``lq``, float32 RGB from 0 to 1, and ``lq_path``."""
+
+    def __init__(self, opt: Mapping[str, Any]) -> None:
+        super().__init__(opt, [])
+        self._source = Singles(need(opt, "dataroot_lq"), self._meta_info)
+
+
+@DATASET_REGISTRY.register()
+class PairedImageDataset(BuiltIn):
+    """Items have ``lq`` and ``gt``, float32 RGB from 0 to 1, and ``lq_path`` and ``gt_path``."""
+
+    def __init__(self, opt: Mapping[str, Any]) -> None:
+        scale = check_int("scale", need(opt, "scale"), least=1)
+        self._patch, augmentation = 0, list[Any]()
+        if opt.get("phase") == "train":
+            gt_size = check_int("gt_size", need(opt, "gt_size"), least=1)
+            self._patch, remainder = divmod(gt_size, scale)
+            if remainder:
+                raise BadValue(
+                    f"gt_size {gt_size} is not a multiple of scale {scale}. Use {(self._patch + 1) * scale}."
+                )
+            augmentation.append(T.RandomCrop(gt_size))
+            if opt.get("use_hflip", opt.get("use_flip")):
+                augmentation.append(T.RandomHorizontalFlip())
+            if opt.get("use_rot"):
+                augmentation += [T.RandomVerticalFlip(), _RandomTranspose()]
+        super().__init__(opt, augmentation)
+        roots = need(opt, "dataroot_lq"), need(opt, "dataroot_gt")
+        template = "{}" if self._lmdb else opt.get("filename_tmpl") or "{}"
+        try:
+            self._source = Paired(*roots, scale=scale, template=template, meta_info=self._meta_info)
+        except SourceError as error:
+            raise BadData(f"{error} The options are dataroot_lq, dataroot_gt, scale and filename_tmpl.") from error
+
+    def _paths(self, row: int) -> dict[str, str]:
+        lq, gt = self._source._rows["inputs"].string(row), self._source._id(row)
+        return {"lq_path": self._path("dataroot_lq", lq), "gt_path": self._path("dataroot_gt", gt)}
+
+    def _check_sizes(self, rows: slice) -> None:
+        """The core would pad a small image, and so train on black borders."""
+        sides = self._source._sizes()[rows].min(axis=1)
+        if len(small := np.flatnonzero((sides > 0) & (sides < self._patch))):
+            path = self._paths(range(len(self))[rows][small[0]])["lq_path"]
+            raise BadData(
+                f"{path} has a side of {sides[small[0]]} pixels, smaller than the patch of {self._patch}. "
+                "Lower gt_size, or remove the pair."
+            )
+
+
+def loader_options(dataset: Any) -> dict[str, Any] | None:
+    """What lets a loader go straight to the source, unless a subclass has items of its own."""
+    kind = type(dataset)
+    if not isinstance(dataset, BuiltIn) or (kind.__getitem__, kind.__len__) != (BuiltIn.__getitem__, BuiltIn.__len__):
+        return None
+    dataset._check_sizes(slice(None))
+    return {"source": dataset._source, "transform": dataset._steps, "present": dataset._present}

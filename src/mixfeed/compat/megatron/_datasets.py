@@ -1,0 +1,122 @@
+"""Datasets whose augmentation depends on the seed, the epoch and the index alone."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import Dataset
+
+from mixfeed._errors import MixfeedError, check_int
+from mixfeed._keys import named_key
+from mixfeed._seeding import generators_kept, seed_generators
+from mixfeed.compat._one_sample import load_one
+from mixfeed.compat.megatron._transforms import (
+    IGNORE_INDEX,
+    MEAN_STD,
+    VitSegmentationImageTransform,
+    VitSegmentationJointTransform,
+    VitSegmentationTargetTransform,
+)
+from mixfeed.sources import Cityscapes
+from mixfeed.sources._dataset import is_built_in
+from mixfeed.sources._segmentation import Masked
+from mixfeed.transforms._chain import Chain
+
+_OURS = VitSegmentationJointTransform, VitSegmentationImageTransform, VitSegmentationTargetTransform
+
+
+class RandomSeedSegmentationDataset(Dataset):
+    """Transforms the (image, mask) items of ``dataset``, and leaves the caller's random generators as they were."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        joint_transform: Callable | None,
+        image_transform: Callable | None,
+        target_transform: Callable | None,
+        *,
+        seed: int = 1234,
+    ) -> None:
+        self.dataset, self.base_seed = dataset, check_int("seed", seed)
+        self.joint_transform, self.image_transform = joint_transform, image_transform
+        self.target_transform = target_transform
+        # Shared, so that set_epoch reaches a DataLoader's persistent workers.
+        self._epoch = torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not self._epoch.is_shared():
+            self._epoch.share_memory_()
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        row = range(len(self))[index]
+        key = named_key(self.base_seed, "segmentation", int(self._epoch), row)
+        if (chain := self._folded()) is not None:
+            sample = load_one(self.dataset, row, chain, key)
+            return sample["image"], sample["mask"]
+        with generators_kept():
+            seed_generators(key)
+            item = self.dataset[row]
+            image, mask = (item["image"], item["mask"]) if isinstance(item, Mapping) else item
+            if self.joint_transform is not None:
+                image, mask = self.joint_transform(image, mask)
+            return (
+                image if self.image_transform is None else self.image_transform(image),
+                mask if self.target_transform is None else self.target_transform(mask),
+            )
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the augmentation, here and in running workers. Call it before a loop."""
+        self._epoch.fill_(check_int("epoch", epoch, least=0))
+
+    def _folded(self) -> Chain | None:
+        """With no user code involved, the steps fold into one resample of the crop alone."""
+        steps: Any = self.joint_transform, self.image_transform, self.target_transform
+        if isinstance(self.dataset, Masked) and is_built_in(self.dataset) and tuple(map(type, steps)) == _OURS:
+            return Chain([transform for step in steps for transform in step._steps])
+        return None
+
+
+class _CityscapesSplit(RandomSeedSegmentationDataset):
+    num_classes, ignore_index, mean_std = 19, IGNORE_INDEX, MEAN_STD
+
+    @property
+    def color_table(self) -> torch.Tensor:
+        return torch.tensor([*self.dataset.colors, (0, 0, 0)], dtype=torch.float32)
+
+
+def build_train_valid_datasets(
+    data_path: Sequence[str | os.PathLike[str]] | str | os.PathLike[str],
+    image_size: int | Sequence[int],
+    *,
+    seed: int = 1234,
+    dtype: torch.dtype | str = torch.float32,
+) -> tuple[Any, Any]:
+    """Cityscapes' finely labelled train and val sets under ``data_path[0]``, with items (image, mask).
+
+    Training items are crops of ``image_size`` (height, width); validation items are whole. Both datasets have
+    ``num_classes``, ``ignore_index``, ``color_table`` and ``mean_std``.
+    """
+    roots = [data_path] if isinstance(data_path, (str, os.PathLike)) else data_path
+    if not roots:
+        raise MixfeedError("data_path is empty. Pass a list whose first entry is the Cityscapes folder.")
+
+    def build(split: str, train: bool) -> _CityscapesSplit:
+        return _CityscapesSplit(
+            Cityscapes(roots[0], split=split, ignore_index=IGNORE_INDEX),
+            VitSegmentationJointTransform(train, image_size),
+            VitSegmentationImageTransform(train, image_size, dtype=dtype),
+            VitSegmentationTargetTransform(train, image_size),
+            seed=seed,
+        )
+
+    return build("train", True), build("val", False)
+
+
+build_cityscapes_train_valid_datasets = build_train_valid_datasets

@@ -1,0 +1,95 @@
+"""The three steps of a segmentation sample, as callables over built-in transforms."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from mixfeed import transforms as T
+from mixfeed._errors import MixfeedError
+from mixfeed._keys import Dice
+from mixfeed._sample.adopt import adopt
+from mixfeed._sample.draft import Draft
+from mixfeed._sample.render import realise
+from mixfeed.transforms._base import Transform, check_size
+from mixfeed.transforms._chain import Chain
+
+IGNORE_INDEX = 19
+MEAN_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+Resolution = int | Sequence[int] | None
+
+
+class _PadBothEnds(Transform):
+    """Where ``RandomCrop`` alone would put a small image in the top left corner."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        self.size = size
+
+    def _apply(self, draft: Draft, dice: Dice) -> None:
+        rows, columns = ((want - has) // 2 + 1 if want > has else 0 for want, has in zip(self.size, draft.size))
+        if rows or columns:
+            draft.crop(-rows, -columns, draft.size[0] + 2 * rows, draft.size[1] + 2 * columns, (0, 0, 0))
+
+
+class _Step:
+    def __init__(self, train: bool, resolution: Resolution, steps: list[Any]) -> None:
+        self.train, self.resolution, self._steps = train, resolution, steps
+
+    def _run(self, sample: dict[str, Any]) -> dict[str, Any]:
+        # Called directly, this is user code to whichever dataset or loader runs it, and that seeds `random`.
+        dice = Dice(random.getrandbits(64) if self.train else 0)
+        return realise(Chain(self._steps).run(adopt(sample, ignore_index=IGNORE_INDEX), dice))
+
+
+class VitSegmentationJointTransform(_Step):
+    """In training: scale by 0.5 to 2, crop ``resolution`` (height, width) and flip. PIL images come back as such."""
+
+    def __init__(self, train: bool = True, resolution: Resolution = None) -> None:
+        steps: list[Any] = []
+        if train:
+            if resolution is None:
+                raise MixfeedError("Training crops need a size. Pass resolution=(height, width).")
+            size = check_size("resolution", resolution)
+            steps = [T.RandomScale((0.5, 2), interpolation="bicubic"), _PadBothEnds(size)]
+            steps += [T.RandomCrop(size, max_class_share=0.75), T.RandomHorizontalFlip()]
+        super().__init__(train, resolution, steps)
+
+    def __call__(self, img: Any, mask: Any) -> tuple[Any, Any]:
+        if not self.train:
+            return img, mask
+        sample = self._run({"image": img, "mask": mask})
+        image, labels = sample["image"], sample["mask"]
+        if isinstance(img, Image.Image):
+            image = Image.fromarray(image.permute(1, 2, 0).numpy())
+        if isinstance(mask, Image.Image):
+            labels = Image.fromarray(labels.numpy().astype(np.uint8 if mask.mode in ("L", "P") else np.int32))
+        return image, labels
+
+
+class VitSegmentationImageTransform(_Step):
+    """Photometric distortion in training, then a normalised (3, H, W) tensor of ``dtype``."""
+
+    def __init__(
+        self, train: bool = True, resolution: Resolution = None, *, dtype: torch.dtype | str = torch.float32
+    ) -> None:
+        distortion = [T.PhotometricDistortion()] if train else []
+        super().__init__(train, resolution, [*distortion, T.Normalize(*MEAN_STD, dtype=dtype)])
+
+    def __call__(self, input: Any) -> torch.Tensor:
+        return self._run({"image": input})["image"]
+
+
+class VitSegmentationTargetTransform(_Step):
+    """A mask as an int64 (H, W) tensor."""
+
+    def __init__(self, train: bool = True, resolution: Resolution = None) -> None:
+        super().__init__(train, resolution, [])
+
+    def __call__(self, input: Any) -> torch.Tensor:
+        return torch.from_numpy(np.asarray(input).astype(np.int64))
