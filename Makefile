@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV := .venv
+PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint format bench
@@ -19,8 +20,9 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(VENV)/.dev
-	$(BIN)/python benchmarks/run.py $(ARGS)
+# make bench DATA=folder measures on real photographs; the default is generated ones.
+bench: $(VENV)/.bench $(PEERS)/.installed
+	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python $(if $(DATA),--data $(DATA)) $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -29,6 +31,11 @@ $(VENV)/.library: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --editable .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --editable '.[dev]'
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --editable '.[$*]'
 	touch $@ $(VENV)/.library
+
+$(PEERS)/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --requirement $<
+	touch $@

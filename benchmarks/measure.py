@@ -1,6 +1,6 @@
 """Time one contender, in a process of its own, and print one line of JSON.
 
-    python benchmarks/measure.py ours.classification DATA [--workers 2] [--seconds 4] [--busy]
+    python benchmarks/measure.py ours.classification DATA [--workers 2] [--seconds 4] [--busy SECONDS]
 
 A contender is a function of the data folder and the worker count. It returns an endless iterable of image tensors.
 """
@@ -45,7 +45,8 @@ def main():
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
     module, _, name = options.contender.partition(".")
-    contender = getattr(importlib.import_module(module), name)
+    home = importlib.import_module(module)
+    contender = getattr(home, name)
     start = time.perf_counter()
     batches = iter(contender(options.data, options.workers))
     first = next(batches)
@@ -53,8 +54,11 @@ def main():
     del first
     # A backlog that built up during warm-up would be counted as speed, so warm-up ends on the same kind of boundary.
     group = max(1, options.workers)
-    rate(batches, getattr(contender, "warm_up_seconds", WARM_UP_SECONDS) + 40 * options.busy, group, options.busy)
-    print(json.dumps({"rate": rate(batches, options.seconds, group, options.busy), **result}), flush=True)
+    rate(batches, getattr(contender, "warm_up_seconds", WARM_UP_SECONDS) + 3 * bool(options.busy), group, options.busy)
+    report = getattr(home, "report", dict)
+    report()
+    result["rate"] = rate(batches, options.seconds, group, options.busy)
+    print(json.dumps(result | report()), flush=True)
     os.killpg(0, signal.SIGKILL)  # some loaders take long to wind down
 
 

@@ -1,16 +1,68 @@
 """mixfeed on each workload, with its default settings."""
 
+from collections import Counter
+
+import stock
+
 import mixfeed as mf
 from mixfeed import transforms as T
+
+_running = {}
 
 
 def images(source, batch_size, transform, workers, **options):
     loader = mf.Loader(source, global_batch_size=batch_size, transform=transform, num_workers=workers, **options)
+    _running["loader"] = loader
     while True:
         for batch in loader:
-            yield batch["image"]
+            yield batch[0] if isinstance(batch, list) else batch["views"][0] if "views" in batch else batch["image"]
 
 
-def classification(data, workers):
+def report():
+    """The executor, and the share of the workers' time since the last report that went on reading and decoding."""
+    stats = _running["loader"].stats()
+    spent = Counter(stats["seconds"]) - Counter(_running.get("seconds"))
+    _running["seconds"] = stats["seconds"]
+    return {"executor": stats["executor"], "decode_share": (spent["read"] + spent["decode"]) / spent.total()}
+
+
+def classification(data, workers, source=None, **options):
     chain = [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.Normalize()]
-    return images(mf.sources.ImageFolder(data / "imagenet"), 64, chain, workers)
+    return images(source or mf.sources.ImageFolder(data / "imagenet"), 64, chain, workers, **options)
+
+
+def classification_on_threads(data, workers):
+    return classification(data, workers, executor="threads")
+
+
+def classification_cached(data, workers):
+    return classification(data, workers, mf.sources.ImageFolder(data / "imagenet", cache=2**30))
+
+
+def detection(data, workers):
+    source = mf.sources.Coco(data / "coco/annotations/instances_train2017.json", images=data / "coco/train2017")
+    return images(source, 8, [T.ScaleJitter(1024), T.RandomCrop(1024, fill=128), T.RandomHorizontalFlip()], workers)
+
+
+def segmentation(data, workers, cache=0):
+    chain = [T.RandomScale((0.5, 2)), T.RandomCrop(768), T.RandomHorizontalFlip(), T.PhotometricDistortion()]
+    source = mf.sources.Cityscapes(data / "streets", cache=cache)
+    return images(source, 4, [*chain, T.Normalize(dtype="bfloat16")], workers)
+
+
+def segmentation_cached(data, workers):
+    return segmentation(data, workers, cache=2**30)
+
+
+def pairs(data, workers):
+    source = mf.sources.Paired(data / "pairs/lq", data / "pairs/gt", scale=4)
+    return images(source, 16, [T.RandomCrop(128), T.RandomDihedral(), T.ToFloat()], workers)
+
+
+def multi_crop(data, workers):
+    chain = [T.Views(stock.dino_views(T)), T.Normalize()]
+    return images(mf.sources.ImageFolder(data / "imagenet"), 16, chain, workers)
+
+
+def unchanged(data, workers):
+    return images(stock.torchvision_folder(data), 64, None, workers)

@@ -1,7 +1,8 @@
 """PyTorch's DataLoader with torchvision."""
 
 import torch
-from torchvision import datasets, transforms
+from torchvision import datasets, io, transforms
+from torchvision.transforms import v2
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -21,3 +22,42 @@ def torchvision_folder(data):
 
 def classification(data, workers):
     return dataloader(torchvision_folder(data), 64, workers)
+
+
+class Loaded(torch.utils.data.Dataset):
+    def __init__(self, items, load):
+        self.items, self.load = items, load
+
+    def __len__(self):
+        return len(self.items)
+
+    def __getitem__(self, index):
+        return self.load(self.items[index])
+
+
+def dino_views(T):
+    """DINO's two global and eight local crops. torchvision v2 and mixfeed take the same names and arguments."""
+
+    def view(size, area, blur, *last):
+        return [
+            T.RandomResizedCrop(size, area, interpolation=v2.InterpolationMode.BICUBIC),
+            T.RandomHorizontalFlip(),
+            T.RandomApply([T.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
+            T.RandomGrayscale(0.2),
+            T.RandomApply([T.GaussianBlur(9, (0.1, 2.0))], blur),
+            *last,
+        ]
+
+    large = [view(224, (0.32, 1), 1.0), view(224, (0.32, 1), 0.1, T.RandomSolarize(128, 0.2))]
+    return large + [view(96, (0.05, 0.32), 0.5)] * 8
+
+
+def multi_crop(data, workers):
+    ending = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
+    views = [v2.Compose(view + ending) for view in dino_views(v2)]
+
+    def load(path):
+        image = io.decode_image(str(path), "RGB")
+        return [view(image) for view in views]
+
+    return dataloader(Loaded(sorted((data / "imagenet").glob("*/*")), load), 16, workers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import multiprocessing
 import os
 import threading
@@ -25,6 +26,7 @@ _MOST_THREADS = 8  # beyond this, the few per cent of a sample that hold the GIL
 _FIRST_DEPTH = 8
 _DEVICE_DEPTH = 2
 _NO_WAIT = 1e-3
+_log = logging.getLogger("mixfeed")
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,11 @@ class Workers:
             check_positive("timeout", self.timeout)
             if self.count == 0 or self.executor == "threads":
                 raise MixfeedError("timeout needs worker processes, since only a process can be stopped in a read.")
+
+    def may_switch(self) -> bool:
+        """Only forking works whatever the script is like, and so is safe to turn to in the middle of a run."""
+        forks = self.start_method().get_start_method() == "fork"
+        return self.executor == "auto" and forks and not multiprocessing.current_process().daemon
 
     def start_method(self) -> Any:
         if self.context is None or isinstance(self.context, str):
@@ -89,6 +96,10 @@ class Pipeline:
         """The batch at ``step``. If that is not the one that was expected next, work ahead starts afresh."""
         if self._owner != os.getpid():
             self._reset()
+        if isinstance(self._executor, Threads) and self._executor.stalled and self._workers.may_switch():
+            _log.info("Loading threads are being kept waiting, so worker processes take over at step %d.", step)
+            self.close()
+            self._workers = replace(self._workers, executor="processes")
         try:
             if self._run is None or self._expected != (schedule, step):
                 self._halt()

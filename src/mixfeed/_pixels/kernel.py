@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ import numba
 from numba import types
 
 _compiling = threading.Lock()
+_last_compiled = 0.0
 
 # Numba's own error model checks every division for zero, which stops loops from being vectorised.
 helper = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -40,8 +42,9 @@ def kernel(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[...,
     return decorate
 
 
-def is_compiling() -> bool:
-    return _compiling.locked()
+def compiled_since(moment: float) -> bool:
+    """Whether any thread has been compiling since ``time.monotonic()`` gave ``moment``."""
+    return _compiling.locked() or _last_compiled > moment
 
 
 def no_compiling() -> threading.Lock:
@@ -56,8 +59,11 @@ def forget_lock() -> None:
 
 
 def _compile(function: Callable[..., Any], argument_types: tuple) -> Callable[..., Any]:
+    global _last_compiled
     build = functools.partial(numba.njit, argument_types, nogil=True, error_model="numpy")
     try:
         return build(cache=True)(function)
-    except (RuntimeError, OSError):  # no folder can take the cache, or the disk is full
+    except Exception:  # no folder can take the cache, the disk is full, or a cached file is damaged
         return build(cache=False)(function)
+    finally:
+        _last_compiled = time.monotonic()

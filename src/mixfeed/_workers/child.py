@@ -14,6 +14,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -134,8 +135,9 @@ class _Child:
         with contextlib.suppress(AttributeError, OSError):
             deaths.append(os.pidfd_open(self._owner))
         while True:
+            looked = time.monotonic()
             ready = multiprocessing.connection.wait([self._channel, *deaths], timeout=4 * TICK)
-            if kernel.is_compiling():  # that is no fault of the sample's
+            if kernel.compiled_since(looked):  # that is no fault of the sample's
                 self._pulse.restart_clock()
             if any(death in ready for death in deaths):
                 return

@@ -9,11 +9,16 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from mixfeed._pixels import kernel
 from mixfeed._workers.base import TICK, Job, Task, Work, attempt, unwrap
 from mixfeed._workers.buffers import Pool
 from mixfeed._workers.pulse import Cancelled, Pulse, Watchdog
 
 _CLOSE_SECONDS = 1.0  # a thread that is stuck in a read is left behind after this long
+_REVIEW_SECONDS = 1.0
+_MOST_BLOCKED = 0.2
 
 
 @dataclass
@@ -21,13 +26,18 @@ class _Ticket:
     serial: int
     work: Work | None
     outcome: Any = None
+    seconds: float = 0.0
+    blocked: float = 0.0
+    """The part of ``seconds`` in which its thread could not run, mostly for want of the GIL."""
     done: threading.Event = field(default_factory=threading.Event)
 
 
 class Threads:
     def __init__(self, task: Task, count: int, *, patience: float) -> None:
         self._task, self._watchdog = task, Watchdog(task, patience)
-        self._serial = 0
+        self._serial, self._recent = 0, np.zeros(3)
+        self.stalled = False
+        """Whether the consumer is waiting for threads that are themselves kept waiting."""
         self._tickets: deque[_Ticket] = deque()
         self._waiting: queue.SimpleQueue[_Ticket | None] = queue.SimpleQueue()
         self._pulses = [Pulse() for _ in range(count)]
@@ -45,13 +55,21 @@ class Threads:
         self._waiting.put(ticket)
 
     def get(self, stop: threading.Event) -> Any:
-        ticket = self._tickets.popleft()
+        ticket, asked = self._tickets.popleft(), time.monotonic()
         while not ticket.done.wait(TICK):
             if stop.is_set():
                 raise Cancelled
             for pulse in self._pulses:
                 self._watchdog.look_at(pulse)
+        self._review(ticket, time.monotonic() - asked)
         return unwrap(ticket.outcome)
+
+    def _review(self, ticket: _Ticket, waited: float) -> None:
+        self._recent += ticket.seconds, ticket.blocked, waited
+        seconds, blocked, waited = self._recent / len(self._threads)
+        if seconds > _REVIEW_SECONDS:
+            self.stalled = blocked > _MOST_BLOCKED * seconds and waited > _MOST_BLOCKED * seconds
+            self._recent[:] = 0
 
     def clear(self) -> None:
         self._tickets.clear()
@@ -69,7 +87,20 @@ class Threads:
 
     def _serve(self, pulse: Pulse, pool: Pool) -> None:
         while (ticket := self._waiting.get()) and ticket.work:
+            started, runnable = time.monotonic(), _runnable_seconds()
             ticket.outcome, ticket.work = attempt(ticket.work, ticket.serial, pool.allocate, pulse), None
+            if not kernel.compiled_since(started):
+                ticket.seconds = time.monotonic() - started
+                ticket.blocked = ticket.seconds - (_runnable_seconds() - runnable)
             pool.end_batch()
             ticket.done.set()
             del ticket  # or this thread would keep the batch from being released while it waits
+
+
+def _runnable_seconds() -> float:
+    """How long this thread has run or queued for a core. Where Linux's figures are lacking, all time counts."""
+    try:
+        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+            return time.thread_time() + int(file.read(128).split()[1]) / 1e9
+    except (OSError, IndexError):
+        return time.monotonic()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._errors import BadFile, SampleError
+from mixfeed._errors import BadFile, SampleError, check_number
 from mixfeed._plan.factors import Labels
 from mixfeed._progress import track
 from mixfeed.sources import _storage
@@ -23,6 +23,7 @@ from mixfeed.sources._storage import Extent, Read
 if TYPE_CHECKING:  # opening a source needs neither torch nor Numba, which are slow to import
     from mixfeed._pixels.picture import Picture
     from mixfeed._sample.draft import Draft
+    from mixfeed.sources._decoded import DecodedCache
 
 _HEADER_READERS = 16  # headers cost waiting, not work, on network storage
 _HEADERS_PER_TASK = 64
@@ -34,10 +35,16 @@ class Source:
     """A dataset on disk. Its index has a column ``names``, and the fact ``identity``."""
 
     _second_is_mask = False
+    _decoded: DecodedCache | None = None
 
-    def _open(self, place: str, key: list[Any], build: Build) -> None:
+    def _open(self, place: str, key: list[Any], build: Build, cache: float = 0) -> None:
+        budget = int(check_number("cache, in bytes,", cache or 0, least=0, most=2**46))
         self._title, self._key = f"{type(self).__name__}({place})", key
         self._index = open_index(self._title, key, build)
+        if budget:
+            from mixfeed.sources._decoded import DecodedCache
+
+            self._decoded = DecodedCache(budget, len(self))
 
     def __len__(self) -> int:
         return len(self._names)
@@ -82,7 +89,10 @@ class Source:
         return None
 
     def _draft(self, row: int, read: Read) -> Draft:
-        return self._compose(row, self._pictures(row, read))
+        if self._decoded is None:
+            return self._compose(row, self._pictures(row, read))
+        channels = 3, 1 if self._second_is_mask else 3
+        return self._compose(row, self._decoded.pictures(row, lambda: self._pictures(row, read), channels))
 
     def _pictures(self, row: int, read: Read) -> list[Picture]:
         from mixfeed._pixels.picture import EncodedPicture

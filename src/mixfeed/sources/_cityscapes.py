@@ -53,6 +53,7 @@ class Cityscapes(Masked):
         split: ``"train"``, ``"val"``, ``"test"`` or, with coarse labels, ``"train_extra"``.
         mode: ``"fine"`` or ``"coarse"``.
         ignore_index: The label of all other ids, and of padding.
+        cache: Bytes of memory for decoded images, which this process's workers share.
 
     Attributes:
         classes: The 19 names.
@@ -63,7 +64,13 @@ class Cityscapes(Masked):
     """
 
     def __init__(
-        self, root: str | os.PathLike[str], *, split: str = "train", mode: str = "fine", ignore_index: int = 255
+        self,
+        root: str | os.PathLike[str],
+        *,
+        split: str = "train",
+        mode: str = "fine",
+        ignore_index: int = 255,
+        cache: float = 0,
     ) -> None:
         root = _storage.require("Cityscapes' root", root, folder=True)
         check_choice("split", split, ("train", "val", "test", "train_extra"))
@@ -92,7 +99,7 @@ class Cityscapes(Masked):
             advice = "Unpack the missing files, or remove their partners"
             return self._indexed(complete(matches, sides, listed=False, missing=None, advice=advice, survey=survey))
 
-        self._open(root, ["Cityscapes", self._images, self._masks], build)
+        self._open(root, ["Cityscapes", self._images, self._masks], build, cache)
 
 
 def _split_folder(root: str, kind: str, split: str) -> str:

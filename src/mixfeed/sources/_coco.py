@@ -46,6 +46,7 @@ class Coco(Source):
         crowds: ``"skip"`` leaves out objects with ``iscrowd``, and ``"keep"`` makes them targets. ``"auto"`` skips
             them, but raises if the file has nothing else.
         classes: Names whose places are the classes. Sources that are given the same list share a label space.
+        cache: Bytes of memory for decoded images, which this process's workers share.
 
     Attributes:
         classes: The name of each class.
@@ -67,6 +68,7 @@ class Coco(Source):
         missing: str = "error",
         crowds: str = "auto",
         classes: Sequence[str] | None = None,
+        cache: float = 0,
     ) -> None:
         path = _storage.require("Coco's annotation file", annotations, folder=False)
         self._root = _storage.parent(path) if images is None else _storage.require("Coco's images", images, folder=True)
@@ -84,7 +86,7 @@ class Coco(Source):
         def build(survey: Survey) -> tuple[Columns, dict[str, Any]]:
             return Builder(parse(read_annotations(path, survey)), options, survey).build()
 
-        self._open(path, ["Coco", path, dataclasses.asdict(options)], build)
+        self._open(path, ["Coco", path, dataclasses.asdict(options)], build, cache)
         self.classes: list[str] = list(self._index.facts["classes"])
         self.category_ids: list[int | str | None] = list(self._index.facts["category_ids"])
 

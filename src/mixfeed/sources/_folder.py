@@ -57,15 +57,16 @@ class ImageFolder(_Images):
     Args:
         root: The folder. A class's images may lie at any depth in its subfolder.
         classes: Names whose places are the labels. The default is the subfolders' names, sorted.
+        cache: Bytes of memory for decoded images, which this process's workers share.
 
     Example:
         ``ImageFolder("imagenet/train")[0]["image"].shape`` is ``(3, 250, 250)``.
     """
 
-    def __init__(self, root: str | os.PathLike[str], *, classes: Sequence[str] | None = None) -> None:
+    def __init__(self, root: str | os.PathLike[str], *, classes: Sequence[str] | None = None, cache: float = 0) -> None:
         self._root = _storage.require("ImageFolder's root", root, folder=True)
         shared = check_classes(classes)
-        self._open(self._root, ["ImageFolder", self._root, shared], lambda survey: self._build(shared, survey))
+        self._open(self._root, ["ImageFolder", self._root, shared], lambda survey: self._build(shared, survey), cache)
         self.classes: list[str] = list(self._index.facts["classes"])
 
     def _build(self, shared: list[str] | None, survey: Survey) -> tuple[Columns, dict[str, Any]]:
@@ -96,18 +97,26 @@ class ImageList(_Images):
         file: The list.
         root: The folder that paths are relative to. The default is the list's own.
         missing: ``"error"``, or ``"skip"`` to leave out images that are absent.
+        cache: Bytes of memory for decoded images, which this process's workers share.
 
     Example:
         ``ImageList("imagenet/meta/train.txt", root="imagenet/train")``
     """
 
     def __init__(
-        self, file: str | os.PathLike[str], *, root: str | os.PathLike[str] | None = None, missing: str = "error"
+        self,
+        file: str | os.PathLike[str],
+        *,
+        root: str | os.PathLike[str] | None = None,
+        missing: str = "error",
+        cache: float = 0,
     ) -> None:
         path = _storage.require("ImageList's file", file, folder=False)
         self._root = _storage.parent(path) if root is None else _storage.require("ImageList's root", root, folder=True)
         check_choice("missing", missing, ("error", "skip"))
-        self._open(path, ["ImageList", path, self._root, missing], lambda survey: self._build(path, missing, survey))
+        self._open(
+            path, ["ImageList", path, self._root, missing], lambda survey: self._build(path, missing, survey), cache
+        )
 
     def _build(self, path: str, missing: str, survey: Survey) -> tuple[Columns, dict[str, Any]]:
         finder, lines = Finder(self._root, survey), list(read_lines(path, survey))

@@ -42,6 +42,7 @@ class Paired(Source):
         gt_template: The part of a target's name that stands for ``{}``, such as ``"{}_HR"``.
         meta_info: A text file that chooses the pairs: ``gt_name (h,w,c)``, ``gt_name`` or ``gt_name, lq_name`` a line.
         missing: ``"error"``, or ``"skip"`` to leave out unpaired files.
+        cache: Bytes of memory for decoded images, which this process's workers share.
 
     Example:
         ``Paired("Set5/LR_bicubic/X4", "Set5/HR", scale=4, template="{}x4")``
@@ -57,6 +58,7 @@ class Paired(Source):
         gt_template: str = "{}",
         meta_info: str | os.PathLike[str] | None = None,
         missing: str = "error",
+        cache: float = 0,
     ) -> None:
         self._lq, self._gt = (_storage.require(f"Paired's {n}", p, folder=True) for n, p in (("lq", lq), ("gt", gt)))
         self.scale = check_int("scale", scale, least=1)
@@ -67,7 +69,7 @@ class Paired(Source):
             place: _lmdb.open_database(place) for place in (self._lq, self._gt) if _lmdb.is_database(place)
         }
         key = ["Paired", self._lq, self._gt, self.scale, templates, listing, missing]
-        self._open(self._gt, key, lambda survey: self._build(*templates, listing, missing, survey))
+        self._open(self._gt, key, lambda survey: self._build(*templates, listing, missing, survey), cache)
 
     def _build(
         self, template: str, gt_template: str, listing: str | None, missing: str, survey: Survey

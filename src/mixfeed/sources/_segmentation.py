@@ -72,6 +72,7 @@ class MaskFolder(Masked):
         ignore_index: The label of padding.
         classes: The name of each label.
         missing: ``"error"``, or ``"skip"`` to leave out unpaired files.
+        cache: Bytes of memory for decoded images, which this process's workers share.
 
     Example:
         ``MaskFolder("VOC2012/JPEGImages", "VOC2012/SegmentationClass", names="VOC2012/ImageSets/Segmentation/val.txt")``
@@ -89,6 +90,7 @@ class MaskFolder(Masked):
         ignore_index: int = 255,
         classes: Sequence[str] | None = None,
         missing: str = "error",
+        cache: float = 0,
     ) -> None:
         self._images = _storage.require("MaskFolder's images", images, folder=True)
         self._masks = _storage.require("MaskFolder's masks", masks, folder=True)
@@ -115,7 +117,7 @@ class MaskFolder(Masked):
                 complete(matches, sides, listed=bool(listing), missing=missing, advice=advice, survey=survey)
             )
 
-        self._open(self._images, ["MaskFolder", self._images, self._masks, listing, template, missing], build)
+        self._open(self._images, ["MaskFolder", self._images, self._masks, listing, template, missing], build, cache)
 
 
 def _label_table(label_map: Any, reduce_zero_label: bool, ignore_index: int) -> np.ndarray | None:

@@ -1,0 +1,144 @@
+"""Measurements other than throughput. Each runs in a process of its own and prints one line of JSON.
+
+python benchmarks/probes.py NAME FOLDER
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+
+def peak_mb():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def timed(work):
+    start = time.perf_counter()
+    work()
+    return {"seconds": time.perf_counter() - start, "peak_mb": peak_mb()}
+
+
+def open_with_pycocotools(folder):
+    from pycocotools.coco import COCO
+
+    return timed(lambda: COCO(folder / "instances.json"))
+
+
+def open_coco(folder, masks=False):
+    from mixfeed.sources import Coco
+
+    return timed(lambda: Coco(folder / "instances.json", images=folder / "images", masks=masks))
+
+
+def open_coco_with_masks(folder):
+    return open_coco(folder, masks=True)
+
+
+def far_step(_):
+    from mixfeed import Loader
+
+    before = peak_mb()
+    result = timed(lambda: Loader(range(10**9), global_batch_size=256).draws(10**9))
+    return {"seconds": result["seconds"], "added_mb": result["peak_mb"] - before}
+
+
+def repeat_factors(_, images=14_000_000):
+    import numpy as np
+
+    from mixfeed import Loader, Part
+
+    class Labelled:
+        labels = (21_841 * np.random.default_rng(0).random(images) ** 3).astype(np.int64)
+        __getitem__ = None
+
+        def __len__(self):
+            return images
+
+    before = peak_mb()
+    result = timed(lambda: Loader(Part(Labelled(), repeat_threshold=1e-3), global_batch_size=256).draws(0))
+    return {"seconds": result["seconds"], "added_mb": result["peak_mb"] - before}
+
+
+def repeat_factors_tenth(folder):
+    return repeat_factors(folder, 1_400_000)
+
+
+def first_batch(data):
+    """From making the source, with torch imported, to holding a batch."""
+    import torch  # noqa: F401
+
+    def work():
+        import mixfeed as mf
+        from mixfeed import transforms as T
+
+        chain = [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.Normalize()]
+        next(iter(mf.Loader(mf.sources.ImageFolder(data / "imagenet"), global_batch_size=64, transform=chain)))
+
+    return timed(work)
+
+
+def worker_memory(folder):
+    """The private memory of a spawned worker that has read all of a large index."""
+    import multiprocessing
+
+    from mixfeed.sources import Coco
+
+    source = Coco(folder / "instances.json", images=folder / "images", masks=True)
+    with multiprocessing.get_context("spawn").Pool(1, _keep, (source,)) as pool:
+        added = pool.apply(_read_index)
+    return {"index_mb": sum(column.nbytes for column in source._index.columns.values()) / 2**20, "added_mb": added}
+
+
+def _keep(source):
+    global _source
+    _source = source
+
+
+def _read_index():
+    before = anonymous_mb()
+    for column in _source._index.columns.values():
+        column.max(initial=0)
+    return anonymous_mb() - before
+
+
+def anonymous_mb():
+    status = Path("/proc/self/status").read_text()
+    return sum(int(kb) for kb in re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", status)) / 1024
+
+
+def long_run(data):
+    """Memory after 5 and after 30 seconds of the detection workload."""
+    import ours
+    from measure import rate
+
+    batches = ours.detection(data, 2)
+    rate(batches, 5, 2)
+    early = anonymous_mb()
+    images = rate(batches, 25, 2) * 25
+    return {"early_mb": early, "late_mb": anonymous_mb(), "images": images}
+
+
+def gil_share(data):
+    """py-spy samples one loading thread twice: once counting every sample, and once only those that hold the GIL."""
+    import ours
+
+    batches, counts = ours.classification(data, 0), []
+    next(batches)
+    for only in (["--gil"], []):
+        with tempfile.NamedTemporaryFile("r") as out:
+            command = [Path(sys.executable).with_name("py-spy"), "record", "--pid", str(os.getpid()), "--nonblocking"]
+            command += ["--rate", "1000", "--duration", "10", "--format", "raw", "--output", out.name, *only]
+            spy = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+            while spy.poll() is None:
+                next(batches)
+            counts.append(sum(int(line.rsplit(" ", 1)[1]) for line in out))
+    return {"share": counts[0] / counts[1]}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](Path(sys.argv[2]))), flush=True)

@@ -1,0 +1,101 @@
+"""Damage small JPEGs and PNGs at random: SEED COUNT. Meant to run with NUMBA_BOUNDSCHECK=1.
+
+Whatever the damage, decoding must raise BadFile or give Pillow's pixels. No kernel may read or write out of bounds.
+"""
+
+import io
+import random
+import struct
+import sys
+import warnings
+import zlib
+
+import numpy as np
+from PIL import Image
+from support import picture
+
+import mixfeed as mf
+from mixfeed import transforms as T
+from mixfeed._errors import BadFile
+from mixfeed._pixels import pillow
+from mixfeed._pixels.header import Undecodable
+from mixfeed._pixels.picture import EncodedPicture
+
+
+def encoded(mode, format, **options):
+    Image.fromarray(picture(21, 37)).convert(mode).save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def with_checksums_mended(data):
+    """Without this, damage would seldom get past the checksums to the code behind them."""
+    at = 8
+    while at + 12 <= len(data) and (end := at + 8 + struct.unpack_from(">I", data, at)[0]) + 4 <= len(data):
+        data[end : end + 4] = struct.pack(">I", zlib.crc32(data[at + 4 : end]))
+        at = end + 4
+    return data
+
+
+def damaged(original, rng):
+    data = bytearray(original)
+    for _ in range(rng.randint(1, 3)):
+        at = rng.randrange(min(len(data), rng.choice([40, 700, 10**6])) or 1)
+        value = rng.choice([0, 1, 2, 3, 4, 255, rng.randrange(256)])
+        data[at : at + rng.choice([0, 1, 1, 1, 1, 4, 10**6])] = bytes([value] * rng.choice([0, 1, 1, 1, 1, 2]))
+    return with_checksums_mended(data) if data[1:4] == b"PNG" and rng.random() < 0.9 else data
+
+
+def fuzz_files(rng, count):
+    (exif := Image.Exif())[0x0112] = 1
+    originals = [
+        encoded(mode, "PNG", compress_level=level) for mode in ("RGB", "RGBA", "L", "LA", "P") for level in (0, 6)
+    ]
+    originals += [
+        encoded("RGB", "JPEG", **o) for o in ({}, {"progressive": True}, {"exif": exif}, {"restart_marker_rows": 1})
+    ]
+    originals += [encoded("L", "JPEG", xmp=b'<x tiff:Orientation="1"/>')]
+    fast = 0
+    for _ in range(count):
+        data, labels = damaged(rng.choice(originals), rng), rng.random() < 0.2
+        try:
+            opened = EncodedPicture(np.array(data, np.uint8), "fuzzed", labels=labels)
+            if opened._fast is None or opened.height * opened.width > 10**6:
+                continue
+            top, right = rng.randrange(opened.height), rng.randint(1, opened.width)
+            bottom = rng.randint(top + 1, opened.height)
+            pixels, first = opened.patch(top, bottom, right)
+            expected = pillow.decode(bytes(data), 1, labels=labels)
+        except (BadFile, Undecodable):
+            continue
+        assert np.array_equal(pixels[top - first : bottom - first, :right], expected[top:bottom, :right]), bytes(data)
+        fast += 1
+    assert fast > count / 20, f"only {fast} files reached the fast decoders"
+
+
+def fuzz_windows(rng, count):
+    def size():
+        return rng.choice([1, 2, rng.randint(1, 70)]), rng.choice([1, 11, rng.randint(1, 70)])
+
+    steps = [
+        lambda: T.Resize(size(), rng.choice(["nearest", "bilinear", "bicubic"])),
+        lambda: T.RandomResizedCrop(size(), interpolation="bicubic"),
+        lambda: T.RandomCrop(size()),
+        lambda: T.CenterCrop(size()),
+        lambda: T.GaussianBlur((rng.randrange(1, 30, 2), rng.randrange(1, 30, 2))),
+        T.RandomDihedral,
+    ]
+    for seed in range(count):
+        height, width = size()
+        flat = np.full((height, width, 3), 200, np.uint8), np.ones((height, width), np.uint8)
+        chain = [rng.choice(steps)() for _ in range(rng.randint(1, 4))]
+        batch = mf.Loader([flat], global_batch_size=2, transform=chain, seed=seed).batch(0)
+        assert set(batch["mask"].unique().tolist()) <= {1, 255}, chain
+        if not any(isinstance(step, (T.RandomCrop, T.CenterCrop)) for step in chain):
+            assert set(batch["image"].unique().tolist()) <= {0, 200}, chain
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    generator = random.Random(int(sys.argv[1]))
+    fuzz_files(generator, int(sys.argv[2]))
+    fuzz_windows(generator, int(sys.argv[2]) // 20)
