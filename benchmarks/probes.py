@@ -3,6 +3,7 @@
 python benchmarks/probes.py NAME FOLDER
 """
 
+import gc
 import json
 import os
 import re
@@ -69,15 +70,13 @@ def repeat_factors_tenth(folder):
 
 
 def first_batch(data):
-    """From making the source, with torch imported, to holding a batch."""
-    import torch  # noqa: F401
+    """From making the source to holding a batch."""
+    from mixfeed import Loader, sources
+    from mixfeed import transforms as T
 
     def work():
-        import mixfeed as mf
-        from mixfeed import transforms as T
-
         chain = [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.Normalize()]
-        next(iter(mf.Loader(mf.sources.ImageFolder(data / "imagenet"), global_batch_size=64, transform=chain)))
+        next(iter(Loader(sources.ImageFolder(data / "imagenet"), global_batch_size=64, transform=chain)))
 
     return timed(work)
 
@@ -124,11 +123,12 @@ def long_run(data):
 
 
 def gil_share(data):
-    """py-spy samples one loading thread twice: once counting every sample, and once only those that hold the GIL."""
+    """py-spy samples a loader with one worker twice: counting all samples, and only those with the GIL."""
     import ours
 
-    batches, counts = ours.classification(data, 0), []
+    batches, counts = ours.classification_on_threads(data, 1), []
     next(batches)
+    gc.collect()  # the one full collection that importing torch makes due
     for only in (["--gil"], []):
         with tempfile.NamedTemporaryFile("r") as out:
             command = [Path(sys.executable).with_name("py-spy"), "record", "--pid", str(os.getpid()), "--nonblocking"]

@@ -95,5 +95,7 @@ def test_views_differ_share_one_decode_and_take_what_follows(photos, monkeypatch
     assert not torch.equal(*batch["views"][:2])
     alone = mf.Loader(source, global_batch_size=4, transform=[T.Resize((8, 12)), T.ToFloat()]).batch(0)
     assert torch.equal(batch["views"][2], alone["image"])
-    through_function = mf.Loader(source, global_batch_size=4, transform=[views, lambda sample: sample, T.ToFloat()]).batch(0)
+    through_function = mf.Loader(
+        source, global_batch_size=4, transform=[views, lambda sample: sample, T.ToFloat()]
+    ).batch(0)
     assert plain(through_function) == plain(batch)

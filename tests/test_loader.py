@@ -136,7 +136,7 @@ def test_a_batch_is_the_caller_s_while_any_view_is_held_and_then_used_again(phot
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_other_items_are_collated_as_dataloader_would(workers):
-    items = [(torch.full((3, 80, 80), i).bfloat16(), {"n": i, "s": str(i)}, np.full(9000, i / 2)) for i in range(4)]
+    items = [(torch.full((3, 120, 120), i).bfloat16(), {"n": i, "s": str(i)}, np.full(9000, i / 2)) for i in range(4)]
     with mf.Loader(mf.Part(items, shuffle=False), global_batch_size=4, num_workers=workers) as loader:
         assert plain(next(iter(loader))) == plain(default_collate(items))
 

@@ -15,14 +15,43 @@ from mixfeed._sample.draft import Draft
 from mixfeed._sample.render import Allocate, Table
 
 NO_LABEL = -100  # what cross_entropy ignores
+_LARGE = 1 << 16
 _LISTS = frozenset({"tags", "captions", "negative_classes", "non_exhaustive_classes"})
+
+
+class EarlyStacks:
+    """Moves a user's large tensors into the batch as they come, while they are still in the processor's cache."""
+
+    def __init__(self, rows: int, allocate: Allocate) -> None:
+        self._rows, self._allocate = rows, allocate
+        self._stacks: dict[Any, torch.Tensor] = {}
+
+    def place(self, row: int, item: Any) -> Any:
+        """``item``, with views of the batch in place of the large tensors at its top level."""
+        if type(item) is dict:
+            return {key: self._placed(row, key, value) for key, value in item.items()}
+        if type(item) in (tuple, list):
+            return type(item)(self._placed(row, key, value) for key, value in enumerate(item))
+        return self._placed(row, None, item)
+
+    def _placed(self, row: int, key: Any, value: Any) -> Any:
+        if not _is_plain_tensor(value) or value.nbytes < _LARGE:
+            return value
+        if row == 0:
+            self._stacks[key] = self._allocate((self._rows, *value.shape), value.dtype)
+        stack = self._stacks.get(key)
+        if stack is None or stack.shape[1:] != value.shape or stack.dtype != value.dtype:
+            return value
+        view: Any = stack[row].copy_(value)
+        view._mixfeed_stack = stack
+        return view
 
 
 def collate_rows(
     rows: Sequence[Any], allocate: Allocate, begin_row: Callable[[int], None], *, convert_later: bool
 ) -> Any:
     """``begin_row`` is told of each row just before its pixels are worked on, and of -1 after the last."""
-    if not any(type(row) is Draft for row in rows):
+    if Draft not in map(type, rows):
         return _collate_items(rows, allocate)
     drafts = [row if type(row) is Draft else _adopt(row) for row in rows]
     table = Table(drafts, allocate, convert_later=convert_later)
@@ -45,6 +74,8 @@ def _adopt(item: Any) -> Draft:
 
 
 def _collate_field(key: str, values: list[Any], allocate: Allocate) -> Any:
+    if key == "label" and set(map(type, values)) == {int}:
+        return torch.from_numpy(np.array(values, np.int64))
     if key == "label" and all(value is None or _is_whole(value) for value in values):
         return torch.from_numpy(np.array([NO_LABEL if value is None else int(value) for value in values], np.int64))
     if key in _LISTS:
@@ -53,6 +84,10 @@ def _collate_field(key: str, values: list[Any], allocate: Allocate) -> Any:
     if key == "id" or not all(isinstance(v, (int, float, np.number, np.ndarray, torch.Tensor)) for v in values):
         return values
     return _collate_items(values, allocate) if len({np.shape(value) for value in values}) == 1 else values
+
+
+def _is_plain_tensor(value: Any) -> bool:
+    return type(value) is torch.Tensor and value.layout == torch.strided and value.is_cpu and not value.requires_grad
 
 
 def _is_whole(value: Any) -> bool:
@@ -64,10 +99,10 @@ def _is_whole(value: Any) -> bool:
 def _collate_items(items: Sequence[Any], allocate: Allocate) -> Any:
     def stack(tensors: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> torch.Tensor:
         first = tensors[0]
-        if all(type(t) is torch.Tensor and t.dtype == first.dtype and not t.requires_grad for t in tensors) and (
-            first.layout == torch.strided and first.is_cpu
-        ):
-            return torch.stack(tuple(tensors), out=allocate((len(tensors), *first.shape), first.dtype))
-        return default_collate_fn_map[torch.Tensor](tensors, collate_fn_map=collate_fn_map)
+        if not all(_is_plain_tensor(tensor) and tensor.dtype == first.dtype for tensor in tensors):
+            return default_collate_fn_map[torch.Tensor](tensors, collate_fn_map=collate_fn_map)
+        if all(hasattr(tensor, "_mixfeed_stack") for tensor in tensors):
+            return first._mixfeed_stack  # type: ignore[attr-defined]
+        return torch.stack(tuple(tensors), out=allocate((len(tensors), *first.shape), first.dtype))
 
     return collate(list(items), collate_fn_map={**default_collate_fn_map, torch.Tensor: stack})

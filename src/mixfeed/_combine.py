@@ -92,7 +92,8 @@ class _Child:
     def __init__(self, name: str, loader: Any, restart: bool) -> None:
         if not isinstance(loader, Iterable):
             raise MixfeedError(f"Loader {name!r} is a {type(loader).__name__}, which is not iterable.")
-        self.name, self.loader, self._restart = name, loader, restart
+        self.name, self._restart = name, restart
+        self.loader: Any = loader
         self._passes = self._taken = self._rows_used = 0
         self._batches: Iterator[Any] | None = None
         # Batches that are partly used, each with the place from which it is fetched again after a resume.

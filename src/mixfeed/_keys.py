@@ -33,22 +33,28 @@ def fold(key: Any, counter: Any) -> Any:
 class Dice:
     """The random numbers of one draw, all decided by its key."""
 
-    __slots__ = ("_state",)
+    __slots__ = ("_block", "_words")
 
     def __init__(self, key: int) -> None:
-        self._state = key
+        self._block = key.to_bytes(8, "little")
+        self._words: list[int] = []
 
     def bits(self) -> int:
         """64 random bits."""
-        self._state = state = (self._state + _GOLDEN) & _MASK
-        return mix(state)
+        return (self._words or self._refill()).pop()
 
     def uniform(self, low: float = 0.0, high: float = 1.0) -> float:
-        return low + (high - low) * (self.bits() >> 11) * 2.0**-53
+        return low + (high - low) * ((self._words or self._refill()).pop() >> 11) * 2.0**-53
 
     def below(self, count: int) -> int:
         """One of ``0 .. count - 1``."""
-        return self.bits() % count
+        return (self._words or self._refill()).pop() % count
 
     def chance(self, p: float) -> bool:
-        return self.bits() < p * 2.0**64
+        return (self._words or self._refill()).pop() < p * 2.0**64
+
+    def _refill(self) -> list[int]:
+        # One hash in C gives eight words for what mixing one costs in Python.
+        self._block = hashlib.blake2b(self._block).digest()
+        self._words = words = memoryview(self._block).cast("Q").tolist()
+        return words

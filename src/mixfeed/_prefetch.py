@@ -69,7 +69,7 @@ class Prefetched:
         self._state = self._snapshot()
         self._ahead = ahead = Background(self._fetch(self._transfer.sender()), self._depth, threading.Event())
         try:
-            for in_flight, self._state, self.last in ahead:  # noqa: B020
+            for in_flight, self._state, self.last in ahead:
                 yield in_flight.land()
                 if self._ahead is not ahead:
                     raise MixfeedError("A later loop, or a loaded state, has taken this prefetched iterable over.")

@@ -1,4 +1,4 @@
-"""``from_recipe`` and ``register``: a recipe's keys are the Python arguments, so this only checks and passes them on."""
+"""``from_recipe`` and ``register``: a recipe's keys are the Python arguments, which are checked and passed on."""
 
 from __future__ import annotations
 

@@ -23,9 +23,12 @@ MAX_DEPTH = 64
 MAX_VALUES = 10**6
 """Counted with every YAML alias expanded."""
 
+_TOML_KEY = r"""(?:[\w-]+|"[^"\n]*"|'[^'\n]*')"""
+
 
 def read_recipe(path: Path) -> Any:
-    parse = {".yaml": _yaml, ".yml": _yaml, ".toml": tomllib.loads, ".json": _json}.get(path.suffix.lower())
+    parsers: dict[str, Any] = {".yaml": _yaml, ".yml": _yaml, ".toml": _toml, ".json": _json}
+    parse = parsers.get(path.suffix.lower())
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -54,6 +57,13 @@ def _check_depth(value: Any, depth: int) -> None:
         _check_depth(child, depth + 1)
 
 
+def _toml(text: str) -> Any:
+    # The parser takes quadratic memory over a dotted key, before there is any result whose depth could be checked.
+    if re.search(rf"(?m)^[ \t\[]*(?:{_TOML_KEY}[ \t]*\.[ \t]*){{{MAX_DEPTH}}}", text):
+        raise RecursionError
+    return tomllib.loads(text)
+
+
 def _json(text: str) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
@@ -73,6 +83,12 @@ class _Yaml(yaml.SafeLoader):
         super().__init__(text)
         self._depth = 0
         self._sizes: dict[yaml.Node, int] = {}
+
+    def construct_yaml_int(self, node: Any) -> Any:
+        return node.value if re.fullmatch(r"0\d+|.*:.*", node.value) else super().construct_yaml_int(node)
+
+    def construct_yaml_timestamp(self, node: Any) -> Any:
+        return node.value
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self._depth > MAX_DEPTH:
@@ -107,11 +123,8 @@ def _check_keys(keys: list[yaml.ScalarNode]) -> None:
 _Yaml.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
-_Yaml.add_constructor("tag:yaml.org,2002:timestamp", _Yaml.construct_yaml_str)
-_Yaml.add_constructor(
-    "tag:yaml.org,2002:int",
-    lambda loader, node: node.value if re.fullmatch(r"0\d+|.*:.*", node.value) else loader.construct_yaml_int(node),
-)
+_Yaml.add_constructor("tag:yaml.org,2002:timestamp", _Yaml.construct_yaml_timestamp)
+_Yaml.add_constructor("tag:yaml.org,2002:int", _Yaml.construct_yaml_int)
 
 
 def _yaml(text: str) -> Any:

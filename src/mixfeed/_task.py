@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from mixfeed._collate import collate_rows
+from mixfeed._collate import EarlyStacks, collate_rows
 from mixfeed._errors import BadFile, MixfeedError, SampleError
 from mixfeed._keys import Dice, fold
 from mixfeed._pixels.scratch import scratch
@@ -68,6 +68,7 @@ class Feed:
         self.name, self.source, self.chain = name, source, chain
         self.built_in = is_built_in(source)
         self.runs_user_code = not self.built_in or chain.runs_user_code
+        self.changes_items = self.built_in or bool(chain)
         names = getattr(source, "keypoint_names", None)
         self.conventions = {
             "ignore_index": getattr(source, "ignore_index", IGNORE_INDEX),
@@ -123,7 +124,14 @@ class Work:
     def finish(self, allocate: Allocate, pulse: Pulse) -> Loaded:
         self._pulse = pulse
         started, decoded = time.perf_counter(), scratch.decode_seconds
-        rows = [self._prepare(row) for row in range(len(self._parts))]
+        every_row = range(len(self._parts))
+        if self._task.collate_fn is None and not any(self._task.feeds[part].changes_items for part in self._parts):
+            stacks = EarlyStacks(len(every_row), allocate)
+            rows = [stacks.place(row, self._read(row)) for row in every_row]
+        elif self._task.runs_user_code:
+            rows = [self._prepare(row) for row in every_row]
+        else:  # system calls between the chains would make those take twice as long
+            rows = [self._transform(row, item) for row, item in enumerate([*map(self._read, every_row)])]
         decoded_early = scratch.decode_seconds - decoded
         batch = self._collate(rows, allocate)
 
@@ -145,26 +153,34 @@ class Work:
 
     def _prepare(self, row: int) -> Any:
         """The row's sample, read and taken through its chain. Pixels stay undecoded unless user code needs them."""
-        feed, key = self._task.feeds[self._parts[row]], self._keys[row]
+        return self._transform(row, self._read(row))
+
+    def _read(self, row: int) -> Any:
+        part, started = self._parts[row], time.perf_counter()
         while True:
-            self._pulse.beat(self._parts[row], self._samples[row])
+            self._pulse.beat(part, self._samples[row])
             try:
-                started = time.perf_counter()
-                item = self._fetch(feed, self._samples[row], key)
-                fetched = time.perf_counter()
-                if feed.built_in:
-                    item = feed.chain.run(item, Dice(key))
-                elif feed.chain:
-                    item = feed.chain.run_on_item(item, Dice(key), **feed.conventions)
-                if self._task.collate_fn is not None and type(item) is Draft:
-                    item = {"source": feed.name, "index": self._samples[row], **realise(item)}
-                self._reading += fetched - started
-                self._transforming += time.perf_counter() - fetched
+                item = self._fetch(self._task.feeds[part], self._samples[row], self._keys[row])
+                self._reading += time.perf_counter() - started
                 return item
-            except (BadFile, _Unusable) as error:
-                self._substitute(row, error)
             except Exception as error:
-                raise self._error(row, f"failed with {_describe(error)}") from error
+                self._substitute(row, error)
+
+    def _transform(self, row: int, item: Any) -> Any:
+        feed, started = self._task.feeds[self._parts[row]], time.perf_counter()
+        self._pulse.beat(self._parts[row], self._samples[row])
+        try:
+            if feed.built_in:
+                item = feed.chain.run(item, Dice(self._keys[row]))
+            elif feed.chain:
+                item = feed.chain.run_on_item(item, Dice(self._keys[row]), **feed.conventions)
+            if self._task.collate_fn is not None and type(item) is Draft:
+                item = {"source": feed.name, "index": self._samples[row], **realise(item)}
+        except Exception as error:
+            self._substitute(row, error)
+            return self._prepare(row)
+        self._transforming += time.perf_counter() - started
+        return item
 
     def _fetch(self, feed: Feed, sample: int, key: int) -> Any:
         """Read a sample, waiting out I/O errors that may pass."""
@@ -202,8 +218,6 @@ class Work:
             except Exception as error:
                 if (row := self._painting) < 0:
                     raise task.error(self.job.step, -1, -1, f"could not be collated: {_describe(error)}") from error
-                if not isinstance(error, BadFile):
-                    raise self._error(row, f"failed with {_describe(error)}") from error
                 self._substitute(row, error)
             rows[row] = self._prepare(row)  # its size may differ, so the batch is laid out again
 
@@ -215,11 +229,13 @@ class Work:
             self._pulse.beat(self._parts[row], self._samples[row])
 
     def _substitute(self, row: int, failure: Exception) -> None:
-        """Put the row's next substitute in place of its sample, or raise."""
+        """Put the row's next substitute in place of a bad sample. Raise for any other failure."""
         if isinstance(failure, BadFile):
             file, problem, cause = failure.file, f"{failure.reason}.", failure.__cause__
-        else:
+        elif isinstance(failure, _Unusable):
             file, problem, cause = None, f"failed with {_describe(failure.__cause__)}", failure.__cause__
+        else:
+            raise self._error(row, f"failed with {_describe(failure)}") from failure
         if self.job.substitutes is None:
             raise self._error(row, f"{problem} Mend or remove the file, or pass on_error='replace'.", file) from cause
         error = self._error(row, problem, file)

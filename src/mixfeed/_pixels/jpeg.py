@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 import simplejpeg
 from numba import int64, uint8
@@ -12,11 +10,12 @@ from mixfeed._pixels.kernel import array, helper, kernel
 from mixfeed._pixels.scratch import scratch
 
 _BASELINE, _EXTENDED, _PROGRESSIVE, _END, _SCAN, _APP1 = 0xC0, 0xC1, 0xC2, 0xD9, 0xDA, 0xE1
+_ORIENTATION, _SHORT = 0x0112, 3
 _CONTEXT_ROWS = 4  # chroma upsampling looks this far down
 
 # libjpeg-turbo reports its first warning, unless an error followed. So this one means that all went well until the
 # decoder met the rows that it was told do not exist.
-_ROWS_LEFT_OVER = re.compile(r"extraneous bytes before marker 0xd[0-79]$")
+_ROWS_LEFT_OVER = tuple(f"extraneous bytes before marker {marker:#x}" for marker in (_END, *range(0xD0, 0xD8)))
 
 
 class Jpeg:
@@ -25,7 +24,7 @@ class Jpeg:
     __slots__ = ("_data", "_height_at", "height", "width")
 
     def __init__(self, data: np.ndarray, height: int, width: int, height_at: int) -> None:
-        self._data, self.height, self.width, self._height_at = data, height, width, height_at
+        self._data, self.height, self.width, self._height_at = data.data, height, width, height_at
 
     @classmethod
     def open(cls, data: np.ndarray) -> Jpeg | None:
@@ -35,20 +34,20 @@ class Jpeg:
 
     def decode(self, top: int, bottom: int, right: int) -> tuple[np.ndarray, int] | None:
         """Scratch RGB that covers the given rows and columns, and its first row. None if the decoder has doubts."""
-        data, rows = self._data, self.height
-        cut = self._height_at and bottom + _CONTEXT_ROWS < rows
-        if cut:
-            rows = bottom + _CONTEXT_ROWS
-            data[self._height_at], data[self._height_at + 1] = divmod(rows, 256)
+        data, at, rows = self._data, self._height_at, bottom + _CONTEXT_ROWS
+        if not at or rows >= self.height:
+            at, rows = 0, self.height
         pixels = scratch.take("decoded", (rows, self.width, 3))
         try:
+            if at:
+                data[at], data[at + 1] = rows >> 8, rows & 255
             simplejpeg.decode_jpeg(data, buffer=pixels)
         except (ValueError, KeyError) as error:
-            if not (cut and _ROWS_LEFT_OVER.search(str(error))):
+            if not (at and str(error).endswith(_ROWS_LEFT_OVER)):
                 return None
         finally:
-            if cut:
-                data[self._height_at], data[self._height_at + 1] = divmod(self.height, 256)
+            if at:
+                data[at], data[at + 1] = self.height >> 8, self.height & 255
         return pixels, 0
 
 
@@ -58,20 +57,33 @@ def _two_bytes(data: np.ndarray, at: int) -> int:
 
 
 @helper
+def _exif_may_turn(tiff: np.ndarray) -> bool:
+    """Whether the first directory of EXIF data is odd, or holds an orientation other than 0 or 1."""
+    if len(tiff) < 8:
+        return True
+    high, low = (1, 0) if tiff[0] == ord("I") else (0, 1)  # the byte order
+
+    def short(at: int) -> int:
+        return int64(tiff[at + high]) << 8 | int64(tiff[at + low])
+
+    directory = short(4 + 2 * high) << 16 | short(4 + 2 * low)
+    if directory + 2 > len(tiff) or directory + 2 + 12 * short(directory) > len(tiff):
+        return True
+    for entry in range(directory + 2, directory + 2 + 12 * short(directory), 12):
+        if short(entry) == _ORIENTATION:
+            return short(entry + 2) != _SHORT or short(entry + 8) > 1
+    return False
+
+
+@helper
 def _may_be_turned(segment: np.ndarray) -> bool:
-    """Whether EXIF or XMP may hold an orientation other than 1, in either byte order. Pillow settles any doubt."""
-    exif = len(segment) > 4 and segment[0] == ord("E")
-    for i in range(len(segment) - 11):
-        if exif:
-            tag = _two_bytes(segment, i)
-            if tag == 0x0112 and segment[i + 2] == 0 and (segment[i + 3] != 3 or _two_bytes(segment, i + 8) != 1):
-                return True
-            if tag == 0x1201 and segment[i + 3] == 0 and (segment[i + 2] != 3 or _two_bytes(segment, i + 8) != 256):
-                return True
-        elif segment[i] == ord(":") and segment[i + 1] == ord("O") and segment[i + 11] == ord("n"):  # :Orientation
-            value = segment[i + 12 : i + 15]
-            if len(value) < 3 or value[1 if value[0] == ord(">") else 2] != ord("1"):
-                return True
+    """Whether an EXIF or XMP segment may ask for a turn. Pillow settles any doubt."""
+    if segment[0] == ord("E"):
+        return _exif_may_turn(segment[6:])
+    for i in range(len(segment) - 15):
+        named = segment[i] == ord(":") and segment[i + 1] == ord("O") and segment[i + 11] == ord("n")  # :Orientation
+        if named and ord("2") <= segment[i + (13 if segment[i + 12] == ord(">") else 14)] <= ord("8"):
+            return True
     return False
 
 

@@ -24,7 +24,10 @@ def array(dtype: Any, dimensions: int, *, readonly: bool = False) -> types.Array
 
 
 def kernel(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Compile for exactly these types. One signature also keeps Numba's cache safe when many ranks fill it at once."""
+    """Compile for exactly these types. Arrays must be contiguous.
+
+    One signature also keeps Numba's cache safe when many ranks fill it at once.
+    """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         compiled = None
@@ -62,8 +65,8 @@ def _compile(function: Callable[..., Any], argument_types: tuple) -> Callable[..
     global _last_compiled
     build = functools.partial(numba.njit, argument_types, nogil=True, error_model="numpy")
     try:
-        return build(cache=True)(function)
+        dispatcher = build(cache=True)(function)
     except Exception:  # no folder can take the cache, the disk is full, or a cached file is damaged
-        return build(cache=False)(function)
-    finally:
-        _last_compiled = time.monotonic()
+        dispatcher = build(cache=False)(function)
+    _last_compiled = time.monotonic()
+    return dispatcher

@@ -49,7 +49,7 @@ class EncodedPicture(Picture):
     __slots__ = ("_data", "_fast", "_labels", "_orientation", "file")
 
     def __init__(
-        self, data: np.ndarray, file: str, *, labels: bool = False, annotated_size: tuple[int, int] | None = None
+        self, data: np.ndarray, file: object, labels: bool = False, annotated_size: tuple[int, int] | None = None
     ) -> None:
         self._pixels, self._data, self.file, self._labels, self._orientation = None, data, file, labels, 1
         try:
@@ -65,7 +65,7 @@ class EncodedPicture(Picture):
             else:
                 raise Undecodable("is empty")
         except Undecodable as error:
-            raise BadFile(file, str(error)) from error
+            raise BadFile(str(file), str(error)) from error
         self._fast, self.height, self.width = fast, height, width
 
     def patch(self, top: int, bottom: int, right: int) -> tuple[np.ndarray, int]:
@@ -89,5 +89,5 @@ class EncodedPicture(Picture):
             if pixels.shape[:2] != (self.height, self.width):
                 raise Undecodable("does not have the size that its header states")
         except Undecodable as error:
-            raise BadFile(self.file, str(error)) from error
+            raise BadFile(str(self.file), str(error)) from error
         return np.ascontiguousarray(pixels)

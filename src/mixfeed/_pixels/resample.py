@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import boolean, float64, int64, types, uint8
+from numba import float64, int64, uint8
 
 from mixfeed._pixels.kernel import array, helper, kernel
+from mixfeed._pixels.output import convert_row
 from mixfeed._pixels.simd import add_product, split_16_pixels, store_clamped, store_rounded, zeros
 
 # A filter is named by its radius, in output pixels.
@@ -15,7 +16,6 @@ Span = tuple[float, float, int, int, int, int, bool]
 """One source axis: output pixel ``i`` of ``count`` is centred on ``start + (i + 0.5) * step``, and the filter reads
 only pixels ``low`` to ``high``. In order: start, step, count, low, high, filter, flipped."""
 
-_SPAN = types.Tuple((float64, float64, int64, int64, int64, int64, boolean))
 _LANES = 32
 _BAND = 4  # rows that share each load of a horizontal weight
 
@@ -50,27 +50,30 @@ def _weights(span: Span, reverse: bool) -> tuple[np.ndarray, np.ndarray]:
     return firsts, weights
 
 
-@kernel(array(uint8, 3, readonly=True), int64, _SPAN, _SPAN, boolean, boolean, array(uint8, 3), int64, int64)
-def resample(
-    pixels: np.ndarray,
-    first_row: int,
-    rows: Span,
-    columns: Span,
-    rows_first: bool,
-    transposed: bool,
-    out: np.ndarray,
-    top: int,
-    left: int,
-) -> None:
-    """Resample ``pixels``, which is (h, w, 3) and starts at ``first_row`` of its image, into ``out[:, top:, left:]``.
+@helper
+def _span(v: np.ndarray) -> Span:
+    return v[0], v[1], int(v[2]), int(v[3]), int(v[4]), int(v[5]), v[6] != 0
+
+
+@kernel(array(uint8, 3, readonly=True), int64, array(float64, 1), array(uint8, 3))
+def resample(pixels: np.ndarray, first_row: int, layout: np.ndarray, out: np.ndarray) -> None:
+    """Resample ``pixels``, which is (h, w, 3) and starts at ``first_row`` of its image, into the planes ``out``.
+
+    ``layout`` holds the rows' span, the columns' span, whether rows are resampled first, whether the output is
+    transposed, and its top and left in ``out``. One array is much quicker to pass than so many numbers. If three
+    shifts and three divisors follow, ``out`` is the bytes of float32 planes, and the output must not be transposed.
 
     There are three passes: down, across and down again. One of the two vertical ones only copies. Between them lie
     just a few rows, which stay in the processor's cache.
     """
+    rows, columns = _span(layout[:7]), _span(layout[7:14])
+    rows_first, transposed, top, left = layout[14] != 0, layout[15] != 0, int(layout[16]), int(layout[17])
     height, width, low, high = rows[2], columns[2], columns[3], columns[4]
     bottom, right = (top + width, left + height) if transposed else (top + height, left + width)
     inside = 0 <= low < high <= pixels.shape[1] and first_row <= rows[3] < rows[4] <= first_row + len(pixels)
-    if not inside or pixels.shape[2] != 3 or len(out) != 3 or bottom > out.shape[1] or right > out.shape[2]:
+    terms = layout[18:].astype(np.float32)
+    fits = len(out) == 3 and bottom <= out.shape[1] and right * (4 if len(terms) else 1) <= out.shape[2]
+    if not inside or not fits or pixels.shape[2] != 3:
         raise ValueError("the window lies outside the image or the buffer")
     copy_from, copy_to = (0, height) if rows_first else (rows[3], rows[4])
     copying = float(copy_from), 1.0, copy_to - copy_from, copy_from, copy_to, NEAREST, False
@@ -85,7 +88,9 @@ def resample(
     ring_rows = (late_taps + 2 * _BAND - 2) // _BAND * _BAND
     band, ring = np.zeros(_BAND * band_stride, np.float32), np.zeros(ring_rows * ring_stride, np.float32)
     line, ring_offsets = np.empty(ring_stride, np.uint8), np.empty(late_taps, np.int64)
-    ready = 0
+    floats, ready = planes[: len(planes) // 4 * 4].view(np.float32), 0
+    if len(terms):  # each row then goes through planes of its own, and on into the floats
+        planes, plane_size = np.empty(3 * width, np.uint8), width
 
     for y in range(height):
         first = late_firsts[y] - copy_from
@@ -133,12 +138,15 @@ def resample(
         if transposed:
             at, stride, vectorised = top * out.shape[2] + left + place, out.shape[2], 0
         else:
-            at, stride, vectorised = (top + place) * out.shape[2] + left, 1, width - width % 16
+            at, stride, vectorised = 0 if len(terms) else (top + place) * out.shape[2] + left, 1, width - width % 16
         for x in range(0, vectorised, 16):
             split_16_pixels(planes, at + x, plane_size, line, 3 * x)
         for x in range(vectorised, width):
             for channel in range(3):
                 planes[at + x * stride + channel * plane_size] = line[3 * x + channel]
+        for channel in range(len(terms) // 2):
+            values = floats[(channel * out.shape[1] + top + place) * (out.shape[2] // 4) + left :]
+            convert_row(planes[channel * width :][:width], terms[channel], terms[3 + channel], values)
 
 
 @kernel(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +12,21 @@ _LARGEST_KEPT = 256 << 20
 
 class _Scratch(threading.local):
     def __init__(self) -> None:
-        self._buffers: dict[str, np.ndarray] = {}
+        self._last: dict[str, np.ndarray] = {}
         self.decode_seconds = 0.0
 
-    def take(self, purpose: str, shape: tuple[int, ...]) -> np.ndarray:
+    def take(self, purpose: str, shape: tuple[int, int, int]) -> np.ndarray:
         """An uninitialised uint8 array, valid until this thread next asks for the same ``purpose``."""
-        size, buffer = math.prod(shape), self._buffers.get(purpose)
+        last, size = self._last.get(purpose), shape[0] * shape[1] * shape[2]
+        if last is not None and last.shape == shape:
+            return last
+        if size > _LARGEST_KEPT:
+            return np.empty(shape, np.uint8)
+        buffer: Any = None if last is None else last.base
         if buffer is None or len(buffer) < size:
             buffer = np.empty(size + size // 4, np.uint8)
-            if size <= _LARGEST_KEPT:
-                self._buffers[purpose] = buffer
-        return np.ndarray(shape, np.uint8, buffer)
+        self._last[purpose] = array = np.ndarray(shape, np.uint8, buffer)
+        return array
 
 
 scratch = _Scratch()

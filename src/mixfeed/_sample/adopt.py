@@ -46,7 +46,7 @@ def adopt(sample: dict[str, Any], ignore_index: int = IGNORE_INDEX, mirror_order
 
     if _is_image(sample.get("target")):
         draft.target = target = _picture(sample.pop("target"))
-        draft.scale = target.height // draft.image.height
+        draft.scale, draft.from_user = target.height // draft.image.height, True
         if not fits((target.height, target.width), draft.size, draft.scale):
             raise MixfeedError(
                 f"The target is {target.width} x {target.height}, which is not a whole multiple of the image's "

@@ -12,10 +12,9 @@ import torch
 from mixfeed._errors import MixfeedError
 from mixfeed._pixels.output import FloatFormat
 from mixfeed._pixels.picture import Picture
-from mixfeed._pixels.resample import resample
-from mixfeed._pixels.scratch import scratch
 from mixfeed._sample.mask import Mask
 from mixfeed._sample.objects import Objects, draw_shapes
+from mixfeed._sample.painting import Painting
 from mixfeed._sample.window import Axis, Window
 
 
@@ -44,6 +43,7 @@ class Draft:
     Attributes:
         fields: What passes through untouched: the id, the label, captions.
         target: A pair's high-quality picture, at least ``scale`` times the image's size. It shares the image's work.
+        from_user: Whether the image or the target may be a ``TensorPicture``.
         views: If not None, these stand in place of the image.
     """
 
@@ -57,6 +57,7 @@ class Draft:
         self.mask: Mask | None = None
         self.target: Picture | None = None
         self.scale = 1
+        self.from_user = type(image) is TensorPicture
         self.views: list[Draft] | None = None
 
     @property
@@ -83,7 +84,7 @@ class Draft:
             self.window.fill = fill
 
     def resize(self, height: int, width: int, filter: int) -> None:
-        if (height, width) != self.size:
+        if height != self.window.y.size or width != self.window.x.size:
             if self.colour or self.window.padded:
                 self.settle()
             self.window.y.resize(height)
@@ -96,6 +97,7 @@ class Draft:
 
     def take_over(self) -> None:
         """Ready what user code returned for built-in transforms."""
+        self.from_user = False
         if isinstance(self.image, TensorPicture):
             self.image = self.image.as_rgb()
         if isinstance(self.target, TensorPicture):
@@ -127,27 +129,7 @@ class Draft:
                 self.objects = replace(self.objects, shapes=list(bitmaps))
         self.window, self.colour = Window(Axis(height), Axis(width)), []
 
-    def paint(self, picture: Picture, window: Window, format: FloatFormat | None, out: np.ndarray) -> None:
-        """Paint the image or the target into the top left of ``out``, a contiguous (C, H, W) array."""
-        y, x = window.y, window.x
-        direct = format is None and not self.colour
-        planes = out if direct else scratch.take("planes", (3, y.size, x.size))
-        if y.count and x.count:
-            rows, columns = window.source_axes
-            row_span, column_span = rows.span(window.filter), columns.span(window.filter)
-            pixels, first_row = picture.patch(row_span[3], row_span[4], column_span[4])
-            order = window.rows_first, window.transposed
-            resample(pixels, first_row, row_span, column_span, *order, planes, y.before, x.before)
-        if y.count != y.size or x.count != x.size:
-            for plane, level in zip(planes, window.fill):
-                window.fill_padding(plane, level)
-        for change, arguments in self.colour:
-            change(planes, *arguments)
-        if format is not None:
-            format.write(planes, out)
-        elif not direct:
-            out[:, : y.size, : x.size] = planes
-
     def _settled(self, picture: Picture, window: Window) -> Picture:
-        self.paint(picture, window, None, planes := np.empty((3, window.y.size, window.x.size), np.uint8))
+        planes = np.empty((3, window.y.size, window.x.size), np.uint8)
+        Painting(picture, window, self.colour, None, planes).paint()
         return Picture(np.stack(tuple(planes), axis=-1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from mixfeed._pixels.output import FloatFormat, bits
 from mixfeed._pixels.picture import Picture
 from mixfeed._sample.draft import Draft, TensorPicture
 from mixfeed._sample.objects import Objects, draw_shapes
+from mixfeed._sample.painting import Painting
 from mixfeed._sample.window import Window, fill_around
 
 Allocate = Callable[[Sequence[int], torch.dtype], torch.Tensor]
@@ -45,33 +47,35 @@ class _Images:
     """One (B, C, H, W) tensor, with a row for each layer. A row whose layer is None stays 0."""
 
     def __init__(self, key: str, layers: Sequence[_Layer | None], allocate: Allocate, convert_later: bool) -> None:
-        self._layers = layers
         self.sizes = [(layer[2].y.size, layer[2].x.size) if layer else (0, 0) for layer in layers]
         self.size = tuple(map(max, zip(*self.sizes)))
         present = [layer for layer in layers if layer]
-        kinds = {_kind(draft, picture) for draft, picture, _ in present}
+        # Rows mostly share their format object, and comparing identities is much the cheaper.
+        distinct = {id(picture if draft.from_user else draft.format): (draft, picture) for draft, picture, _ in present}
+        kinds = {_kind(draft, picture) for draft, picture in distinct.values()}
         if len(kinds) > 1:
             raise MixfeedError(
                 f"The rows of {key!r} differ in channels or dtype: {sorted(map(str, kinds))}. "
                 "Parts that share batches must end their transforms alike."
             )
         (channels, dtype), format = kinds.pop(), present[0][0].format
-        self._later = convert_later and channels == 3 and all(draft.format == format for draft, _, _ in present)
+        self._later = convert_later and channels == 3 and all(draft.format == format for draft, _ in distinct.values())
         later = format if self._later else None
         self._tensor = allocate((len(layers), channels, *self.size), torch.uint8 if later else dtype)
-        self._array = bits(self._tensor)
         self.value = Unconverted(self._tensor, later, self.sizes) if later else self._tensor
+        self.painters = [self._painter(*row) for row in zip(layers, bits(self._tensor), self.sizes)]
+        """A function for each row, which fills it."""
 
-    def paint(self, row: int) -> None:
-        out, (height, width) = self._array[row], self.sizes[row]
-        if layer := self._layers[row]:
-            draft, picture, window = layer
-            if type(picture) is TensorPicture:
-                out[:, :height, :width] = bits(picture.tensor)[:, :height, :width]
-            else:
-                draft.paint(picture, window, None if self._later else draft.format, out)
-        if (height, width) != self.size:
-            fill_around(out, slice(height), slice(width), 0)
+    def _painter(self, layer: _Layer | None, out: np.ndarray, size: tuple[int, int]) -> Callable[[], None]:
+        if size != self.size:
+            fill_around(out, slice(size[0]), slice(size[1]), 0)
+        if layer is None:
+            return lambda: None
+        draft, picture, window = layer
+        if type(picture) is TensorPicture:
+            kept = np.s_[:, : size[0], : size[1]]
+            return lambda: np.copyto(out[kept], bits(picture.tensor)[kept])
+        return Painting(picture, window, draft.colour, None if self._later else draft.format, out).paint
 
 
 def _kind(draft: Draft, picture: Picture) -> tuple[int, torch.dtype]:
@@ -103,10 +107,10 @@ class Table:
             layers = [(d, d.target, d.window.scaled(d.scale)) if d.target else None for d in drafts]
             self.columns["target"] = images("target", layers)
 
-        sizes = np.array([draft.size for draft in drafts])
+        sizes = _pairs([draft.size for draft in drafts])
         self._size = tuple(sizes.max(axis=0).tolist())
         self.columns["size"] = torch.from_numpy(sizes)
-        self.columns["original_size"] = torch.from_numpy(np.array([draft.original_size for draft in drafts]))
+        self.columns["original_size"] = torch.from_numpy(_pairs([draft.original_size for draft in drafts]))
         self._ignored = next((draft.mask.ignore_index for draft in drafts if draft.mask), None)
         if self._ignored is not None:
             self.columns["mask"] = allocate((len(drafts), *self._size), torch.int64)
@@ -117,17 +121,16 @@ class Table:
 
     def paint(self, row: int) -> None:
         for images in self._images:
-            images.paint(row)
-        draft = self._drafts[row]
+            images.painters[row]()
         if self._ignored is not None:
-            labels = self.columns["mask"].numpy()[row]
+            draft, labels = self._drafts[row], self.columns["mask"].numpy()[row]
             if draft.mask is None:
                 labels[...] = self._ignored
             else:
                 draft.mask.draw(draft.window, labels)
                 fill_around(labels, slice(draft.size[0]), slice(draft.size[1]), draft.mask.ignore_index)
         if self._objects and (shapes := self._objects[row].shapes):
-            draw_shapes(shapes, draft.window, self.columns["instance_masks"][row].numpy())
+            draw_shapes(shapes, self._drafts[row].window, self.columns["instance_masks"][row].numpy())
 
     def _object_columns(self, allocate: Allocate) -> Iterator[tuple[str, list[torch.Tensor]]]:
         for key in ("boxes", "classes", "keypoints"):
@@ -138,6 +141,10 @@ class Table:
             counts = [len(objects.shapes or ()) for objects in self._objects]
             bitmaps = allocate((sum(counts), *self._size), torch.bool).numpy()
             yield "instance_masks", [_tensor(part) for part in np.split(bitmaps, np.cumsum(counts)[:-1])]
+
+
+def _pairs(pairs: list[tuple[int, int]]) -> np.ndarray:
+    return np.fromiter(itertools.chain.from_iterable(pairs), np.int64).reshape(-1, 2)
 
 
 def _tensor(array: np.ndarray) -> torch.Tensor:

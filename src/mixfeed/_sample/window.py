@@ -28,6 +28,10 @@ class Axis:
 
     def crop(self, offset: int, size: int) -> None:
         """Keep ``size`` pixels from ``offset``. What lies outside the output so far becomes padding."""
+        if self.count == self.size and 0 <= offset <= self.size - size:
+            self.start += self.step * (self.size - size - offset if self.flipped else offset)
+            self.count = self.size = size
+            return
         end = self.before + self.count
         first, last = max(offset, self.before), min(offset + size, end)
         self.start += self.step * (end - last if self.flipped else first - self.before)
@@ -56,7 +60,8 @@ class Axis:
         if step == 1.0 and start.is_integer():
             radius = NEAREST
         reach = (radius * step if step > 1.0 else radius) - step / 2
-        low, high = max(self.low, int(start - reach)), min(self.high, int(start + self.count * step + reach) + 1)
+        low, high = int(start - reach), int(start + self.count * step + reach) + 1
+        low, high = low if low > self.low else self.low, high if high < self.high else self.high
         return start, step, self.count, low, high, radius, self.flipped
 
     def nearest(self) -> np.ndarray:
@@ -96,7 +101,7 @@ class Window:
     @property
     def rows_first(self) -> bool:
         """Whether to resample down the source's columns before resampling along its rows."""
-        rows, columns = self.source_axes
+        rows, columns = (self.x, self.y) if self.transposed else (self.y, self.x)
         if self.filter != BICUBIC:
             return rows.step > 1.0  # the horizontal pass is the dearer, so it gets the fewer rows
         # Overshoot is clipped after each pass, so matching Pillow takes its order too.

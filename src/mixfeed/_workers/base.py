@@ -9,7 +9,7 @@ from mixfeed._errors import MixfeedError
 from mixfeed._sample.render import Allocate
 from mixfeed._workers.pulse import Cancelled, Pulse
 
-TICK = 0.05
+TICK = 0.1
 """Seconds between looks at the workers while a batch is awaited."""
 
 

@@ -136,7 +136,7 @@ class _Child:
             deaths.append(os.pidfd_open(self._owner))
         while True:
             looked = time.monotonic()
-            ready = multiprocessing.connection.wait([self._channel, *deaths], timeout=4 * TICK)
+            ready = multiprocessing.connection.wait([self._channel, *deaths], timeout=TICK)
             if kernel.compiled_since(looked):  # that is no fault of the sample's
                 self._pulse.restart_clock()
             if any(death in ready for death in deaths):

@@ -38,7 +38,7 @@ class Inline:
 
     def _watch(self, pulse: Pulse, done: threading.Event) -> None:
         watchdog = Watchdog(self._task, self._patience)
-        while not done.wait(4 * TICK):
+        while not done.wait(TICK):
             watchdog.look_at(pulse)
 
     def clear(self) -> None:

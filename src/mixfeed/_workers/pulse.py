@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from time import monotonic
+from time import monotonic_ns
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ class Pulse:
         cells = self._cells
         if cells[_SERIAL] < cells[_FLOOR]:
             raise Cancelled
-        cells[_SINCE], cells[_PART], cells[_SAMPLE] = int(monotonic() * 1e6), part, sample
+        cells[_SINCE], cells[_PART], cells[_SAMPLE] = monotonic_ns(), part, sample
 
     def check(self) -> None:
         if self._cells[_SERIAL] < self._cells[_FLOOR]:
@@ -56,14 +56,14 @@ class Pulse:
 
     def restart_clock(self) -> None:
         if self._cells[_SINCE]:
-            self._cells[_SINCE] = int(monotonic() * 1e6)
+            self._cells[_SINCE] = monotonic_ns()
 
     def cancel_before(self, serial: int) -> None:
         self._cells[_FLOOR] = serial
 
     def activity(self) -> Activity | None:
         _, serial, step, part, sample, since = self._cells.tolist()
-        return Activity(serial, step, part, sample, monotonic() - since / 1e6) if since else None
+        return Activity(serial, step, part, sample, (monotonic_ns() - since) / 1e9) if since else None
 
 
 class Watchdog:

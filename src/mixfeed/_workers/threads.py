@@ -9,8 +9,6 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from mixfeed._pixels import kernel
 from mixfeed._workers.base import TICK, Job, Task, Work, attempt, unwrap
 from mixfeed._workers.buffers import Pool
@@ -35,7 +33,7 @@ class _Ticket:
 class Threads:
     def __init__(self, task: Task, count: int, *, patience: float) -> None:
         self._task, self._watchdog = task, Watchdog(task, patience)
-        self._serial, self._recent = 0, np.zeros(3)
+        self._serial, self._recent = 0, (0.0, 0.0, 0.0)
         self.stalled = False
         """Whether the consumer is waiting for threads that are themselves kept waiting."""
         self._tickets: deque[_Ticket] = deque()
@@ -65,11 +63,15 @@ class Threads:
         return unwrap(ticket.outcome)
 
     def _review(self, ticket: _Ticket, waited: float) -> None:
-        self._recent += ticket.seconds, ticket.blocked, waited
-        seconds, blocked, waited = self._recent / len(self._threads)
+        count, (seconds, blocked, earlier) = len(self._threads), self._recent
+        self._recent = seconds, blocked, waited = (
+            seconds + ticket.seconds / count,
+            blocked + ticket.blocked / count,
+            earlier + waited,
+        )
         if seconds > _REVIEW_SECONDS:
             self.stalled = blocked > _MOST_BLOCKED * seconds and waited > _MOST_BLOCKED * seconds
-            self._recent[:] = 0
+            self._recent = 0.0, 0.0, 0.0
 
     def clear(self) -> None:
         self._tickets.clear()

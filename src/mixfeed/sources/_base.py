@@ -15,12 +15,13 @@ import numpy as np
 from mixfeed._errors import BadFile, SampleError, check_number
 from mixfeed._plan.factors import Labels
 from mixfeed._progress import track
+from mixfeed.sources import _lazy as lazy
 from mixfeed.sources import _storage
 from mixfeed.sources._columns import Rows
 from mixfeed.sources._index import Build, Survey, open_index
 from mixfeed.sources._storage import Extent, Read
 
-if TYPE_CHECKING:  # opening a source needs neither torch nor Numba, which are slow to import
+if TYPE_CHECKING:
     from mixfeed._pixels.picture import Picture
     from mixfeed._sample.draft import Draft
     from mixfeed.sources._decoded import DecodedCache
@@ -51,11 +52,9 @@ class Source:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """The decoded sample: a dict of tensors, with ``image`` as uint8 ``(3, H, W)``."""
-        from mixfeed._sample.render import realise
-
         row = range(len(self))[operator.index(index)]
         try:
-            return realise(self._draft(row, _storage.read))
+            return lazy.realise(self._draft(row, _storage.read))
         except BadFile as error:
             message = f"Sample {row} of {self._title}: {error}. Mend or remove the file."
             raise SampleError(message, self._title, row, error.file) from error
@@ -95,12 +94,12 @@ class Source:
         return self._compose(row, self._decoded.pictures(row, lambda: self._pictures(row, read), channels))
 
     def _pictures(self, row: int, read: Read) -> list[Picture]:
-        from mixfeed._pixels.picture import EncodedPicture
-
-        image, *others = self._extents(row)
-        pictures: list[Picture] = [EncodedPicture(read(e), str(e), labels=self._second_is_mask) for e in others]
-        size = (pictures[0].height, pictures[0].width) if self._second_is_mask else self._annotated_size(row)
-        return [EncodedPicture(read(image), str(image), annotated_size=size), *pictures]
+        extents, size = self._extents(row), self._annotated_size(row)
+        if len(extents) == 1:
+            return [lazy.EncodedPicture(read(extents[0]), extents[0], False, size)]
+        second = lazy.EncodedPicture(read(extents[1]), extents[1], self._second_is_mask)
+        size = (second.height, second.width) if self._second_is_mask else size
+        return [lazy.EncodedPicture(read(extents[0]), extents[0], False, size), second]
 
     def _labels(self) -> Labels | None:
         """The classes in each image, for repeat factors and class balance."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from mixfeed._errors import BadFile, check_choice, check_flag, check_int
 from mixfeed._plan.factors import Labels
+from mixfeed.sources import _lazy as lazy
 from mixfeed.sources import _storage
 from mixfeed.sources._base import Source
 from mixfeed.sources._classes import check_classes
@@ -101,14 +102,11 @@ class Coco(Source):
         return (height, width) if height else None
 
     def _compose(self, row: int, pictures: list[Picture]) -> Draft:
-        from mixfeed._sample.draft import Draft
-        from mixfeed._sample.objects import Objects
-
         columns, rows = self._index.columns, self._rows
         fields = {"id": self._id(row), **{name: rows[name][row].tolist() for name in CLASS_LISTS if name in rows}}
         if "captions" in rows:
             fields["captions"] = msgspec.json.decode(rows["captions"][row])
-        draft = Draft(pictures[0], fields)
+        draft = lazy.Draft(pictures[0], fields)
         annotated = [self._annotated_size(row) or draft.size]
         if "boxes" in columns:
             first, stop = columns["classes.offsets"][row : row + 2].tolist()
@@ -116,7 +114,7 @@ class Coco(Source):
             annotated += [tuple(shape["size"]) for shape in shapes or () if isinstance(shape, dict)]
             keypoints = columns["keypoints"][first:stop] if "keypoints" in columns else None
             boxes, classes = columns["boxes"][first:stop], columns["classes"][first:stop]
-            draft.objects = Objects(boxes, classes, keypoints, shapes, self._mirror_order)
+            draft.objects = lazy.Objects(boxes, classes, keypoints, shapes, self._mirror_order)
             for height, width in set(annotated) - {draft.size}:
                 sizes = f"{draft.size[1]} x {draft.size[0]}, but its annotations were made on {width} x {height}"
                 raise BadFile(str(self._extents(row)[0]), f"is {sizes}")
@@ -124,15 +122,13 @@ class Coco(Source):
 
     @functools.cached_property
     def _mirror_order(self) -> np.ndarray | None:
-        from mixfeed._sample.objects import mirror_order
-
         if "keypoints" not in self._index.columns or not self.classes:
             return None
         orders = np.tile(np.arange(self._index.columns["keypoints"].shape[1]), (len(self.classes), 1))
         named = [place for place, names in enumerate(self._index.facts["keypoint_names"]) if names]
         for place in named:
             names = self._index.facts["keypoint_names"][place]
-            orders[place, : len(names)] = mirror_order(names)
+            orders[place, : len(names)] = lazy.mirror_order(names)
         # One order for all is kept where it will do, since it still holds after a function has changed the classes.
         return orders[named[0]] if len(np.unique(orders[named], axis=0)) == 1 else orders
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from mixfeed._errors import SourceError, check_choice
 from mixfeed._progress import track
+from mixfeed.sources import _lazy as lazy
 from mixfeed.sources import _storage
 from mixfeed.sources._base import Source
 from mixfeed.sources._classes import check_classes, shared_labels
@@ -34,12 +35,10 @@ class _Images(Source):
         return (Extent(_storage.join(self._root, self._names.string(row))),)
 
     def _compose(self, row: int, pictures: list[Picture]) -> Draft:
-        from mixfeed._sample.draft import Draft
-
         fields = {"id": self._names.string(row)}
         if (labels := self._index.columns.get("labels")) is not None:
             fields["label"] = labels.item(row)
-        return Draft(pictures[0], fields)
+        return lazy.Draft(pictures[0], fields)
 
 
 def _indexed(names: Sequence[str], labels: Sequence[int] | None, **facts: Any) -> tuple[Columns, dict[str, Any]]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mixfeed._errors import BadFile, SourceError, check_choice, check_int, some
+from mixfeed.sources import _lazy as lazy
 from mixfeed.sources import _lmdb, _storage
 from mixfeed.sources._base import Source, read_sizes
 from mixfeed.sources._columns import Columns, identity_of, pack_strings
@@ -132,11 +133,8 @@ class Paired(Source):
         return super()._draft(row, self._reader(read))
 
     def _compose(self, row: int, pictures: list[Picture]) -> Draft:
-        from mixfeed._sample.adopt import fits
-        from mixfeed._sample.draft import Draft
-
-        draft, target = Draft(pictures[0], {"id": self._id(row)}), pictures[1]
-        if not fits(size := (target.height, target.width), draft.size, self.scale):
+        draft, target = lazy.Draft(pictures[0], {"id": self._id(row)}), pictures[1]
+        if not lazy.fits(size := (target.height, target.width), draft.size, self.scale):
             given, named = self._extents(row)
             raise BadFile(str(named), self._misfit(given, draft.size, size))
         draft.target, draft.scale = target, self.scale

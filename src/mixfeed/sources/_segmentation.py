@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mixfeed._errors import BadFile, SourceError, check_choice, check_flag, check_int
+from mixfeed.sources import _lazy as lazy
 from mixfeed.sources import _storage
 from mixfeed.sources._base import Source
 from mixfeed.sources._classes import check_classes
@@ -44,15 +45,12 @@ class Masked(Source):
         return Extent(_storage.join(self._images, image)), Extent(_storage.join(self._masks, mask))
 
     def _compose(self, row: int, pictures: list[Picture]) -> Draft:
-        from mixfeed._sample.draft import Draft
-        from mixfeed._sample.mask import Mask
-
         image, mask = pictures
         if (mask.height, mask.width) != (image.height, image.width):
             sizes = f"{mask.width} x {mask.height}, but its image is {image.width} x {image.height}"
             raise BadFile(str(self._extents(row)[1]), f"is {sizes}")
-        draft = Draft(image, {"id": self._id(row)})
-        draft.mask = Mask(mask, self.ignore_index, self._table)
+        draft = lazy.Draft(image, {"id": self._id(row)})
+        draft.mask = lazy.Mask(mask, self.ignore_index, self._table)
         return draft
 
 
@@ -75,7 +73,7 @@ class MaskFolder(Masked):
         cache: Bytes of memory for decoded images, which this process's workers share.
 
     Example:
-        ``MaskFolder("VOC2012/JPEGImages", "VOC2012/SegmentationClass", names="VOC2012/ImageSets/Segmentation/val.txt")``
+        ``MaskFolder("JPEGImages", "SegmentationClass", names="ImageSets/Segmentation/val.txt")``
     """
 
     def __init__(

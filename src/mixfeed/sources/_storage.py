@@ -68,8 +68,10 @@ def read(extent: Extent) -> np.ndarray:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            size = (os.fstat(descriptor).st_size if stop is None else stop) - start
+            size = (os.lseek(descriptor, 0, os.SEEK_END) if stop is None else stop) - start
             if size > MAX_FILE_BYTES:
+                if os.path.isdir(path):  # whose end is far away
+                    raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
                 raise BadFile(str(extent), f"is over the limit of {MAX_FILE_BYTES:,} bytes for an image")
             data = np.empty(size, np.uint8)
             done = os.preadv(descriptor, [data.data], start)

@@ -21,7 +21,8 @@ class Transform:
     _makes_float = False
 
     def _run(self, draft: Draft, dice: Dice) -> Draft:
-        draft.take_over()
+        if draft.from_user:
+            draft.take_over()
         self._apply(draft, dice)
         return draft
 

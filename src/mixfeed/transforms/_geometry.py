@@ -99,8 +99,9 @@ class RandomResizedCrop(_Resampling):
 
     def _apply(self, draft: Draft, dice: Dice) -> None:
         height, width = draft.size
+        (least, most), (tallest, widest) = self.scale, self._log_ratio
         for _ in range(_ATTEMPTS):
-            area, ratio = height * width * dice.uniform(*self.scale), math.exp(dice.uniform(*self._log_ratio))
+            area, ratio = height * width * dice.uniform(least, most), math.exp(dice.uniform(tallest, widest))
             rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < rows <= height and 0 < columns <= width:
                 top, left = dice.below(height - rows + 1), dice.below(width - columns + 1)
@@ -110,7 +111,7 @@ class RandomResizedCrop(_Resampling):
             columns = max(1, min(width, round(height * self.ratio[1])))
             top, left = (height - rows) // 2, (width - columns) // 2
         draft.crop(top, left, rows, columns)
-        height, width = draft.in_image_pixels(*self.size)
+        height, width = self.size if draft.scale == 1 else draft.in_image_pixels(*self.size)
         draft.resize(height, width, self._filter)
 
 
