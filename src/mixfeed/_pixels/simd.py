@@ -28,7 +28,7 @@ class _FloatsModel(models.PrimitiveModel):
         super().__init__(manager, floats, ir.VectorType(_FLOAT, floats.lanes))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: ir.VectorType) -> Any:
+def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: ir.VectorType) -> Any:
     array = context.make_array(array_type)(context, builder, array)
     if context.enable_boundscheck:
         for element in (index, builder.add(index, index.type(vector.count - 1))):
@@ -62,7 +62,7 @@ def add_product(_: Any, total: Any, weight: Any, source: Any, index: Any) -> Any
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         running, scalar, data, at = arguments
         stored = ir.VectorType(_BYTE if source.dtype == types.uint8 else _FLOAT, total.lanes)
-        values = builder.load(_address(context, builder, source, data, at, stored), align=1)
+        values = builder.load(address(context, builder, source, data, at, stored), align=1)
         if source.dtype == types.uint8:
             values = builder.uitofp(values, running.type)
         weights = _shuffle(builder, builder.insert_element(running, scalar, _INT(0)), [0] * total.lanes)
@@ -77,7 +77,7 @@ def store_clamped(_: Any, floats: Any, index: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data, at, values = arguments
-        builder.store(_clamp(builder, values), _address(context, builder, floats, data, at, values.type), align=4)
+        builder.store(_clamp(builder, values), address(context, builder, floats, data, at, values.type), align=4)
 
     return types.none(floats, types.intp, vector), emit
 
@@ -91,7 +91,7 @@ def store_rounded(_: Any, levels: Any, index: Any, vector: Any) -> Any:
         raised = builder.fadd(_clamp(builder, values), ir.Constant(values.type, [0.5] * vector.lanes))
         whole = builder.fptosi(raised, ir.VectorType(_INT, vector.lanes))
         narrow = builder.trunc(whole, ir.VectorType(_BYTE, vector.lanes))
-        builder.store(narrow, _address(context, builder, levels, data, at, narrow.type), align=1)
+        builder.store(narrow, address(context, builder, levels, data, at, narrow.type), align=1)
 
     return types.none(levels, types.intp, vector), emit
 
@@ -102,10 +102,10 @@ def split_16_pixels(_: Any, planes: Any, index: Any, plane_size: Any, rgb: Any, 
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         out, at, stride, source, source_at = arguments
-        pixels = builder.load(_address(context, builder, rgb, source, source_at, ir.VectorType(_BYTE, 48)), align=1)
+        pixels = builder.load(address(context, builder, rgb, source, source_at, ir.VectorType(_BYTE, 48)), align=1)
         for channel in range(3):
             levels = _shuffle(builder, pixels, list(range(channel, 48, 3)))
-            builder.store(levels, _address(context, builder, planes, out, at, levels.type), align=1)
+            builder.store(levels, address(context, builder, planes, out, at, levels.type), align=1)
             at = builder.add(at, stride)
 
     return types.none(planes, types.intp, types.intp, rgb, types.intp), emit

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -15,6 +15,9 @@ Id = int | float | str
 _ABSENT = msgspec.Raw(b"null")
 _NOT_A_NUMBER = re.compile(rb"([:,\[]\s*)-?(?:NaN|Infinity)(?=\s*[,\]}])")
 _FARTHEST = 1e6  # pycocotools allocates in proportion to a polygon's perimeter
+_PLAIN_POLYGONS = re.compile(rb"\[(?:\[,(?:,,){2,}\],?)+\]")  # three points or more each, with the numbers taken out
+_NUMBER_BYTES = b"0123456789.- \t\r\n"
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789[- \t\r\n", b"000000000,,,,,,")
 
 
 class Image(msgspec.Struct, gc=False):
@@ -107,6 +110,16 @@ def canonical(id: Id) -> int | str:
 
 def in_id_order(id: int | str) -> tuple[bool, Any]:
     return isinstance(id, str), id
+
+
+def need_a_look(raws: Sequence[Any]) -> list[int]:
+    """The places of the segmentations that are not plainly good polygons. Parsing all would take five times as long."""
+    joined = b"\0".join(raws)
+    if b",0000000" in joined.translate(_DIGITS_AS_ZEROS):  # a number may be past _FARTHEST
+        return list(range(len(raws)))
+    skeletons = joined.translate(None, _NUMBER_BYTES).split(b"\0")
+    odd = {skeleton for skeleton in set(skeletons) if not _PLAIN_POLYGONS.fullmatch(skeleton)}
+    return [place for place, skeleton in enumerate(skeletons) if skeleton in odd] if odd else []
 
 
 def read_shape(raw: Any) -> tuple[list[list[float]] | dict[str, Any] | None, int]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -14,7 +15,17 @@ import numpy as np
 from mixfeed._errors import SourceError
 from mixfeed._progress import track
 from mixfeed.sources._classes import shared_labels
-from mixfeed.sources._coco_file import Annotation, File, Id, Image, canonical, in_id_order, read_keypoints, read_shape
+from mixfeed.sources._coco_file import (
+    Annotation,
+    File,
+    Id,
+    Image,
+    canonical,
+    in_id_order,
+    need_a_look,
+    read_keypoints,
+    read_shape,
+)
 from mixfeed.sources._columns import Columns, identity_of, offsets_of, pack_bytes, pack_lists, pack_strings
 from mixfeed.sources._index import Survey
 from mixfeed.sources._listing import Finder, handle_missing
@@ -25,6 +36,7 @@ CLASS_LISTS = {
     "non_exhaustive_classes": "not_exhaustive_category_ids",
 }
 _BORDER_SLACK = 0.011  # COCO rounds x and width to two decimals each
+_SHAPES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -69,15 +81,15 @@ class Builder:
         self._categories, self._category_places = _by_id(file.categories or [], "categories", "name", survey)
         self._sizes = np.array([(i.height or 0, i.width or 0) for i in self._images], np.float64).reshape(-1, 2)
         self._sizes = np.where((self._sizes > 0).all(axis=1, keepdims=True), self._sizes, 0).clip(0, 2**30).round()
-        self._owners = self._column(image_places[annotation.image_id] for annotation in self._annotations)
-        self._classes = self._column(self._category_places[annotation.category_id] for annotation in self._annotations)
+        self._owners = self._column("image_id", image_places.__getitem__, np.int64)
+        self._classes = self._column("category_id", self._category_places.__getitem__, np.int64)
 
     def build(self) -> tuple[Columns, dict[str, Any]]:
         if not self._images:
             raise SourceError("it lists no images.")
         self._check_references()
         boxes = self._read_boxes()
-        has_box = self._column((bool(annotation.bbox) for annotation in self._annotations), bool)
+        has_box = self._column("bbox")
         outlined = self._outline_boxes(boxes, has_box)
         is_object = (has_box | outlined) & (self._owners >= 0)
         if (unclassed := np.flatnonzero(is_object & (self._classes < 0))).size:
@@ -85,9 +97,8 @@ class Builder:
         lists, captions = self._image_lists(tagging=(self._classes >= 0) & ~is_object & (self._owners >= 0))
 
         objects = self._usable_boxes(self._targets(np.flatnonzero(is_object)), boxes)
-        shapes: dict[int, Any] = self._read_shapes(objects) if self._options.masks else {}
         if self._options.masks:
-            objects = np.fromiter(shapes, np.int64)
+            objects = self._usable_shapes(objects)
         objects = objects[np.argsort(self._owners[objects], kind="stable")]
         keypoints = self._read_keypoints(objects) if self._options.keypoints or self._options.min_keypoints else None
 
@@ -102,7 +113,7 @@ class Builder:
                 np.bincount(self._owners[objects], minlength=len(self._images))[rows]
             )
             if self._options.masks:
-                columns |= pack_bytes("shapes", [shapes[place] for place in objects.tolist()])
+                columns |= pack_bytes("shapes", [self._annotations[i].segmentation for i in objects.tolist()])
             if self._options.keypoints and keypoints is not None:
                 columns["keypoints"] = keypoints[kept]
         for name, per_image in lists.items():
@@ -112,8 +123,8 @@ class Builder:
         facts = self._label_space(columns)
         return columns, {**facts, "identity": identity_of(columns, "ids", "classes", "tags")}
 
-    def _column(self, values: Any, dtype: Any = np.int64) -> np.ndarray:
-        return np.fromiter(values, dtype, len(self._annotations))
+    def _column(self, field: str, convert: Callable[[Any], Any] = bool, dtype: Any = bool) -> np.ndarray:
+        return np.fromiter(map(convert, map(attrgetter(field), self._annotations)), dtype, len(self._annotations))
 
     def _name(self, place: int) -> str:
         annotation = self._annotations[place]
@@ -143,7 +154,7 @@ class Builder:
     def _read_boxes(self) -> np.ndarray:
         """XYXY for each annotation; NaN where there are not four numbers."""
         absent = (np.nan,) * 4
-        rows = (a.bbox if a.bbox and len(a.bbox) == 4 and None not in a.bbox else absent for a in self._annotations)
+        rows = (box if box and len(box) == 4 else absent for box in map(attrgetter("bbox"), self._annotations))
         boxes = np.fromiter(chain.from_iterable(rows), np.float64, 4 * len(self._annotations)).reshape(-1, 4)
         boxes[:, 2:] += boxes[:, :2]
         return boxes
@@ -186,8 +197,7 @@ class Builder:
         return lists, captions if any(captions) else []
 
     def _targets(self, objects: np.ndarray) -> np.ndarray:
-        ignored = self._column((bool(annotation.ignore) for annotation in self._annotations), bool)[objects]
-        crowds = self._column((bool(annotation.iscrowd) for annotation in self._annotations), bool)[objects]
+        ignored, crowds = self._column("ignore")[objects], self._column("iscrowd")[objects]
         if self._options.crowds == "keep":
             crowds[:] = False
         elif len(objects) and crowds.all() and self._options.crowds == "auto":
@@ -210,23 +220,27 @@ class Builder:
         self._note("boxes that cross the border were clipped", objects[usable & crossing])
         return objects[usable]
 
-    def _read_shapes(self, objects: np.ndarray) -> dict[int, Any]:
-        """The JSON of each usable shape. Most need no repair, and stay a view of the file."""
-        shapes = {}
-        for place in track(objects.tolist(), "Checking masks"):
-            raw = self._annotations[place].segmentation
-            shape, unusable = read_shape(raw)
-            size = self._sizes[self._owners[place]]
-            if shape is None or (isinstance(shape, dict) and size.any() and shape["size"] != size.tolist()):
-                self._survey.note("objects without a usable mask were left out", self._name(place))
-                continue
-            if unusable:
-                self._survey.note("polygons with too few or wrong numbers were left out", self._name(place), unusable)
-            as_written = not unusable and isinstance(shape, list) and memoryview(raw)[:2] == b"[["
-            shapes[place] = raw if as_written else msgspec.json.encode(shape)
-        if len(objects) and not shapes:
+    def _usable_shapes(self, objects: np.ndarray) -> np.ndarray:
+        """Repair segmentations in place, and return the objects that have a usable one."""
+        unusable = []
+        for start in track(range(0, len(objects), _SHAPES_AT_ONCE), "Checking masks"):
+            places = objects[start : start + _SHAPES_AT_ONCE].tolist()
+            doubtful = need_a_look([self._annotations[place].segmentation for place in places])
+            unusable += [places[i] for i in doubtful if not self._repair_shape(places[i])]
+        if unusable and len(unusable) == len(objects):
             raise SourceError("masks=True, but none of its objects has a usable `segmentation`. Pass masks=False.")
-        return shapes
+        self._note("objects without a usable mask were left out", np.array(unusable))
+        return objects[~np.isin(objects, unusable)]
+
+    def _repair_shape(self, place: int) -> bool:
+        annotation, size = self._annotations[place], self._sizes[self._owners[place]]
+        shape, unusable = read_shape(annotation.segmentation)
+        if shape is None or (isinstance(shape, dict) and size.any() and shape["size"] != size.tolist()):
+            return False
+        if unusable:
+            self._survey.note("polygons with too few or wrong numbers were left out", self._name(place), unusable)
+        annotation.segmentation = msgspec.Raw(msgspec.json.encode(shape))
+        return True
 
     def _read_keypoints(self, objects: np.ndarray) -> np.ndarray:
         def read(place: int, annotation: Annotation) -> np.ndarray:

@@ -11,6 +11,8 @@ import numpy as np
 
 Columns = dict[str, np.ndarray]
 
+_ROWS_AT_ONCE = 4096
+
 
 def offsets_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
     lengths = lengths if isinstance(lengths, np.ndarray) else np.fromiter(lengths, np.int64)
@@ -18,7 +20,12 @@ def offsets_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
 
 
 def pack_bytes(name: str, rows: Sequence[Any]) -> Columns:
-    return {name: np.frombuffer(b"".join(rows), np.uint8), f"{name}.offsets": offsets_of(map(len, rows))}
+    offsets = offsets_of(map(len, rows))
+    values = np.empty(offsets[-1], np.uint8)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):  # one join would need 80 bytes more for each row
+        piece = b"".join(rows[start : start + _ROWS_AT_ONCE])
+        values[offsets[start] :][: len(piece)] = np.frombuffer(piece, np.uint8)
+    return {name: values, f"{name}.offsets": offsets}
 
 
 def pack_strings(name: str, rows: Iterable[str]) -> Columns:
