@@ -170,3 +170,10 @@ def test_every_form_of_a_user_s_image_gives_the_same_batch():
 def test_a_bad_argument_to_a_transform_is_refused(make):
     with pytest.raises(mf.MixfeedError):
         make()
+
+
+def test_a_lone_nearest_pixel_that_lies_on_a_boundary_is_still_drawn():
+    flat = np.full((1, 26, 3), 200, np.uint8)
+    for width in range(1, 40):
+        batch = run(flat, [T.Resize((1, width), "nearest"), T.RandomCrop(1)], count=64)
+        assert batch["image"].unique().tolist() == [200]

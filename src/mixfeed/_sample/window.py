@@ -8,7 +8,7 @@ import numpy as np
 
 from mixfeed._pixels.resample import BICUBIC, BILINEAR, NEAREST, Span
 
-_SLACK = 1e-6  # keeps rounding error from pulling in a neighbouring pixel
+_SLACK = 1e-6  # keeps rounding error from pulling in a neighbouring pixel, or from leaving none
 
 
 class Axis:
@@ -60,7 +60,7 @@ class Axis:
         if step == 1.0 and start.is_integer():
             radius = NEAREST
         reach = (radius * step if step > 1.0 else radius) - step / 2
-        low, high = int(start - reach), int(start + self.count * step + reach) + 1
+        low, high = int(start - reach), int(start + self.count * step + reach + _SLACK) + 1
         low, high = low if low > self.low else self.low, high if high < self.high else self.high
         return start, step, self.count, low, high, radius, self.flipped
 
