@@ -4,11 +4,14 @@ import hashlib
 import itertools
 import json
 import os
+import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -111,13 +114,21 @@ def drawn(loader, steps):
     return [pair for step in steps for pair in zip(loader.draws(step).source, loader.draws(step).index.tolist())]
 
 
-def python(*arguments, check=True, timeout=240, env=None, **options):
+def python(*arguments, check=True, timeout=240, env=None, inside=(), **options):
     """Run Python in a process of its own, with this folder importable."""
     env = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **(env or {})}
-    command = [sys.executable, *map(str, arguments)]
+    command = [*inside, sys.executable, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=env, **options)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def unshare(namespace, set_up):
+    """A command prefix that makes a new namespace and runs the shell line ``set_up`` there. Skips without one."""
+    prefix = ["unshare", "--map-root-user", namespace]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip(f"`unshare {namespace}` is not allowed here")
+    return [*prefix, "sh", "-c", f'{set_up}; exec "$@"', "sh"]
 
 
 def torchrun(ranks, *arguments, **options):
@@ -128,8 +139,6 @@ def torchrun(ranks, *arguments, **options):
 
 
 def free_port():
-    import socket
-
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._errors import BadFile, SourceError, check_choice, check_int, some
+from mixfeed._errors import BadFile, check_choice, check_int, some
 from mixfeed.sources import _lazy as lazy
 from mixfeed.sources import _lmdb, _storage
 from mixfeed.sources._base import Source, read_sizes
@@ -90,11 +90,18 @@ class Paired(Source):
                 yield Match(target, given, f"{target_name!r} (line {number} of {file})")
 
         matches = listed(listing) if listing else (Match(n, input_of(n), f"{self._gt}/{n}") for n in targets.names)
-        advice = "Check template= and gt_template="
-        pairs = complete(matches, sides, listed=bool(listing), missing=missing, advice=advice, survey=survey)
+        advice, columns = "Check template= and gt_template=", {}
+
+        def measure(pairs: list[tuple[str, str]]) -> str:
+            columns["sizes"], misfits = self._measure(pairs, survey)
+            return f"{len(misfits):,} pairs are mis-sized: {some(misfits, 3)}. Check scale=." if misfits else ""
+
+        pairs = complete(
+            matches, sides, listed=bool(listing), missing=missing, advice=advice, survey=survey, check=measure
+        )
         target_names, input_names = zip(*pairs)
-        columns = pack_strings("names", target_names) | pack_strings("inputs", input_names)
-        return columns | {"sizes": self._checked_sizes(pairs, survey)}, {"identity": identity_of(columns, "names")}
+        columns |= pack_strings("names", target_names) | pack_strings("inputs", input_names)
+        return columns, {"identity": identity_of(columns, "names")}
 
     def _side(self, place: str, survey: Survey) -> Side:
         if place not in self._databases:
@@ -102,17 +109,15 @@ class Paired(Source):
         survey.watch(_storage.join(place, "data.mdb"))
         return Side(place, self._databases[place].keys())
 
-    def _checked_sizes(self, pairs: list[tuple[str, str]], survey: Survey) -> np.ndarray:
+    def _measure(self, pairs: list[tuple[str, str]], survey: Survey) -> tuple[np.ndarray, list[str]]:
+        """The inputs' sizes, and what is wrong with each mis-sized pair."""
         extents = [extent for target, given in pairs for extent in self._pair(given, target)]
         sizes = read_sizes(extents, survey, self._reader(_storage.read)).reshape(-1, 2, 2)
         readable = sizes.all(axis=(1, 2))
         for row in np.flatnonzero(~readable):
             survey.note("pairs hold a file that cannot be read", extents[2 * row + bool(sizes[row, 0, 0])])
         wrong = np.flatnonzero(readable & (sizes[:, 1] // self.scale != sizes[:, 0]).any(axis=1))
-        if len(wrong):
-            misfits = [f"{extents[2 * row + 1]} {self._misfit(extents[2 * row], *sizes[row])}" for row in wrong]
-            raise SourceError(f"{len(wrong):,} pairs are mis-sized: {some(misfits, 3)}. Check scale=, or remake them.")
-        return sizes[:, 0]
+        return sizes[:, 0], [f"{extents[2 * row + 1]} {self._misfit(extents[2 * row], *sizes[row])}" for row in wrong]
 
     def _misfit(self, given: Extent, size: Any, target_size: Any) -> str:
         return f"is {target_size[1]} x {target_size[0]}, not {self.scale} times the {size[1]} x {size[0]} of {given}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mixfeed._errors import SourceError, some
@@ -76,8 +76,12 @@ def complete(
     missing: str | None,
     advice: str,
     survey: Survey,
+    check: Callable[[list[tuple[str, str]]], str] = lambda pairs: "",
 ) -> list[tuple[str, str]]:
-    """The matches that have both files. Unless a list chose them, files that no match took are unpaired too."""
+    """The matches that have both files. Unless a list chose them, files that no match took are unpaired too.
+
+    ``check`` says what else is wrong with the pairs, so that one error tells of everything.
+    """
     pairs, problems = [], []
     unclaimed = dict.fromkeys(() if listed else sides[1].names)
     for first, second, wanted in matches:
@@ -87,10 +91,12 @@ def complete(
         else:
             problems.append(f"{wanted} has no match in {sides[bool(first)].place}")
     strays = [f"{sides[1].place}/{name} has no match in {sides[0].place}" for name in unclaimed]
-    count = len(problems) + len(strays)
+    count, other_faults = len(problems) + len(strays), check(pairs) if pairs else ""
     if not pairs or (count and missing != "skip"):
         skip = ", or pass missing='skip' to leave them out" if pairs and missing else ""
         shown = "; ".join(some(kind, 3) for kind in (problems, strays) if kind) or "the list is empty"
-        raise SourceError(f"{count:,} files are unpaired: {shown}. {advice}{skip}.")
+        raise SourceError(f"{count:,} files are unpaired: {shown}. {advice}{skip}. {other_faults}".strip())
+    if other_faults:
+        raise SourceError(other_faults)
     survey.note("unpaired files were left out", [*problems, *strays, ""][0], count)
     return pairs

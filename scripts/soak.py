@@ -1,0 +1,150 @@
+"""A long run with bad files, killed workers and restarts on other world sizes must equal an undisturbed one.
+
+Ranks are real processes that kill their own workers. At a restart they are killed too, some steps after their last
+checkpoint. Exits non-zero if the two streams differ, or if memory grows.
+"""
+
+import argparse
+import hashlib
+import itertools
+import logging
+import multiprocessing
+import os
+import random
+import signal
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from PIL import Image
+
+import mixfeed as mf
+from mixfeed import transforms as T
+
+WORLD_SIZES = (2, 3, 2, 1, 4, 2)
+LOST_STEPS = 3
+SECONDS_PER_STEP = 0.5
+MOST_GROWTH_MB = 16
+
+
+def write_data(folder):
+    """Two image folders, in which one file in a hundred is empty, cut short or not an image."""
+    rng = np.random.default_rng(0)
+    for number in range(600):
+        path = folder / ("jpeg" if number % 3 else "png") / f"class{number % 4}" / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (*rng.integers(32, 80, 2), 3), np.uint8)).save(path, path.parts[-3])
+        if number % 100 == 0:
+            path.write_bytes([path.read_bytes()[:-30], b"", b"<html>"][number // 200])
+
+
+def make_loader(folder, **options):
+    return mf.Loader(
+        {name: mf.sources.ImageFolder(folder / name) for name in ("jpeg", "png")},
+        global_batch_size=12,
+        transform=[T.RandomResizedCrop(48), T.RandomHorizontalFlip(), T.Normalize()],
+        mixing="per_sample",
+        on_error="replace",
+        error_budget=0.1,
+        steps_per_epoch=10**9,
+        **options,
+    )
+
+
+def digests(batch):
+    rows = zip(batch["id"], batch["image"].numpy())
+    return [hashlib.sha256(name.encode() + image.tobytes()).hexdigest() for name, image in rows]
+
+
+def megabytes():
+    family = [psutil.Process(), *psutil.Process().children()]
+    return sum(process.memory_full_info().uss for process in family) / 2**20
+
+
+def run_rank(folder, rank, world_size, stop, kills, results):
+    loader = make_loader(folder, rank=rank, world_size=world_size, executor="processes", num_workers=2)
+    if (folder / "state.pt").exists():
+        loader.load_state_dict(torch.load(folder / "state.pt", weights_only=True))
+    steps, memory, killed = {}, [], 0
+    for batch in loader:
+        steps[step := loader.last.step] = bytes.fromhex("".join(digests(batch)))
+        if step % 10 == 0:
+            memory.append(megabytes())
+        if step in kills and step % world_size == rank:
+            random.Random(step).choice(multiprocessing.active_children()).kill()
+            killed += 1
+        if loader.step == stop and rank == 0:
+            torch.save(loader.state_dict(), folder / "next.pt")
+        if loader.step == stop + LOST_STEPS:
+            break
+    fifth = max(1, len(memory) // 5)
+    growth = statistics.median(memory[-fifth:]) - statistics.median(memory[fifth : 2 * fifth] or memory)
+    results.send((steps, growth, killed))
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def run_ranks(folder, world_size, stop, kills):
+    pipes = [multiprocessing.Pipe(duplex=False) for _ in range(world_size)]
+    fork = multiprocessing.get_context("fork")
+    ranks = [
+        fork.Process(target=run_rank, args=(folder, rank, world_size, stop, kills, theirs))
+        for rank, (_, theirs) in enumerate(pipes)
+    ]
+    try:
+        for rank in ranks:
+            rank.start()
+        if not all(ours.poll(60 + SECONDS_PER_STEP * stop) for ours, _ in pipes):
+            sys.exit("A rank failed or hung.")
+        return [ours.recv() for ours, _ in pipes]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+def soak(folder, steps, kill_count, restarts):
+    write_data(folder)
+    with make_loader(folder, rank=0, world_size=1, num_workers=0) as loader:
+        undisturbed = hashlib.sha256()
+        for _, batch in zip(range(steps), loader):
+            undisturbed.update(bytes.fromhex("".join(digests(batch))))
+        replaced = sum(loader.stats()["replacements"].values())
+
+    kills, disturbed = set(random.Random(0).sample(range(steps), kill_count)), hashlib.sha256()
+    edges, killed, growth = np.linspace(0, steps, restarts + 2).astype(int).tolist(), 0, -np.inf
+    for number, (start, stop) in enumerate(itertools.pairwise(edges)):
+        world_size = WORLD_SIZES[number % len(WORLD_SIZES)]
+        results = run_ranks(folder, world_size, stop, kills & set(range(start, stop)))
+        (folder / "next.pt").replace(folder / "state.pt")
+        for step in range(start, stop):
+            disturbed.update(b"".join(by_step[step] for by_step, _, _ in results))
+        killed, growth = killed + sum(result[2] for result in results), max(growth, *(result[1] for result in results))
+        print(f"Steps {start} to {stop} ran on {world_size} rank(s).", flush=True)
+
+    print(f"{replaced} samples replaced, {killed} workers killed, {restarts} restarts.")
+    print(f"The most that a rank's memory grew, with its workers', is {growth:.1f} MB.")
+    if disturbed.digest() != undisturbed.digest():
+        sys.exit(f"The streams differ: {disturbed.hexdigest()} and {undisturbed.hexdigest()}.")
+    if growth > MOST_GROWTH_MB:
+        sys.exit("Memory is not flat.")
+    print(f"The streams are identical: {disturbed.hexdigest()}.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=5000)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--restarts", type=int, default=5)
+    parser.add_argument("--folder", help="where to make the data")
+    options = parser.parse_args()
+    logging.getLogger("mixfeed").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        os.environ["MIXFEED_CACHE_DIR"] = f"{folder}/cache"
+        soak(Path(folder), options.steps, options.kills, options.restarts)
+
+
+if __name__ == "__main__":
+    main()
