@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from mixfeed._loader import Loader
     from mixfeed._part import Part
     from mixfeed._prefetch import prefetch
+    from mixfeed._preview import preview
     from mixfeed._recipe import from_recipe, register
+    from mixfeed._torchvision import to_torchvision
 
 __version__ = "0.1.0"
 
@@ -28,8 +30,10 @@ __all__ = [
     "combine",
     "from_recipe",
     "prefetch",
+    "preview",
     "register",
     "sources",
+    "to_torchvision",
     "transforms",
 ]
 
@@ -41,7 +45,9 @@ _HOMES = {
     "combine": "_combine",
     "from_recipe": "_recipe",
     "prefetch": "_prefetch",
+    "preview": "_preview",
     "register": "_recipe",
+    "to_torchvision": "_torchvision",
 }
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from mixfeed._errors import MixfeedError
@@ -51,7 +52,7 @@ def collate_rows(
     rows: Sequence[Any], allocate: Allocate, begin_row: Callable[[int], None], *, convert_later: bool
 ) -> Any:
     """``begin_row`` is told of each row just before its pixels are worked on, and of -1 after the last."""
-    if Draft not in map(type, rows):
+    if Draft not in map(type, rows) and not _holds_pil_image(rows[0]):
         return _collate_items(rows, allocate)
     drafts = [row if type(row) is Draft else _adopt(row) for row in rows]
     table = Table(drafts, allocate, convert_later=convert_later)
@@ -62,6 +63,11 @@ def collate_rows(
     keys = dict.fromkeys(key for draft in drafts for key in draft.fields)
     fields = {key: _collate_field(key, [draft.fields.get(key) for draft in drafts], allocate) for key in keys}
     return {**fields, **table.columns}
+
+
+def _holds_pil_image(item: Any) -> bool:
+    """``DataLoader`` could not collate such an item, so there is no behaviour of its to keep."""
+    return isinstance((as_sample(item) or {}).get("image"), Image.Image)
 
 
 def _adopt(item: Any) -> Draft:

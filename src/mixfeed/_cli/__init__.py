@@ -4,8 +4,21 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
+
+from mixfeed._cli.output import reporting
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_Recipe = Annotated[Path, Argument(help="A YAML, TOML or JSON recipe.", show_default=False)]
+_Split = Annotated[str, Option(help="The recipe's split to use.")]
+_Json = Annotated[bool, Option("--json", help="Write JSON to standard output, and nothing else.")]
+_Imports = Annotated[
+    list[str] | None,
+    Option("--import", metavar="MODULE", help="A module or .py file that registers names of your own. Repeatable."),
+]
+_State = Annotated[Path | None, Option(metavar="FILE", help="A checkpoint that holds the loader's state, to replay.")]
+_WorldSize = Annotated[int | None, Option(min=1, help="The number of ranks. The default is 1, or the state's.")]
 
 
 @app.callback()
@@ -15,12 +28,109 @@ def _mixfeed() -> None:
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option("--out", "-o", help="Where the data and the picture go.")] = Path("mixfeed-demo"),
+    out: Annotated[Path, Option("--out", "-o", help="Where the data and the picture go.")] = Path("mixfeed-demo"),
+    json: _Json = False,
 ) -> None:
     """Make two small datasets, train on their mix, stop, and resume as two ranks."""
-    from mixfeed._cli.demo import run
+    with reporting(json) as output:
+        from mixfeed._cli.demo import run
 
-    run(out)
+        run(output, out)
+
+
+@app.command()
+def init(
+    paths: Annotated[list[Path], Argument(help="Each dataset's folder, or its JSON, list or tar.", show_default=False)],
+    out: Annotated[Path, Option("--out", "-o", help="The recipe to write.")] = Path("recipe.yaml"),
+    force: Annotated[bool, Option("--force", help="Write over an existing recipe.")] = False,
+    json: _Json = False,
+) -> None:
+    """Recognise datasets, and write a working recipe that mixes them.
+
+    It knows class folders, lists, COCO and LVIS, VOC, ADE20K, Cityscapes, HR and LR folders, and tar shards.
+    """
+    with reporting(json) as output:
+        from mixfeed._cli.init import run
+
+        run(output, paths, out, force)
+
+
+@app.command()
+def check(
+    recipe: _Recipe,
+    deep: Annotated[bool, Option("--deep", help="Decode every file, and list the bad ones.")] = False,
+    split: Annotated[str | None, Option(help="One split. The default is all.")] = None,
+    imports: _Imports = None,
+    json: _Json = False,
+) -> None:
+    """Open every source, and report sizes, classes, repairs, shares and passes."""
+    with reporting(json) as output:
+        from mixfeed._cli.check import run
+        from mixfeed._cli.opening import open_recipe
+
+        run(output, open_recipe(recipe, imports), split, deep)
+
+
+@app.command()
+def plan(
+    recipe: _Recipe,
+    steps: Annotated[str | None, Option(metavar="A:B", help="Steps from A up to, but without, B; or one step.")] = None,
+    rank: Annotated[int | None, Option(min=0, help="One rank. The default is all.")] = None,
+    world_size: _WorldSize = None,
+    state: _State = None,
+    plot: Annotated[Path | None, Option(metavar="FILE.png", help="Chart source shares and class frequencies.")] = None,
+    split: _Split = "train",
+    imports: _Imports = None,
+    json: _Json = False,
+) -> None:
+    """Tell which samples come at some steps, loading none.
+
+    With --json, each line is one sample's step, source, index and id.
+    """
+    with reporting(json) as output:
+        from mixfeed._cli.opening import Replay, open_recipe
+        from mixfeed._cli.plan import parse_steps, run
+
+        chosen = parse_steps(steps)
+        run(output, Replay(open_recipe(recipe, imports), split, world_size, state), chosen, rank, plot)
+
+
+@app.command()
+def preview(
+    recipe: _Recipe,
+    step: Annotated[int, Option(min=0, help="The step to draw.")] = 0,
+    out: Annotated[Path, Option("--out", "-o", help="The picture to write.")] = Path("preview.png"),
+    limit: Annotated[int, Option(min=1, help="The most rows to draw.")] = 16,
+    rank: Annotated[int, Option(min=0, help="The rank whose batch is drawn.")] = 0,
+    world_size: _WorldSize = None,
+    state: _State = None,
+    split: _Split = "train",
+    imports: _Imports = None,
+    json: _Json = False,
+) -> None:
+    """Draw one batch as the model gets it, with its boxes, masks, keypoints, pairs or views."""
+    with reporting(json) as output:
+        from mixfeed._cli.opening import Replay, open_recipe
+        from mixfeed._cli.preview import run
+
+        run(output, Replay(open_recipe(recipe, imports), split, world_size, state), step, rank, limit, out)
+
+
+@app.command()
+def bench(
+    recipe: _Recipe,
+    seconds: Annotated[float, Option(min=0.1, help="How long each worker setting is timed.")] = 4,
+    world_size: Annotated[int, Option(min=1, help="Load one rank's part of each batch, of this many.")] = 1,
+    split: _Split = "train",
+    imports: _Imports = None,
+    json: _Json = False,
+) -> None:
+    """Measure speed and memory, name the bottleneck, and find the worker setting to use."""
+    with reporting(json) as output:
+        from mixfeed._cli.bench import run
+        from mixfeed._cli.opening import open_recipe
+
+        run(output, open_recipe(recipe, imports), split, world_size, seconds)
 
 
 def main() -> None:

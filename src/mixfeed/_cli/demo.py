@@ -6,26 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from rich.console import Console
-from rich.progress import track
-from rich.table import Table
 from torch import nn
 
 import mixfeed as mf
 from mixfeed import transforms as T
 from mixfeed._cli import shapes
-from mixfeed._preview import preview
+from mixfeed._cli.output import Output
+from mixfeed._progress import track
 
 _WEIGHTS = {"scenes": 1, "portraits": 4}
 _STEPS, _COMPARED_STEPS = 120, 20
 
 
-def run(out: Path) -> None:
-    console = Console(highlight=False)
-    with console.status("Writing two datasets"):
+def run(output: Output, out: Path) -> None:
+    with output.status("Writing two datasets"):
         annotations = shapes.write_scenes(out / "scenes", 120)
         portraits = shapes.write_portraits(out / "portraits", 60)
-    console.print(f"Wrote a COCO dataset and an image folder to {out}/", markup=False)
+    output.say(f"Wrote a COCO dataset and an image folder to {out}/")
 
     def make_loader(**place: Any) -> mf.Loader:
         jitter = [T.ScaleJitter((160, 160), (0.9, 1.6)), T.RandomCrop(160), T.RandomHorizontalFlip(), T.Normalize()]
@@ -40,9 +37,9 @@ def run(out: Path) -> None:
         return mf.Loader(parts, global_batch_size=16, transform=crop, steps_per_epoch=_STEPS, **place)
 
     with make_loader(rank=0, world_size=1) as loader:
-        losses = _train(loader, console)
-        console.print(f"Trained for {_STEPS} steps: the loss fell from {losses[0]:.2f} to {losses[-1]:.2f}.")
-        console.print(_shares(loader.stats()))
+        losses, stats = _train(loader), loader.stats()
+        output.say(f"Trained for {_STEPS} steps: the loss fell from {losses[0]:.2f} to {losses[-1]:.2f}.")
+        output.table("Source|>Wanted|>Seen|>Samples|>Batches", [_shares(name, stats) for name in _WEIGHTS])
         torch.save(loader.state_dict(), out / "loader.pt")
         unbroken = [batch for _, batch in zip(range(_COMPARED_STEPS), loader)]
 
@@ -50,21 +47,22 @@ def run(out: Path) -> None:
         for rank in (first, second):
             rank.load_state_dict(torch.load(out / "loader.pt", weights_only=True))
         same = sum(_same(whole, halves) for whole, *halves in zip(unbroken, first, second))
-    console.print(f"Stopped at step {_STEPS} and resumed as 2 ranks: {same} of {len(unbroken)} batches are identical.")
+    output.say(f"Stopped at step {_STEPS} and resumed as 2 ranks: {same} of {len(unbroken)} batches are identical.")
     if same != len(unbroken):
         raise mf.MixfeedError("The resumed batches differ from the unbroken run's. Please report this as a bug.")
 
-    preview(next(b for b in unbroken if "boxes" in b), classes=shapes.CLASSES).save(out / "batch.png")
-    console.print(f"Saved a picture of one batch to {out / 'batch.png'}", markup=False)
+    mf.preview(next(b for b in unbroken if "boxes" in b), classes=shapes.CLASSES).save(out / "batch.png")
+    output.say(f"Saved a picture of one batch to {out / 'batch.png'}")
+    output.record({"losses": losses, "shares": stats["shares"], "identical": same, "picture": str(out / "batch.png")})
 
 
-def _train(loader: mf.Loader, console: Console) -> list[float]:
+def _train(loader: mf.Loader) -> list[float]:
     """Learn which shapes a picture holds, from boxes and from labels alike. Returns the mean loss of each tenth."""
     torch.manual_seed(0)
     layers = [layer for width in (3, 16) for layer in (nn.Conv2d(width, 16, 3, 2), nn.ReLU())]
     model = nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(16, len(shapes.CLASSES)))
     optimizer, losses = torch.optim.Adam(model.parameters(), 1e-2), []
-    for batch in track(loader, "Training", console=console):
+    for batch in track(loader, "Training"):
         present = torch.zeros(len(batch["image"]), len(shapes.CLASSES))
         for row, classes in enumerate(batch.get("classes") or batch["label"]):
             present[row, classes] = 1
@@ -76,12 +74,9 @@ def _train(loader: mf.Loader, console: Console) -> list[float]:
     return torch.tensor(losses).view(10, -1).mean(1).tolist()
 
 
-def _shares(stats: dict[str, Any]) -> Table:
-    table = Table("Source", "Wanted", "Seen", "Samples", "Batches")
-    for name, weight in _WEIGHTS.items():
-        shares = f"{weight / sum(_WEIGHTS.values()):.1%}", f"{stats['shares'][name]:.1%}"
-        table.add_row(name, *shares, str(stats["samples"][name]), str(stats["batches"][name]))
-    return table
+def _shares(name: str, stats: dict[str, Any]) -> list[Any]:
+    wanted, seen = _WEIGHTS[name] / sum(_WEIGHTS.values()), stats["shares"][name]
+    return [name, f"{wanted:.1%}", f"{seen:.1%}", stats["samples"][name], stats["batches"][name]]
 
 
 def _same(whole: dict[str, Any], halves: list[dict[str, Any]]) -> bool:

@@ -104,7 +104,7 @@ def open_index(title: str, key: Any, build: Build) -> Index:
         raise SourceError(f"{title}: {error}") from error.__cause__
     if index.notes:
         notes = "; ".join(f"{count:,} {what} (first: {first})" for what, (count, first) in index.notes.items())
-        _log.warning("%s: %s.", title, notes)
+        _log.warning("%s: %s.", title, notes, extra={"notes": index.notes})
     return index
 
 

@@ -1,0 +1,71 @@
+"""What commands write: text for people or JSON for programs on standard output, and all else on standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from mixfeed._errors import MixfeedError
+
+
+class Output:
+    def __init__(self, as_json: bool) -> None:
+        self.as_json, self._file = as_json, sys.stdout
+        width = None if self._file.isatty() else 120
+        self._console = Console(file=self._file, markup=False, highlight=False, emoji=False, width=width, quiet=as_json)
+
+    def say(self, text: str = "", style: str | None = None) -> None:
+        self._console.print(_printable(text), style=style, soft_wrap=True)
+
+    def table(self, headings: str, rows: list[list[Any]]) -> None:
+        """``headings`` are separated by ``|``. Those that begin with ``>`` are of numbers."""
+        columns = [
+            Column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
+            for heading in headings.split("|")
+        ]
+        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+        for row in rows:
+            table.add_row(*(f"{cell:,}" if type(cell) is int else _printable(str(cell)) for cell in row))
+        self._console.print(table)
+
+    def record(self, content: dict[str, Any]) -> None:
+        """One line of JSON, if that was asked for."""
+        if self.as_json:
+            self._file.write(json.dumps(content) + "\n")
+
+    def status(self, text: str) -> contextlib.AbstractContextManager[Any]:
+        return Console(stderr=True).status(text)
+
+
+@contextlib.contextmanager
+def reporting(as_json: bool) -> Iterator[Output]:
+    """Run a command. A mistake of the user's ends it with a message, and no traceback."""
+    output, handler = Output(as_json), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("Warning: %(message)s"))
+    logging.getLogger("mixfeed").addHandler(handler)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # a user's dataset may print
+            yield output
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (MixfeedError, OSError) as error:
+        typer.echo(_printable(f"Error: {error}"), err=True)
+        raise typer.Exit(1) from None
+    finally:
+        logging.getLogger("mixfeed").removeHandler(handler)
+
+
+def _printable(text: str) -> str:
+    """File names need not be valid in any encoding."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,62 @@
+"""What a release has offered stays offered. Run this file to add new names to the record."""
+
+import importlib
+import inspect
+import json
+from pathlib import Path
+
+import typer
+
+from mixfeed._cli import app
+
+RECORD = Path(__file__).parent / "golden/public.json"
+COMPAT = ("detic", "dinov3", "basicsr", "openselfsup", "megatron")
+MODULES = ("mixfeed", "mixfeed.sources", "mixfeed.transforms", *(f"mixfeed.compat.{name}" for name in COMPAT))
+
+
+def arguments(value):
+    """Each argument with its default, and its place if it may be passed by position."""
+    try:
+        parameters = inspect.signature(value).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [
+        (f"{place}:" if p.kind <= p.POSITIONAL_OR_KEYWORD else "")
+        + p.name
+        + ("" if p.default is p.empty else f"={getattr(p.default, '__name__', p.default)!r}")
+        for place, p in enumerate(parameters)
+    ]
+
+
+def is_ours(value):
+    return getattr(getattr(value, "fget", value), "__module__", "").startswith("mixfeed")
+
+
+def offered():
+    names = {}
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            names[f"{module.__name__}.{name}"] = arguments(value := getattr(module, name))
+            for member, attribute in inspect.getmembers(value) if inspect.isclass(value) else ():
+                if not member.startswith("_") and is_ours(attribute):
+                    names[f"{module.__name__}.{name}.{member}"] = arguments(attribute)
+    for name, command in typer.main.get_command(app).commands.items():
+        names[f"$ mixfeed {name}"] = [flag for parameter in command.params for flag in parameter.opts]
+    return names
+
+
+def test_nothing_that_was_offered_is_gone_or_changed():
+    now = offered()
+    gone = {name: set(then) - set(now[name]) for name, then in json.loads(RECORD.read_text()).items()}
+    assert not {name: lost for name, lost in gone.items() if lost}
+
+
+def test_nothing_is_offered_by_accident():
+    assert offered() == json.loads(RECORD.read_text()), "If you mean to keep these for ever, run this file."
+
+
+if __name__ == "__main__":
+    if RECORD.exists():
+        test_nothing_that_was_offered_is_gone_or_changed()
+    lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in sorted(offered().items()))
+    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
