@@ -6,7 +6,7 @@ import shlex
 import shutil
 
 import pytest
-from support import ROOT, python
+from support import ROOT, python, write_streets
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -26,6 +26,8 @@ def demo(tmp_path_factory):
 def desk(demo, tmp_path):
     shutil.copytree(demo[0], tmp_path, dirs_exist_ok=True)
     (tmp_path / "recipe.yaml").write_text(blocks(ROOT / "docs/recipes.md", "yaml")[0])
+    for split in ("train", "val"):
+        write_streets(tmp_path / "cityscapes/leftImg8bit" / split, tmp_path / "cityscapes/gtFine" / split, 2)
     return tmp_path
 
 

@@ -18,6 +18,7 @@ _SHEET_WIDTH, _LARGEST_PANEL, _LEAST_PANEL = 1280, 420, 96
 _GAP, _CAPTION = 8, 20
 _PAPER, _INK = (250, 250, 250), (30, 30, 30)
 _TINT = 0.45
+_LUMA = (0.3, 0.59, 0.11)
 _ROWS = (list, torch.Tensor)
 
 
@@ -116,7 +117,7 @@ def _annotate(panel: Image.Image, zoom: float, fields: dict[str, Any], names: Se
         width = pen.textlength(text, font) + 4
         x, y = max(0, min(x, panel.width - width)), max(0, min(y, panel.height - 13))
         pen.rectangle((x, y, x + width, y + 12), fill=_colour(label))
-        pen.text((x + 2, y - 1), text, "black", font)
+        pen.text((x + 2, y - 1), text, "white" if np.dot(_colour(label), _LUMA) < 120 else "black", font)
     for points in fields.get("keypoints", ()):
         for number, (x, y, visibility) in enumerate(points.tolist()):
             if visibility:

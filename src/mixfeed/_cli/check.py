@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from typing import Any
 
@@ -21,7 +20,7 @@ _CLASSES_SHOWN, _BAR, _BAD_SHOWN = 10, 30, 50
 
 
 def run(output: Output, recipe: Recipe, only: str | None, deep: bool) -> None:
-    logging.getLogger("mixfeed").addFilter(lambda record: not hasattr(record, "notes"))  # the report has them
+    output.warnings.addFilter(lambda record: not hasattr(record, "notes"))  # the report has them
     inspected: dict[str, Findings] = {}
     splits = {}
     for split in [only] if only else recipe.splits or ["train"]:

@@ -59,9 +59,9 @@ def first_that_opens(guesses: Iterable[Guess]) -> tuple[Guess, Any]:
             try:
                 return guess, getattr(sources, guess["type"])(**{k: v for k, v in guess.items() if k != "type"})
             except SourceError as error:
-                errors.append(error)
                 mended = guess | {k: v for hint, fix in _REMEDIES.items() if hint in str(error) for k, v in fix.items()}
                 if mended == guess:
+                    errors.append(error)
                     break
                 guess = mended
     raise errors[0]

@@ -21,6 +21,7 @@ from mixfeed._errors import MixfeedError
 class Output:
     def __init__(self, as_json: bool) -> None:
         self.as_json, self._file = as_json, sys.stdout
+        self.warnings = logging.StreamHandler()
         width = None if self._file.isatty() else 120
         self._console = Console(file=self._file, markup=False, highlight=False, emoji=False, width=width, quiet=as_json)
 
@@ -50,8 +51,10 @@ class Output:
 @contextlib.contextmanager
 def reporting(as_json: bool) -> Iterator[Output]:
     """Run a command. A mistake of the user's ends it with a message, and no traceback."""
-    output, handler = Output(as_json), logging.StreamHandler()
+    output = Output(as_json)
+    handler = output.warnings
     handler.setFormatter(logging.Formatter("Warning: %(message)s"))
+    handler.addFilter(_Once())
     logging.getLogger("mixfeed").addHandler(handler)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # a user's dataset may print
@@ -64,6 +67,18 @@ def reporting(as_json: bool) -> Iterator[Output]:
         raise typer.Exit(1) from None
     finally:
         logging.getLogger("mixfeed").removeHandler(handler)
+
+
+class _Once(logging.Filter):
+    """A command may open a source several times."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._seen
+        self._seen.add(record.getMessage())
+        return is_new
 
 
 def _printable(text: str) -> str:
