@@ -5,7 +5,9 @@ not be passed on, so street frames and pairs are always cut from the photographs
 """
 
 import hashlib
+import io
 import json
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -16,7 +18,7 @@ WORK = Path(tempfile.gettempdir()) / "mixfeed-benchmarks"
 
 
 def prepare(real):
-    """A folder with ``imagenet``, ``coco``, ``streets`` and ``pairs``."""
+    """A folder with ``imagenet``, its ``shards``, ``coco``, ``streets`` and ``pairs``."""
     root = WORK / (hashlib.sha256(str(real.resolve()).encode()).hexdigest()[:8] if real else "generated")
     if not (root / "ready").exists():
         root.mkdir(parents=True, exist_ok=True)
@@ -30,6 +32,7 @@ def prepare(real):
         photos = sorted((root / "imagenet").glob("*/*"))
         _write_streets(root / "streets", photos)
         _write_pairs(root / "pairs", photos)
+        _write_shards(root / "shards", photos)
         (root / "ready").touch()
     return root
 
@@ -90,6 +93,18 @@ def _write_pairs(root, photos):
         target = photo.convert("RGB").resize((480, 480), Image.BICUBIC, (0, 0, side, side))
         _save(target, root / f"gt/{number:04}.png", compress_level=3)
         _save(target.reduce(4), root / f"lq/{number:04}.png", compress_level=3)
+
+
+def _write_shards(root, photos):
+    root.mkdir(exist_ok=True)
+    classes = sorted({photo.parent.name for photo in photos})
+    for first in range(0, len(photos), 50):
+        with tarfile.open(root / f"train-{first // 50:04}.tar", "w") as shard:
+            for photo in photos[first : first + 50]:
+                for ending, data in (("jpg", photo.read_bytes()), ("cls", b"%d" % classes.index(photo.parent.name))):
+                    header = tarfile.TarInfo(f"{photo.stem}.{ending}")
+                    header.size = len(data)
+                    shard.addfile(header, io.BytesIO(data))
 
 
 def large_coco(times=1):

@@ -1,6 +1,9 @@
 """mixfeed on each workload, with its default settings."""
 
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import stock
 
@@ -37,6 +40,25 @@ def classification_on_threads(data, workers):
 
 def classification_cached(data, workers):
     return classification(data, workers, mf.sources.ImageFolder(data / "imagenet", cache=2**30))
+
+
+def shards(data, workers):
+    return classification(data, workers, mf.sources.Tar(data / "shards"))
+
+
+def remote_shards(data, workers, failures=0.0):
+    """The server takes its share of the same cores, and ends with this process's group."""
+    command = [sys.executable, Path(__file__).parents[1] / "tests/web_server.py", data, "0.03", str(failures)]
+    url = subprocess.Popen(command, stdout=subprocess.PIPE, text=True).stdout.readline().strip()
+    return classification(data, workers, mf.sources.Tar(f"{url}/shards"))
+
+
+def failing_shards(data, workers):
+    """Its batches are compared with the local shards' before it is timed."""
+    remote = remote_shards(data, workers, failures=0.02)
+    if not all(here.equal(there) for _, here, there in zip(range(40), shards(data, 0), remote)):
+        raise SystemExit("A batch from the failing server differs from the local one.")
+    return remote
 
 
 def detection(data, workers):

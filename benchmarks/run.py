@@ -39,6 +39,9 @@ RACES = {
     "unchanged": Race("An unchanged torchvision dataset", "ours.unchanged", STOCK, 1.05),
     "w1-cache": Race("W1 with cache=", "ours.classification_cached", {"no cache": "ours.classification"}),
     "w3-cache": Race("W3 with cache=", "ours.segmentation_cached", {"no cache": "ours.segmentation"}),
+    "shards": Race("W1 from tar shards", "ours.shards", {"loose files": "ours.classification"}, 1),
+    "remote": Race("W1 from HTTP, 30 ms a request", "ours.remote_shards", {"local shards": "ours.shards"}, 0.7),
+    "failing": Race("The same, 2% failing", "ours.failing_shards", {"local shards": "ours.shards"}),
     "busy": Race(
         "W1, busy consumer", "ours.classification", {"threads only": "ours.classification_on_threads"}, busy=0.05
     ),
@@ -82,7 +85,7 @@ class Bench:
             target = f"{race.target}, {self.verdict(race.title, ratio >= race.target)}" if race.target else ""
             floor = median(race.ours, race.busy, "decode_share")
             print(f"| {race.title} | {ours:,.0f} | {others} | {ratio:.2f} | {target} | {floor:.0%} |", flush=True)
-            if race.target:
+            if race.target and not any(name.startswith("ours.") for name in race.peers.values()):
                 rates[race.title] = ours, peers
         return rates
 

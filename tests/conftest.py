@@ -2,7 +2,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import DATA, write_coco, write_folder
+from support import DATA, write_coco, write_folder, write_shards
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -27,6 +27,12 @@ def data():
 def photos(tmp_path_factory):
     """An image folder of 24 JPEGs of mixed sizes in 3 classes. Tests must not change it."""
     return write_folder(tmp_path_factory.mktemp("photos"), 24)
+
+
+@pytest.fixture(scope="session")
+def shards(photos, tmp_path_factory):
+    """``photos`` as 3 tar shards. Tests must not change them."""
+    return write_shards(photos, tmp_path_factory.mktemp("shards"))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Datasets and comparisons that many tests use."""
 
 import hashlib
+import io
 import itertools
 import json
 import os
@@ -8,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +77,35 @@ def write_coco(root, count):
     points = ["left_eye", "right_eye", "mouth"]
     categories = [{"id": 10 * (k + 1), "name": name, "keypoints": points} for k, name in enumerate("abc")]
     return write_json(root / "coco.json", images=images, annotations=annotations, categories=categories)
+
+
+def write_tar(path, members, **options):
+    """``members`` maps names to bytes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w", **options) as archive:
+        for name, data in members.items():
+            header = tarfile.TarInfo(name)
+            header.size = len(data)
+            archive.addfile(header, io.BytesIO(data))
+    return path
+
+
+def write_shards(folder, out, size=10):
+    """An image folder's samples, in its order, as WebDataset shards."""
+    files, classes = sorted(folder.glob("*/*")), sorted(path.name for path in folder.iterdir())
+    for first in range(0, len(files), size):
+        members = {}
+        for file in files[first : first + size]:
+            key = f"{file.parent.name}/{file.stem}"
+            members |= {key + file.suffix: file.read_bytes(), f"{key}.cls": b"%d" % classes.index(file.parent.name)}
+        write_tar(out / f"train-{first // size:03}.tar", members)
+    return out
+
+
+def pixels_and_labels(source, steps=3, **options):
+    """Digests of a source's first batches, without the ids that depend on how it is stored."""
+    with mf.Loader(source, global_batch_size=8, transform=[mf.transforms.RandomResizedCrop(24)], **options) as loader:
+        return [plain({key: value for key, value in batch.items() if key != "id"}) for batch in take(loader, steps)]
 
 
 def write_json(path, **content):

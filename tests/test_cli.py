@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import drawn, picture, python, save, take, write_coco, write_folder, write_pairs, write_streets
+from support import (
+    drawn,
+    picture,
+    python,
+    save,
+    take,
+    write_coco,
+    write_folder,
+    write_pairs,
+    write_shards,
+    write_streets,
+)
 from typer.testing import CliRunner
 
 import mixfeed as mf
@@ -209,6 +220,11 @@ def div2k(root):
         write_pairs(root / f"DIV2K_{split}_LR_bicubic/X3", root / f"DIV2K_{split}_HR", count, scale=3, template="{}x3")
 
 
+def shards(root):
+    for split, count in (("train", 6), ("val", 3)):
+        write_shards(write_folder(root.parent / split, count), root / split, size=2)
+
+
 def a_list(root):
     write_folder(root / "train", 6)
     (root / "meta").mkdir()
@@ -226,6 +242,7 @@ def a_list(root):
         (ade, "mask", 3),
         (cityscapes, "mask", 3),
         (div2k, "target", 3),
+        (shards, "label", 3),
         (a_list, "label", None),
     ],
 )

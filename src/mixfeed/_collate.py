@@ -12,10 +12,9 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from mixfeed._errors import MixfeedError
 from mixfeed._sample.adopt import adopt, as_sample
-from mixfeed._sample.draft import Draft
+from mixfeed._sample.draft import NO_LABEL, Draft
 from mixfeed._sample.render import Allocate, Table
 
-NO_LABEL = -100  # what cross_entropy ignores
 _LARGE = 1 << 16
 _LISTS = frozenset({"tags", "captions", "negative_classes", "non_exhaustive_classes"})
 
@@ -87,7 +86,9 @@ def _collate_field(key: str, values: list[Any], allocate: Allocate) -> Any:
     if key in _LISTS:
         return [[] if value is None else value for value in values]
     # Only numbers and arrays of one shape stack; the rest stays a list with an entry for each row.
-    if key == "id" or not all(isinstance(v, (int, float, np.number, np.ndarray, torch.Tensor)) for v in values):
+    if key in ("id", "json") or not all(
+        isinstance(v, (int, float, np.number, np.ndarray, torch.Tensor)) for v in values
+    ):
         return values
     return _collate_items(values, allocate) if len({np.shape(value) for value in values}) == 1 else values
 

@@ -89,7 +89,7 @@ class Transfer:
     def _move(self, batch: Any, device: torch.device | None) -> Any:
         def move(value: Any) -> Any:
             if isinstance(value, Unconverted):
-                return value._replace(levels=move(value.levels)).convert()
+                return value._replace(levels=move(value.levels)).convert() if device else move(value.convert())
             # Torch's allocator keeps pinned memory from being used again until the copy out of it is done.
             value = value.pin_memory() if self._pin and value.is_cpu else value
             return value if device is None else value.to(device, non_blocking=self._cuda)

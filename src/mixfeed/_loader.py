@@ -37,7 +37,7 @@ class Loader(BaseLoader):
         seed: Decides order and augmentation.
         steps_per_epoch: ``len(loader)``. The default is all parts' samples over the mean batch size.
         num_workers: The default is this rank's share of the usable cores. 0 loads on the caller's thread.
-        executor: ``"auto"``, ``"threads"`` or ``"processes"``.
+        executor: ``"auto"``, ``"threads"``, ``"processes"`` or ``"ray"``.
         prefetch: Batches to load ahead. By default, as many as prove needed, up to two for each worker.
         multiprocessing_context: A start method or a context, as in ``DataLoader``.
         device: Where tensors arrive. A closing ``Normalize`` or ``ToFloat`` then runs there.

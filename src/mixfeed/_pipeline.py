@@ -16,6 +16,7 @@ from mixfeed._device import InFlight, Transfer
 from mixfeed._errors import MixfeedError, check_choice, check_int, check_positive
 from mixfeed._schedule import Schedule
 from mixfeed._task import Job, Loaded, Task
+from mixfeed._workers import ray
 from mixfeed._workers.base import Executor
 from mixfeed._workers.cores import cores_for_rank
 from mixfeed._workers.inline import Inline
@@ -41,7 +42,7 @@ class Workers:
     warn_after: float
 
     def check(self, task: Task) -> None:
-        check_choice("executor", self.executor, ("auto", "threads", "processes"))
+        check_choice("executor", self.executor, ("auto", "threads", "processes", "ray"))
         for name, value in (("num_workers", self.count), ("prefetch", self.prefetch)):
             if value is not None:
                 check_int(name, value, least=0)
@@ -55,8 +56,8 @@ class Workers:
             )
         if self.timeout is not None:
             check_positive("timeout", self.timeout)
-            if self.count == 0 or self.executor == "threads":
-                raise MixfeedError("timeout needs worker processes, since only a process can be stopped in a read.")
+            if self.count == 0 or self.executor in ("threads", "ray"):
+                raise MixfeedError("timeout needs worker processes of the loader's own, which it can stop in a read.")
 
     def may_switch(self) -> bool:
         """Only forking works whatever the script is like, and so is safe to turn to in the middle of a run."""
@@ -81,7 +82,8 @@ class Pipeline:
 
     def __init__(self, task: Task, workers: Workers, transfer: Transfer) -> None:
         workers.check(task)
-        self.task = replace(task, convert_later=transfer.device is not None)
+        self.task = replace(task, convert_later=transfer.device is not None or workers.executor == "ray")
+        self._needs_sending = transfer.needed or self.task.convert_later
         self._workers, self._transfer = workers, transfer
         self._reset()
 
@@ -144,20 +146,24 @@ class Pipeline:
             self._executor = self._hire(schedule.world_size)
         stop = threading.Event()
         run = self._load(self._executor, schedule, step, self._sender(), stop)
-        return Background(run, _DEVICE_DEPTH, stop) if self._transfer.needed and self.count else run
+        return Background(run, _DEVICE_DEPTH, stop) if self._needs_sending and self.count else run
 
     def _sender(self) -> Callable[[Any], InFlight]:
-        return self._transfer.sender() if self._transfer.needed else InFlight
+        return self._transfer.sender() if self._needs_sending else InFlight
 
     def _hire(self, world_size: int) -> Executor:
         workers, task = self._workers, self.task
-        self.count = cores_for_rank(world_size) if workers.count is None else workers.count
+        on_ray = workers.executor == "ray" and workers.count != 0
+        cores = max(1, ray.connect() // world_size) if on_ray else cores_for_rank(world_size)
+        self.count = cores if workers.count is None else workers.count
         self._deepest = 0 if not self.count else 2 * self.count if workers.prefetch is None else workers.prefetch
         self._depth = min(self._deepest, _FIRST_DEPTH) if workers.prefetch is None else self._deepest
         self.kind = workers.executor if self.count else "inline"
         if self.kind == "auto":
             needs_processes = task.runs_user_code or workers.timeout is not None or self.count > _MOST_THREADS
             self.kind = "processes" if needs_processes else "threads"
+        if on_ray:
+            return ray.Ray(task, patience=workers.warn_after)
         if self.kind == "processes":
             context = workers.start_method()
             return Processes(task, self.count, context, patience=workers.warn_after, timeout=workers.timeout)

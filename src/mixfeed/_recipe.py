@@ -202,7 +202,9 @@ class Recipe:
 
     def _mapping(self, value: Any, place: str, what: str) -> dict[str, Any]:
         if not isinstance(value, dict):
-            raise self._error(place, f"must be a mapping of {what}, not {str(value)[:80]!r}.")
+            may_hold_secrets = isinstance(value, list) or "://" in str(value)
+            shown = f"a {type(value).__name__}" if may_hold_secrets else repr(str(value)[:80])
+            raise self._error(place, f"must be a mapping of {what}, not {shown}.")
         return {str(key): item for key, item in value.items()}
 
     def _error(self, place: str, problem: str) -> RecipeError:

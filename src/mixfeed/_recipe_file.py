@@ -44,6 +44,9 @@ def read_recipe(path: Path) -> Any:
     except RecursionError as error:
         raise RecipeError(f"{path} is nested more than {MAX_DEPTH} deep, which is the limit.") from error
     except (ValueError, yaml.YAMLError) as error:
+        for mark in (getattr(error, "context_mark", None), getattr(error, "problem_mark", None)):
+            if mark is not None:
+                mark.buffer = None  # or the message would quote the line, which may hold a credential
         hint = " YAML is indented with spaces, not tabs." if "'\\t'" in str(error) else ""
         hint += " Write paths with / in place of \\." if "escape" in str(error).lower() else ""
         raise RecipeError(f"{path} cannot be parsed: {' '.join(str(error).split())}.{hint}") from error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import time
 import traceback
 from collections.abc import Callable, MutableMapping, Sequence
@@ -112,7 +113,7 @@ class _Unusable(Exception):
 
 
 class Work:
-    """A job under way."""
+    """A job under way. Its remote reads begin at once, while earlier jobs are still being decoded."""
 
     def __init__(self, task: Task, job: Job) -> None:
         self._task, self.job = task, job
@@ -120,6 +121,11 @@ class Work:
         self._replacements: list[Replacement] = []
         self._painting = -1
         self._reading = self._transforming = 0.0
+        self._downloads = {
+            feed: feed.source._download(job.sample[job.part == part].tolist())
+            for part in set(self._parts)
+            if (feed := task.feeds[part]).built_in
+        }
 
     def finish(self, allocate: Allocate, pulse: Pulse) -> Loaded:
         self._pulse = pulse
@@ -184,12 +190,14 @@ class Work:
 
     def _fetch(self, feed: Feed, sample: int, key: int) -> Any:
         """Read a sample, waiting out I/O errors that may pass."""
-        retries, failed_before = 0, False
+        retries, failed_before, read = 0, False, _storage.read
+        if downloads := self._downloads.get(feed):
+            read = functools.partial(downloads.read, check=self._pulse.check)
         while True:
             if feed.runs_user_code:
                 seed_generators(key)
             try:
-                return feed.source._draft(sample, _storage.read) if feed.built_in else feed.source[sample]
+                return feed.source._draft(sample, read) if feed.built_in else feed.source[sample]
             except Exception as error:
                 if _may_pass(error) and retries < len(_RETRY_DELAYS):
                     self._sleep(_RETRY_DELAYS[retries])

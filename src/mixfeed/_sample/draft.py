@@ -17,6 +17,8 @@ from mixfeed._sample.objects import Objects, draw_shapes
 from mixfeed._sample.painting import Painting
 from mixfeed._sample.window import Axis, Window
 
+NO_LABEL = -100  # what cross_entropy ignores
+
 
 class TensorPicture(Picture):
     """A (C, H, W) tensor from user code. It reaches the batch as it is, unless a built-in transform follows."""

@@ -1,4 +1,4 @@
-"""What a loader asks of a source, and the part of it that all formats on disk share."""
+"""What a loader asks of a source, and the part of it that all built-in formats share."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import contextlib
 import functools
 import io
 import operator
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,30 +17,38 @@ from mixfeed._progress import track
 from mixfeed.sources import _lazy as lazy
 from mixfeed.sources import _storage
 from mixfeed.sources._columns import Rows
-from mixfeed.sources._index import Build, Survey, open_index
+from mixfeed.sources._disk_cache import DiskCache
+from mixfeed.sources._downloads import Downloads
+from mixfeed.sources._index import Build, Survey, cache_name, open_index
+from mixfeed.sources._places import Places
 from mixfeed.sources._storage import Extent, Read
+from mixfeed.sources._url import Url
 
 if TYPE_CHECKING:
     from mixfeed._pixels.picture import Picture
     from mixfeed._sample.draft import Draft
     from mixfeed.sources._decoded import DecodedCache
 
-_HEADER_READERS = 16  # headers cost waiting, not work, on network storage
 _HEADERS_PER_TASK = 64
 _USUAL_HEADER = 1 << 14
 _HEADER_FIRST = (b"\xff\xd8", b"\x89PNG")  # other formats may keep their size or orientation at the end
 
 
 class Source:
-    """A dataset on disk. Its index has a column ``names``, and the fact ``identity``."""
+    """A dataset of files. Its index has a column ``names``, and the fact ``identity``."""
 
+    _places: Places
     _second_is_mask = False
     _decoded: DecodedCache | None = None
+    _disk_cache: DiskCache | None = None
 
-    def _open(self, place: str, key: list[Any], build: Build, cache: float = 0) -> None:
+    def _open(self, place: str, key: list[Any], build: Build, cache: float = 0, disk_cache: float = 0) -> None:
         budget = int(check_number("cache, in bytes,", cache or 0, least=0, most=2**46))
+        disk_budget = int(check_number("disk_cache, in bytes,", disk_cache or 0, least=0))
         self._title, self._key = f"{type(self).__name__}({place})", key
-        self._index = open_index(self._title, key, build)
+        self._index = open_index(self._title, key, build, self._places)
+        if disk_budget and self._places.any_remote:
+            self._disk_cache = DiskCache(cache_name(key), self._index.stamps, disk_budget)
         if budget:
             from mixfeed.sources._decoded import DecodedCache
 
@@ -52,12 +59,7 @@ class Source:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """The decoded sample: a dict of tensors, with ``image`` as uint8 ``(3, H, W)``."""
-        row = range(len(self))[operator.index(index)]
-        try:
-            return lazy.realise(self._draft(row, _storage.read))
-        except BadFile as error:
-            message = f"Sample {row} of {self._title}: {error}. Mend or remove the file."
-            raise SampleError(message, self._title, row, error.file) from error
+        return self._load(range(len(self))[operator.index(index)])
 
     def __repr__(self) -> str:
         return f"<{self._title}, {len(self):,} samples>"
@@ -73,6 +75,24 @@ class Source:
     @functools.cached_property
     def _names(self) -> Rows:
         return self._rows["names"]
+
+    def _load(self, row: int, transform: Callable[[Draft], Draft] = lambda draft: draft) -> dict[str, Any]:
+        downloads = self._download([row])
+        try:
+            return lazy.realise(transform(self._draft(row, downloads.read if downloads else _storage.read)))
+        except BadFile as error:
+            message = f"Sample {row} of {self._title}: {error}. Mend or remove the file."
+            raise SampleError(message, self._title, row, error.file) from error
+
+    def _download(self, rows: Iterable[int]) -> Downloads | None:
+        """Begin to fetch these samples, if the source is remote."""
+        if not self._places.any_remote:
+            return None
+        return Downloads((extent for row in rows for extent in self._reads(row)), self._disk_cache)
+
+    def _reads(self, row: int) -> Sequence[Extent]:
+        """What ``_draft`` will read."""
+        return () if self._decoded and self._decoded.holds(row) else self._extents(row)
 
     def _id(self, row: int) -> Any:
         return self._names.string(row)
@@ -116,7 +136,8 @@ class Source:
                 survey.note("images have no readable size, and count as square", extents[row])
             return {"sizes": sizes}, {}
 
-        return open_index(self._title, ["sizes", self._key, self._index.facts["identity"]], build).columns["sizes"]
+        key = ["sizes", self._key, self._index.facts["identity"]]
+        return open_index(self._title, key, build, self._places).columns["sizes"]
 
 
 def read_sizes(extents: Sequence[Extent], survey: Survey, read: Read = _storage.read) -> np.ndarray:
@@ -133,12 +154,12 @@ def read_sizes(extents: Sequence[Extent], survey: Survey, read: Read = _storage.
                     return upright(*pillow.read_header(io.BytesIO(data)), None)[:2]
         return 0, 0
 
-    for path in dict.fromkeys(extent.path for extent in extents):
+    # One listing tells of changes to a thousand remote files.
+    loose = {extent.path for extent in extents if isinstance(extent.path, Url) and not extent.member}
+    for folder in dict.fromkeys(map(_storage.parent, loose)):
+        survey.scan(folder)
+    for path in dict.fromkeys(extent.path for extent in extents if extent.path not in loose):
         survey.watch(path)
     tasks = [extents[start : start + _HEADERS_PER_TASK] for start in range(0, len(extents), _HEADERS_PER_TASK)]
-    pool = ThreadPoolExecutor(_HEADER_READERS)
-    try:
-        done = track(pool.map(lambda task: [*map(size, task)], tasks), "Reading image sizes", len(tasks))
-        return np.array([one for sizes in done for one in sizes], np.int32).reshape(-1, 2)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    done = track(_storage.concurrently(lambda task: [*map(size, task)], tasks), "Reading image sizes", len(tasks))
+    return np.array([one for sizes in done for one in sizes], np.int32).reshape(-1, 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from mixfeed.sources._columns import Columns
 from mixfeed.sources._index import Survey
 from mixfeed.sources._listing import list_images
 from mixfeed.sources._pairing import Match, Side, bare, complete, fill, strip
+from mixfeed.sources._places import Places
 from mixfeed.sources._segmentation import Masked
 
 _CLASSES = {  # stored id: name and colour, in the order of the training labels
@@ -54,6 +56,8 @@ class Cityscapes(Masked):
         mode: ``"fine"`` or ``"coarse"``.
         ignore_index: The label of all other ids, and of padding.
         cache: Bytes of memory for decoded images, which this process's workers share.
+        storage_options: fsspec's options for URLs, such as credentials.
+        disk_cache: Bytes of local disk for what is read from URLs.
 
     Attributes:
         classes: The 19 names.
@@ -71,8 +75,11 @@ class Cityscapes(Masked):
         mode: str = "fine",
         ignore_index: int = 255,
         cache: float = 0,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: float = 0,
     ) -> None:
-        root = _storage.require("Cityscapes' root", root, folder=True)
+        self._places = places = Places(storage_options)
+        root = places.folder("Cityscapes' root", root)
         check_choice("split", split, ("train", "val", "test", "train_extra"))
         labels = "gtFine" if check_choice("mode", mode, ("fine", "coarse")) == "fine" else "gtCoarse"
         self._images, self._masks = (_split_folder(root, kind, split) for kind in ("leftImg8bit", labels))
@@ -99,12 +106,12 @@ class Cityscapes(Masked):
             advice = "Unpack the missing files, or remove their partners"
             return self._indexed(complete(matches, sides, listed=False, missing=None, advice=advice, survey=survey))
 
-        self._open(root, ["Cityscapes", self._images, self._masks], build, cache)
+        self._open(root, ["Cityscapes", self._images, self._masks], build, cache, disk_cache)
 
 
 def _split_folder(root: str, kind: str, split: str) -> str:
     candidates = [f"{kind}/{split}", *(f"{archive}/{kind}/{split}" for archive in _ARCHIVES[kind])]
     for candidate in candidates:
-        if _storage.stamp(folder := _storage.join(root, candidate)):
+        if _storage.kind_of(folder := _storage.join(root, candidate)):
             return folder
     raise SourceError(f"Cityscapes({root}) has no folder {' or '.join(candidates)}. Check root, split and mode.")

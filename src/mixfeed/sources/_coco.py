@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -22,6 +22,7 @@ from mixfeed.sources._coco_index import CLASS_LISTS, Builder, Options
 from mixfeed.sources._columns import Columns
 from mixfeed.sources._index import Survey
 from mixfeed.sources._lists import read_annotations
+from mixfeed.sources._places import Places
 from mixfeed.sources._storage import Extent
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ class Coco(Source):
             them, but raises if the file has nothing else.
         classes: Names whose places are the classes. Sources that are given the same list share a label space.
         cache: Bytes of memory for decoded images, which this process's workers share.
+        storage_options: fsspec's options for URLs, such as credentials.
+        disk_cache: Bytes of local disk for what is read from URLs.
 
     Attributes:
         classes: The name of each class.
@@ -70,9 +73,12 @@ class Coco(Source):
         crowds: str = "auto",
         classes: Sequence[str] | None = None,
         cache: float = 0,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: float = 0,
     ) -> None:
-        path = _storage.require("Coco's annotation file", annotations, folder=False)
-        self._root = _storage.parent(path) if images is None else _storage.require("Coco's images", images, folder=True)
+        self._places = places = Places(storage_options)
+        path = places.file("Coco's annotation file", annotations)
+        self._root = _storage.parent(path) if images is None else places.folder("Coco's images", images)
         options = Options(
             self._root,
             check_flag("masks", masks),
@@ -87,7 +93,7 @@ class Coco(Source):
         def build(survey: Survey) -> tuple[Columns, dict[str, Any]]:
             return Builder(parse(read_annotations(path, survey)), options, survey).build()
 
-        self._open(path, ["Coco", path, dataclasses.asdict(options)], build, cache)
+        self._open(path, ["Coco", path, dataclasses.asdict(options)], build, cache, disk_cache)
         self.classes: list[str] = list(self._index.facts["classes"])
         self.category_ids: list[int | str | None] = list(self._index.facts["category_ids"])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from mixfeed.sources._columns import Columns, identity_of, pack_strings
 from mixfeed.sources._index import Survey
 from mixfeed.sources._listing import Finder, handle_missing, has_image_ending, list_images, subfolders
 from mixfeed.sources._lists import read_lines, unquote
+from mixfeed.sources._places import Places
 from mixfeed.sources._storage import Extent
 
 if TYPE_CHECKING:
@@ -57,15 +58,32 @@ class ImageFolder(_Images):
         root: The folder. A class's images may lie at any depth in its subfolder.
         classes: Names whose places are the labels. The default is the subfolders' names, sorted.
         cache: Bytes of memory for decoded images, which this process's workers share.
+        storage_options: fsspec's options for URLs, such as credentials.
+        disk_cache: Bytes of local disk for what is read from URLs.
 
     Example:
         ``ImageFolder("imagenet/train")[0]["image"].shape`` is ``(3, 250, 250)``.
     """
 
-    def __init__(self, root: str | os.PathLike[str], *, classes: Sequence[str] | None = None, cache: float = 0) -> None:
-        self._root = _storage.require("ImageFolder's root", root, folder=True)
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        *,
+        classes: Sequence[str] | None = None,
+        cache: float = 0,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: float = 0,
+    ) -> None:
+        self._places = places = Places(storage_options)
+        self._root = places.folder("ImageFolder's root", root)
         shared = check_classes(classes)
-        self._open(self._root, ["ImageFolder", self._root, shared], lambda survey: self._build(shared, survey), cache)
+        self._open(
+            self._root,
+            ["ImageFolder", self._root, shared],
+            lambda survey: self._build(shared, survey),
+            cache,
+            disk_cache,
+        )
         self.classes: list[str] = list(self._index.facts["classes"])
 
     def _build(self, shared: list[str] | None, survey: Survey) -> tuple[Columns, dict[str, Any]]:
@@ -97,6 +115,8 @@ class ImageList(_Images):
         root: The folder that paths are relative to. The default is the list's own.
         missing: ``"error"``, or ``"skip"`` to leave out images that are absent.
         cache: Bytes of memory for decoded images, which this process's workers share.
+        storage_options: fsspec's options for URLs, such as credentials.
+        disk_cache: Bytes of local disk for what is read from URLs.
 
     Example:
         ``ImageList("imagenet/meta/train.txt", root="imagenet/train")``
@@ -109,12 +129,19 @@ class ImageList(_Images):
         root: str | os.PathLike[str] | None = None,
         missing: str = "error",
         cache: float = 0,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: float = 0,
     ) -> None:
-        path = _storage.require("ImageList's file", file, folder=False)
-        self._root = _storage.parent(path) if root is None else _storage.require("ImageList's root", root, folder=True)
+        self._places = places = Places(storage_options)
+        path = places.file("ImageList's file", file)
+        self._root = _storage.parent(path) if root is None else places.folder("ImageList's root", root)
         check_choice("missing", missing, ("error", "skip"))
         self._open(
-            path, ["ImageList", path, self._root, missing], lambda survey: self._build(path, missing, survey), cache
+            path,
+            ["ImageList", path, self._root, missing],
+            lambda survey: self._build(path, missing, survey),
+            cache,
+            disk_cache,
         )
 
     def _build(self, path: str, missing: str, survey: Survey) -> tuple[Columns, dict[str, Any]]:

@@ -14,6 +14,7 @@ import math
 import multiprocessing.context
 import os
 import struct
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +28,8 @@ from mixfeed._errors import BadFile, SourceError
 from mixfeed._memory import map_file
 from mixfeed.sources import _storage
 from mixfeed.sources._columns import Columns, Rows, pack_strings
+from mixfeed.sources._places import Places
+from mixfeed.sources._url import Url
 
 VERSION = 1
 
@@ -43,24 +46,38 @@ class Survey:
         self.watched: list[str] = []
         self.stamps = hashlib.sha256()
         self.notes: dict[str, tuple[int, str]] = {}
+        self._lock = threading.Lock()
 
     def watch(self, path: str) -> _storage.Stamp | None:
-        """Make the index depend on a file's content or a folder's names. Call this before reading it."""
+        """Make the index depend on a file's content. Call this before reading it."""
         stamp = _storage.stamp(path)
         if stamp is not None:
             # File times are coarse, so a second edit right after the last could leave the stamp as it is.
             tick = 0.02 if stamp.changed_ns % 10**9 else 2.0
             if 0 < (wait := stamp.changed_ns / 1e9 + tick - time.time()) <= tick:
                 time.sleep(wait)
-        self.watched.append(path)
-        self.stamps.update(repr(stamp).encode())
+        self._record(path, stamp)
         return stamp
+
+    def scan(self, folder: str) -> _storage.Listing | None:
+        """List a folder, and make the index depend on its names."""
+        if not isinstance(folder, Url):
+            return _storage.scan(folder) if self.watch(folder) else None
+        listing = _storage.scan(folder)
+        self._record(f"{folder}/", listing and listing.stamp)
+        return listing
 
     def note(self, what: str, example: object, count: int = 1) -> None:
         """Count something that was repaired or left out. ``what`` reads on from a number."""
         if count:
-            earlier, first = self.notes.get(what, (0, str(example)))
-            self.notes[what] = earlier + int(count), first
+            with self._lock:
+                earlier, first = self.notes.get(what, (0, str(example)))
+                self.notes[what] = earlier + int(count), first
+
+    def _record(self, path: str, stamp: _storage.Stamp | None) -> None:
+        with self._lock:
+            self.watched.append(path)
+            self.stamps.update(repr(stamp).encode())
 
 
 class Index:
@@ -70,19 +87,24 @@ class Index:
         self.columns, self._header, self._file = columns, header, file
         self.facts: dict[str, Any] = header["facts"]
         self.notes: dict[str, tuple[int, str]] = header["notes"]
+        self.stamps: str = header["stamps"]
 
     def __reduce__(self) -> tuple:
         # A child process on this machine maps the same file. Anyone else may have no such file, and gets the arrays.
         starting_child = multiprocessing.context.get_spawning_popen() is not None
         if starting_child and self._file and _storage.stamp(self._file[0]) == self._file[1]:
-            return _reopen, (self._file[0], self._header["stamps"])
+            return _reopen, (self._file[0], self.stamps)
         return Index, (self.columns, self._header)
 
-    def is_current(self) -> bool:
-        stamps = hashlib.sha256()
-        for path in Rows(self.columns, "watched").strings():
-            stamps.update(repr(_storage.stamp(path)).encode())
-        return stamps.hexdigest() == self._header["stamps"]
+    def is_current(self, places: Places) -> bool:
+        stamps, paths = hashlib.sha256(), Rows(self.columns, "watched").strings()
+        for stamp in (
+            _storage.concurrently(_storage.stamp, map(places.revive, paths))
+            if places.any_remote
+            else map(_storage.stamp, paths)
+        ):
+            stamps.update(repr(stamp).encode())
+        return stamps.hexdigest() == self.stamps
 
 
 Build = Callable[[Survey], tuple[Columns, dict[str, Any]]]
@@ -92,12 +114,15 @@ def cache_folder() -> str:
     return os.environ.get("MIXFEED_CACHE_DIR") or platformdirs.user_cache_dir("mixfeed")
 
 
-def open_index(title: str, key: Any, build: Build) -> Index:
+def cache_name(key: Any) -> str:
+    return hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()[:32]
+
+
+def open_index(title: str, key: Any, build: Build, places: Places) -> Index:
     """The index that ``key`` names, from the cache or from ``build``. ``title`` names the source in messages."""
-    name = hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()[:32]
-    path = os.path.join(os.path.abspath(cache_folder()), f"{name}.index")
+    path = os.path.join(os.path.abspath(cache_folder()), f"{cache_name(key)}.index")
     try:
-        index = _load_current(path) or _build_once(path, build)
+        index = _load_current(path, places) or _build_once(path, build, places)
     except (OSError, BadFile) as error:
         raise SourceError(f"{title} cannot be opened: {error}.") from error
     except SourceError as error:
@@ -108,7 +133,7 @@ def open_index(title: str, key: Any, build: Build) -> Index:
     return index
 
 
-def _build_once(path: str, build: Build) -> Index:
+def _build_once(path: str, build: Build, places: Places) -> Index:
     """Of all the ranks that get here at once, one builds and the others wait for it."""
     with contextlib.ExitStack() as stack:
         try:
@@ -116,7 +141,7 @@ def _build_once(path: str, build: Build) -> Index:
             stack.enter_context(filelock.FileLock(f"{path}.lock"))
         except (OSError, NotImplementedError) as error:
             return _uncached(_run(build), path, error)
-        if cached := _load_current(path):
+        if cached := _load_current(path, places):
             return cached
         index = _run(build)
         try:
@@ -177,13 +202,13 @@ def _load(path: str) -> Index | None:
     return Index(columns, header, (path, stamp))
 
 
-def _load_current(path: str) -> Index | None:
+def _load_current(path: str, places: Places) -> Index | None:
     index = _load(path)
-    return index if index and index.is_current() else None
+    return index if index and index.is_current(places) else None
 
 
 def _reopen(path: str, stamps: str) -> Index:
     index = _load(path)
-    if index is None or index._header["stamps"] != stamps:
+    if index is None or index.stamps != stamps:
         raise SourceError(f"The index {path} changed while a worker was starting. Open the source again.")
     return index

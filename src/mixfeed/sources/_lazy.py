@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mixfeed._pixels.picture import EncodedPicture
     from mixfeed._sample.adopt import fits
-    from mixfeed._sample.draft import Draft
+    from mixfeed._sample.draft import NO_LABEL, Draft
     from mixfeed._sample.mask import Mask
     from mixfeed._sample.objects import Objects, mirror_order
     from mixfeed._sample.render import realise
 
-__all__ = ["Draft", "EncodedPicture", "Mask", "Objects", "fits", "mirror_order", "realise"]
+__all__ = ["NO_LABEL", "Draft", "EncodedPicture", "Mask", "Objects", "fits", "mirror_order", "realise"]
 
 _HOMES = {
+    "NO_LABEL": "_sample.draft",
     "Draft": "_sample.draft",
     "EncodedPicture": "_pixels.picture",
     "Mask": "_sample.mask",

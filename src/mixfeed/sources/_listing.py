@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import posixpath
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from PIL import Image
 
@@ -13,6 +13,7 @@ from mixfeed._errors import BadFile, SourceError, some
 from mixfeed._progress import track
 from mixfeed.sources import _storage
 from mixfeed.sources._index import Survey
+from mixfeed.sources._url import Url
 
 _LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found", "icon\r"}
 _LITTER |= {"system volume information", "__pycache__"}
@@ -51,8 +52,8 @@ def _is_image(folder: str, name: str, survey: Survey) -> bool:
 
 
 def subfolders(folder: str, survey: Survey) -> list[str]:
-    survey.watch(folder)
-    return [name for name in _storage.scan(folder)[0] if not is_litter(name)]
+    listing = survey.scan(folder)
+    return [name for name in listing.folders if not is_litter(name)] if listing else []
 
 
 def list_images(root: str, survey: Survey) -> list[str]:
@@ -63,12 +64,13 @@ def list_images(root: str, survey: Survey) -> list[str]:
 
 
 def _walk(root: str, inside: str, ancestors: tuple, survey: Survey) -> Iterator[tuple[str, list[str]]]:
-    folder = _storage.join(root, inside).rstrip("/")
-    stamp = survey.watch(folder)
-    if stamp and stamp.identity and stamp in ancestors:
+    folder = _subfolder(root, inside)
+    if (listing := survey.scan(folder)) is None:
+        return
+    folders, files, stamp = listing
+    if not isinstance(folder, Url) and stamp and stamp.identity and stamp in ancestors:
         survey.note("links to a folder above them were not followed", inside)
         return
-    folders, files = _storage.scan(folder)
     images = []
     for name in files:
         if is_litter(name):
@@ -78,9 +80,14 @@ def _walk(root: str, inside: str, ancestors: tuple, survey: Survey) -> Iterator[
         else:
             survey.note("files that are not images were left out", inside + name)
     yield inside, images
-    for name in folders:
-        if not is_litter(name):
-            yield from _walk(root, f"{inside}{name}/", (*ancestors, stamp), survey)
+    walks: Iterable = (_walk(root, f"{inside}{n}/", (*ancestors, stamp), survey) for n in folders if not is_litter(n))
+    for walk in _storage.concurrently(list, walks) if isinstance(folder, Url) and not inside else walks:
+        yield from walk
+
+
+def _subfolder(root: str, inside: str) -> str:
+    """``inside`` is empty, or ends in a slash."""
+    return _storage.join(root, inside.rstrip("/") or "/") if inside else root
 
 
 class Finder:
@@ -90,10 +97,11 @@ class Finder:
         self.root, self._survey = root, survey
         self._listing = functools.cache(self._list)
         self._folded = functools.cache(self._fold_names)
+        self._unlisted: set[str] = set()
 
     def holds(self, name: str) -> bool:
         folder, slash, file = name.rpartition("/")
-        return file in self._listing(folder + slash)[1]
+        return file in self._listing(folder + slash)[1] or (folder + slash in self._unlisted and has_image_ending(file))
 
     def find(self, *spellings: str) -> str | None:
         """The first of these relative paths that exists, allowing for the way that Windows and macOS write names."""
@@ -109,12 +117,12 @@ class Finder:
         return None
 
     def _list(self, folder: str) -> tuple[set[str], set[str]]:
-        path = _storage.join(self.root, folder).rstrip("/") or "/"
-        try:
-            folders, files = _storage.scan(path) if self._survey.watch(path) else ([], [])
-        except (FileNotFoundError, NotADirectoryError):
-            return set(), set()
-        return set(folders), set(files)
+        if listing := self._survey.scan(path := _subfolder(self.root, folder)):
+            return set(listing.folders), set(listing.files)
+        if isinstance(path, Url) and path.is_web:
+            self._unlisted.add(folder)
+            self._survey.note("folders have no index page, so their images were taken to be there", path)
+        return set(), set()
 
     def _fold_names(self, folder: str) -> dict[str, str | None]:
         folded: dict[str, str | None] = {}

@@ -31,7 +31,7 @@ def read_annotations(path: str, survey: Survey) -> bytes:
             f"{path} has {stamp.size:,} bytes, which is over the limit of {MAX_ANNOTATION_BYTES // 2**30} GiB. "
             "Split it into several files, each a part of its own."
         )
-    with _storage.open_file(path) as file:
+    with _storage.open_file(path, stamp.size if stamp else 0) as file:
         data = file.read()
     if kind := compression_of(data):
         raise SourceError(f"{path} is a {kind} archive. Unpack it first.")

@@ -12,9 +12,14 @@ import numpy as np
 from mixfeed._errors import BadFile, SourceError
 from mixfeed.sources import _storage
 from mixfeed.sources._storage import Extent
+from mixfeed.sources._url import Url
 
 
 def is_database(folder: str) -> bool:
+    if isinstance(folder, Url):
+        if folder.endswith(".lmdb"):
+            raise SourceError(f"{folder} is an LMDB database, which cannot be read remotely. Copy it to a local disk.")
+        return False
     return _storage.stamp(_storage.join(folder, "data.mdb")) is not None
 
 

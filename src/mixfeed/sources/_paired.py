@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from mixfeed.sources._index import Survey
 from mixfeed.sources._listing import has_image_ending, list_images
 from mixfeed.sources._lists import read_lines, unquote
 from mixfeed.sources._pairing import Match, Side, bare, check_template, complete, fill, strip
+from mixfeed.sources._places import Places
 from mixfeed.sources._storage import Extent, Read
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class Paired(Source):
         meta_info: A text file that chooses the pairs: ``gt_name (h,w,c)``, ``gt_name`` or ``gt_name, lq_name`` a line.
         missing: ``"error"``, or ``"skip"`` to leave out unpaired files.
         cache: Bytes of memory for decoded images, which this process's workers share.
+        storage_options: fsspec's options for URLs, such as credentials.
+        disk_cache: Bytes of local disk for what is read from URLs.
 
     Example:
         ``Paired("Set5/LR_bicubic/X4", "Set5/HR", scale=4, template="{}x4")``
@@ -60,17 +63,20 @@ class Paired(Source):
         meta_info: str | os.PathLike[str] | None = None,
         missing: str = "error",
         cache: float = 0,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: float = 0,
     ) -> None:
-        self._lq, self._gt = (_storage.require(f"Paired's {n}", p, folder=True) for n, p in (("lq", lq), ("gt", gt)))
+        self._places = places = Places(storage_options)
+        self._lq, self._gt = (places.folder(f"Paired's {n}", p) for n, p in (("lq", lq), ("gt", gt)))
         self.scale = check_int("scale", scale, least=1)
         templates = check_template("template", template), check_template("gt_template", gt_template)
-        listing = None if meta_info is None else _storage.require("Paired's meta_info", meta_info, folder=False)
+        listing = None if meta_info is None else places.file("Paired's meta_info", meta_info)
         check_choice("missing", missing, ("error", "skip"))
         self._databases = {
             place: _lmdb.open_database(place) for place in (self._lq, self._gt) if _lmdb.is_database(place)
         }
         key = ["Paired", self._lq, self._gt, self.scale, templates, listing, missing]
-        self._open(self._gt, key, lambda survey: self._build(*templates, listing, missing, survey), cache)
+        self._open(self._gt, key, lambda survey: self._build(*templates, listing, missing, survey), cache, disk_cache)
 
     def _build(
         self, template: str, gt_template: str, listing: str | None, missing: str, survey: Survey

@@ -18,6 +18,7 @@ from mixfeed.sources._index import Survey
 from mixfeed.sources._listing import list_images
 from mixfeed.sources._lists import read_lines, unquote
 from mixfeed.sources._pairing import Match, Side, bare, check_template, complete, fill
+from mixfeed.sources._places import Places
 from mixfeed.sources._storage import Extent
 
 if TYPE_CHECKING:
@@ -71,6 +72,8 @@ class MaskFolder(Masked):
         classes: The name of each label.
         missing: ``"error"``, or ``"skip"`` to leave out unpaired files.
         cache: Bytes of memory for decoded images, which this process's workers share.
+        storage_options: fsspec's options for URLs, such as credentials.
+        disk_cache: Bytes of local disk for what is read from URLs.
 
     Example:
         ``MaskFolder("JPEGImages", "SegmentationClass", names="ImageSets/Segmentation/val.txt")``
@@ -89,10 +92,13 @@ class MaskFolder(Masked):
         classes: Sequence[str] | None = None,
         missing: str = "error",
         cache: float = 0,
+        storage_options: Mapping[str, Any] | None = None,
+        disk_cache: float = 0,
     ) -> None:
-        self._images = _storage.require("MaskFolder's images", images, folder=True)
-        self._masks = _storage.require("MaskFolder's masks", masks, folder=True)
-        listing = None if names is None else _storage.require("MaskFolder's names", names, folder=False)
+        self._places = places = Places(storage_options)
+        self._images = places.folder("MaskFolder's images", images)
+        self._masks = places.folder("MaskFolder's masks", masks)
+        listing = None if names is None else places.file("MaskFolder's names", names)
         template, missing = check_template("template", template), check_choice("missing", missing, ("error", "skip"))
         self.ignore_index, self.classes = check_int("ignore_index", ignore_index), check_classes(classes) or []
         self._table = _label_table(label_map, check_flag("reduce_zero_label", reduce_zero_label), self.ignore_index)
@@ -115,7 +121,13 @@ class MaskFolder(Masked):
                 complete(matches, sides, listed=bool(listing), missing=missing, advice=advice, survey=survey)
             )
 
-        self._open(self._images, ["MaskFolder", self._images, self._masks, listing, template, missing], build, cache)
+        self._open(
+            self._images,
+            ["MaskFolder", self._images, self._masks, listing, template, missing],
+            build,
+            cache,
+            disk_cache,
+        )
 
 
 def _label_table(label_map: Any, reduce_zero_label: bool, ignore_index: int) -> np.ndarray | None:

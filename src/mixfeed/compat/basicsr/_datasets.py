@@ -14,7 +14,6 @@ from mixfeed import transforms as T
 from mixfeed._errors import SourceError, check_int
 from mixfeed._keys import Dice
 from mixfeed._sample.draft import Draft
-from mixfeed.compat._one_sample import load_one
 from mixfeed.compat.basicsr._options import BadData, BadValue, need
 from mixfeed.compat.basicsr._registry import DATASET_REGISTRY
 from mixfeed.compat.basicsr._singles import Singles
@@ -54,7 +53,8 @@ class BuiltIn(Dataset):
         self._check_sizes(slice(row, row + 1))
         # Indexed directly, this is user code to whichever loader runs it, and that loader seeds `random`.
         key = random.getrandbits(64) if self._random else 0
-        return {**self._images(load_one(self._source, row, self._chain, key)), **self._paths(row)}
+        sample = self._source._load(row, lambda draft: self._chain.run(draft, Dice(key)))
+        return {**self._images(sample), **self._paths(row)}
 
     def _present(self, batch: dict[str, Any]) -> dict[str, Any]:
         paths = [self._paths(row) for row in batch["index"].tolist()]

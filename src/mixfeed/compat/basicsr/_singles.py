@@ -14,13 +14,15 @@ from mixfeed.sources._columns import Columns, identity_of, pack_strings
 from mixfeed.sources._index import Survey
 from mixfeed.sources._listing import list_images
 from mixfeed.sources._paired import read_meta_info
+from mixfeed.sources._places import Places
 from mixfeed.sources._storage import Extent, Read
 
 
 class Singles(Source):
     def __init__(self, root: Any, meta_info: Any) -> None:
-        self._root = _storage.require("dataroot_lq", root, folder=True)
-        listing = None if meta_info is None else _storage.require("meta_info_file", meta_info, folder=False)
+        self._places = Places()
+        self._root = self._places.folder("dataroot_lq", root)
+        listing = None if meta_info is None else self._places.file("meta_info_file", meta_info)
         self._database = _lmdb.open_database(self._root) if _lmdb.is_database(self._root) else None
         self._open(self._root, ["Singles", self._root, listing], lambda survey: self._build(listing, survey))
 

@@ -10,9 +10,8 @@ import torch
 from torch.utils.data import Dataset
 
 from mixfeed._errors import MixfeedError, check_int
-from mixfeed._keys import named_key
+from mixfeed._keys import Dice, named_key
 from mixfeed._seeding import generators_kept, seed_generators
-from mixfeed.compat._one_sample import load_one
 from mixfeed.compat.megatron._transforms import (
     IGNORE_INDEX,
     MEAN_STD,
@@ -58,7 +57,7 @@ class RandomSeedSegmentationDataset(Dataset):
         row = range(len(self))[index]
         key = named_key(self.base_seed, "segmentation", int(self._epoch), row)
         if (chain := self._folded()) is not None:
-            sample = load_one(self.dataset, row, chain, key)
+            sample = self.dataset._load(row, lambda draft: chain.run(draft, Dice(key)))
             return sample["image"], sample["mask"]
         with generators_kept():
             seed_generators(key)

@@ -1,0 +1,106 @@
+"""Loading as Ray tasks. Ray places them, carries their results, and redoes those that a worker or a node took along."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import pickle
+import threading
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+
+from mixfeed._errors import MixfeedError
+from mixfeed._workers import wire
+from mixfeed._workers.base import TICK, Job, Task, unwrap
+from mixfeed._workers.buffers import Pool
+from mixfeed._workers.inline import Inline
+from mixfeed._workers.pulse import Cancelled
+
+_RETRIES = 8  # enough for any run of lost nodes, and an end for a sample that kills every worker
+_log = logging.getLogger("mixfeed")
+
+
+def connect() -> int:
+    """Join the cluster that Ray finds, or start a local one. Returns its number of cores."""
+    try:
+        import ray
+    except ImportError as error:
+        raise MixfeedError("executor='ray' needs Ray. Install mixfeed's extra `ray`.") from error
+    if not ray.is_initialized():
+        try:
+            ray.init(include_dashboard=False, configure_logging=False, log_to_driver=False)
+        except ConnectionError as error:
+            raise MixfeedError(f"No Ray cluster answers: {error} Check RAY_ADDRESS.") from error
+    return int(ray.cluster_resources().get("CPU", 0))
+
+
+class Ray:
+    def __init__(self, task: Task, *, patience: float) -> None:
+        import ray
+
+        self._ray, self._task, self._patience = ray, task, patience
+        try:
+            self._stored = ray.put(task)
+        except (TypeError, pickle.PicklingError) as error:
+            raise MixfeedError(f"executor='ray' needs sources and transforms that can be pickled: {error}") from error
+        self._load: Any = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_load)
+        self._results: deque[tuple[int, Any]] = deque()
+        self._pool = Pool()
+
+    def put(self, job: Job) -> None:
+        # Inside a list, the reference is passed as it is, so a worker that has the task need not unpack it again.
+        self._results.append((job.step, self._load.remote([self._stored], job, self._patience)))
+
+    def get(self, stop: threading.Event) -> Any:
+        (step, result), warn_at = self._results.popleft(), time.monotonic() + self._patience
+        while not self._ray.wait([result], timeout=TICK)[0]:
+            if stop.is_set():
+                raise Cancelled
+            if time.monotonic() > warn_at:
+                problem = f"has been awaited for {self._patience:g} s. Check `ray status`, and Ray's worker logs."
+                _log.warning("%s", self._task.error(step, -1, -1, problem))
+                warn_at = float("inf")
+        try:
+            pickled, buffers = self._ray.get(result)
+        except self._ray.exceptions.RayError as error:
+            advice = "Every node needs the same packages. If workers die, executor='processes' names the sample."
+            raise self._task.error(step, -1, -1, f"failed on Ray with {type(error).__name__}. {advice}") from error
+        copies = [*map(self._writable, buffers)]
+        self._pool.end_batch()
+        return unwrap(pickle.loads(pickled, buffers=copies))
+
+    def _writable(self, buffer: np.ndarray) -> np.ndarray:
+        copy = self._pool.allocate(buffer.shape, torch.uint8).numpy()
+        copy[:] = buffer
+        return copy
+
+    def clear(self) -> None:
+        self._results.clear()  # cancelling would interrupt a worker at any point, even in an import
+
+    def close(self) -> None:
+        self.clear()
+
+
+@functools.lru_cache(maxsize=4)
+def _executor_for(stored: Any, patience: float) -> Inline:
+    import ray
+
+    return Inline(ray.get(stored), patience=patience, keep_generators=False)
+
+
+def _load(stored: list[Any], job: Job, patience: float) -> tuple[bytes, list[np.ndarray]]:
+    buffers: list[np.ndarray] = []
+
+    def keep_inside(buffer: pickle.PickleBuffer) -> bool:
+        buffers.append(np.frombuffer(buffer.raw(), np.uint8))
+        return False
+
+    try:
+        outcome = _executor_for(stored[0], patience).load(job)
+    except MixfeedError as error:
+        outcome = error
+    return wire.pickle_outcome(outcome, keep_inside), buffers

@@ -1,0 +1,120 @@
+"""Going through one tar archive, to learn where its samples lie."""
+
+from __future__ import annotations
+
+import re
+import tarfile
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from mixfeed._errors import SourceError
+from mixfeed.sources import _storage
+from mixfeed.sources._index import Survey
+from mixfeed.sources._listing import ending, has_image_ending, is_litter, stem
+from mixfeed.sources._lists import compression_of
+
+TEXTS = ("txt", "json")
+"""The members beside an image that are read with it."""
+
+_LONGEST_LABEL = 64
+_ABSENT = (-1, -1)
+
+
+class Contents(NamedTuple):
+    names: list[str]
+    """Each sample's image."""
+    spans: np.ndarray
+    """(n, 3, 2): the start and stop of each one's image and ``TEXTS``, or -1."""
+    labels: np.ndarray
+    """From ``cls`` members, or -1."""
+
+
+def read_contents(shard: str, survey: Survey, abandoned: threading.Event) -> Contents:
+    if (stamp := survey.watch(shard)) is None:
+        raise SourceError(f"{shard} does not exist. Check the path or the pattern.")
+    members: dict[str, tuple[int, int]] = {}
+    labels: dict[str, int] = {}
+    with _storage.open_file(shard, stamp.size) as file:
+        for member in _members(shard, file, stamp.size):
+            if abandoned.is_set():
+                break
+            name, target = (text.removeprefix("./") for text in (member.name, member.linkname))
+            if member.isdir() or any(is_litter(part) and part != ".." for part in name.split("/")):
+                continue
+            survey.note("members are hidden by later ones of the same name", f"{shard}:{name}", name in members)
+            if member.islnk() and target in members:  # tar stores a file with two names once
+                members[name] = members[target]
+            elif member.isfile() and not member.issparse():
+                members[name] = member.offset_data, member.offset_data + member.size
+            else:
+                survey.note("members are not plain files, and were left out", f"{shard}:{name}")
+                continue
+            if ending(name) == "cls":
+                labels[name] = _read_label(file, *members[name], f"{shard}:{name}")
+    return _group(shard, members, labels, survey)
+
+
+def _members(shard: str, file: IO[bytes], size: int) -> Iterator[tarfile.TarInfo]:
+    """``tarfile`` takes a damaged header or a missing end for the end, so what follows the last member is checked."""
+    start = file.read(tarfile.BLOCKSIZE)
+    if (kind := compression_of(start)) and start[257:262] != b"ustar":
+        raise SourceError(f"{shard} is compressed ({kind}), so it cannot be read in place. Unpack it to a plain .tar.")
+    file.seek(end := 0)
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            while (member := archive.next()) and (end := archive.offset) <= size:
+                yield member
+    except tarfile.TarError as error:
+        if not end:
+            raise SourceError(f"{shard} is not a tar archive, or is truncated ({error}). Copy it again.") from error
+    file.seek(end)
+    rest = file.read(min(max(size - end, 0), 1 << 20))
+    if len(rest) < tarfile.BLOCKSIZE:
+        raise SourceError(f"{shard} is truncated: it ends after {size:,} bytes, with no end mark. Copy it again.")
+    if any(rest[: tarfile.BLOCKSIZE]):
+        raise SourceError(f"{shard} is damaged or truncated at byte {end:,}. Copy it again.")
+    if rest.strip(b"\0"):
+        raise SourceError(f"{shard} goes on after its end, as archives joined by `cat` do. Join them with `tar -A`.")
+
+
+def _read_label(file: IO[bytes], start: int, stop: int, name: str) -> int:
+    file.seek(start)
+    text = file.read(min(stop - start, _LONGEST_LABEL)).decode("utf-8-sig", "replace").strip()
+    if not re.fullmatch(r"-?[0-9]{1,18}", text):
+        raise SourceError(f"{name} must hold a whole number, not {text!r}. Names belong in a .txt member.")
+    return max(int(text), -1)
+
+
+def _key(name: str) -> str:
+    """WebDataset's: a name up to the first dot after its folder."""
+    folder, slash, file = name.rpartition("/")
+    return folder + slash + file.partition(".")[0]
+
+
+def _group(shard: str, members: dict[str, tuple[int, int]], labels: dict[str, int], survey: Survey) -> Contents:
+    images: dict[str, str] = {}
+    beside: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in members:
+        if has_image_ending(name):
+            images.setdefault(stem(name), name)
+        elif ending(name) in ("cls", *TEXTS):
+            beside[stem(name)][ending(name)] = name
+
+    names, spans, classes, unused = [], [], [], dict.fromkeys(members)
+    for key, name in images.items():
+        # `a.depth.png` belongs to `a.jpg`. Without one, dots are just part of a name.
+        if key == _key(name) or _key(name) not in images:
+            own = beside.get(key) or beside.get(_key(name), {})
+            names.append(name)
+            spans.append([members[name], *(members[own[kind]] if kind in own else _ABSENT for kind in TEXTS)])
+            classes.append(labels[own["cls"]] if "cls" in own else -1)
+            for used in (name, *own.values()):
+                unused.pop(used, None)
+    what = "members are neither a sample's image nor its cls, txt or json, and were left out"
+    survey.note(what, f"{shard}:{next(iter(unused), '')}", len(unused))
+    survey.note("shards hold no image", shard, not names)
+    return Contents(names, np.array(spans, np.int64).reshape(-1, 1 + len(TEXTS), 2), np.array(classes, np.int64))
