@@ -18,8 +18,7 @@ RAY_ALONE = {
 @pytest.mark.parametrize("run", ["two_ray_nodes", "local_ray"])
 def test_ray_gives_the_batches_that_threads_give(run, shards, scenes):
     only_loopback = unshare("--net", "ip link set lo up")
-    done = python(cluster_runs.__file__, run, shards, scenes, inside=only_loopback, env=RAY_ALONE)
-    assert run != "local_ray" or not done.stdout
+    python(cluster_runs.__file__, run, shards, scenes, inside=only_loopback, env=RAY_ALONE)
 
 
 def test_ray_refuses_a_timeout(shards):

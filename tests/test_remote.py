@@ -121,9 +121,9 @@ def test_every_source_reads_from_s3(datasets, s3, s3_options):
 @pytest.mark.parametrize("make", SOURCES.values(), ids=SOURCES)
 def test_every_source_reads_from_a_failing_web_server(datasets, web, make):
     web.failures = 0.15
-    wanted = pixels_and_labels(make(datasets), 6, group_by_aspect=True)
+    wanted = pixels_and_labels(make(datasets), 12, group_by_aspect=True)
     for _ in ("builds its index", "checks it"):
-        assert pixels_and_labels(make(web.url), 6, group_by_aspect=True, on_error="replace") == wanted
+        assert pixels_and_labels(make(web.url), 12, group_by_aspect=True, on_error="replace") == wanted
     assert web.failed >= 3
 
 
