@@ -48,9 +48,11 @@ def shards(data, workers):
 
 def remote_shards(data, workers, failures=0.0):
     """The server takes its share of the same cores, and ends with this process's group."""
-    command = [sys.executable, Path(__file__).parents[1] / "tests/web_server.py", data, "0.03", str(failures)]
+    command = [sys.executable, Path(__file__).with_name("serve.py"), data / "shards", "0.03", str(failures)]
     url = subprocess.Popen(command, stdout=subprocess.PIPE, text=True).stdout.readline().strip()
-    return classification(data, workers, mf.sources.Tar(f"{url}/shards"))
+    return classification(
+        data, workers, mf.sources.Tar([f"{url}/{shard.name}" for shard in sorted((data / "shards").iterdir())])
+    )
 
 
 def failing_shards(data, workers):

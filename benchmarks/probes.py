@@ -140,5 +140,21 @@ def gil_share(data):
     return {"share": counts[0] / counts[1]}
 
 
+def read_times(data):
+    """The same batches from loose files and from shards, in turns."""
+    import mixfeed as mf
+
+    sources = {"loose_us": mf.sources.ImageFolder(data / "imagenet"), "shards_us": mf.sources.Tar(data / "shards")}
+    options = {"global_batch_size": 64, "steps_per_epoch": 100, "num_workers": 0}
+    loaders = [
+        mf.Loader(source, transform=[mf.transforms.RandomResizedCrop(224)], **options) for source in sources.values()
+    ]
+    for loader in loaders:
+        loader.batch(0)  # or the first would be charged for the imports
+    for _ in zip(*loaders):
+        pass
+    return {name: 1e6 * loader.stats()["seconds"]["read"] / 6400 for name, loader in zip(sources, loaders)}
+
+
 if __name__ == "__main__":
     print(json.dumps(globals()[sys.argv[1]](Path(sys.argv[2]))), flush=True)

@@ -39,14 +39,14 @@ RACES = {
     "unchanged": Race("An unchanged torchvision dataset", "ours.unchanged", STOCK, 1.05),
     "w1-cache": Race("W1 with cache=", "ours.classification_cached", {"no cache": "ours.classification"}),
     "w3-cache": Race("W3 with cache=", "ours.segmentation_cached", {"no cache": "ours.segmentation"}),
-    "shards": Race("W1 from tar shards", "ours.shards", {"loose files": "ours.classification"}, 1),
+    "shards": Race("W1 from tar shards", "ours.shards", {"loose files": "ours.classification"}),
     "remote": Race("W1 from HTTP, 30 ms a request", "ours.remote_shards", {"local shards": "ours.shards"}, 0.7),
     "failing": Race("The same, 2% failing", "ours.failing_shards", {"local shards": "ours.shards"}),
     "busy": Race(
         "W1, busy consumer", "ours.classification", {"threads only": "ours.classification_on_threads"}, busy=0.05
     ),
 }
-PROBES = ("coco", "coco-x10", "plan", "first-batch", "gil", "memory")
+PROBES = ("coco", "coco-x10", "plan", "first-batch", "gil", "memory", "reads")
 
 
 class Bench:
@@ -125,6 +125,11 @@ class Bench:
     def gil(self):
         result = self.run("probes.py", "gil_share", self.data)
         self.show("W1 time that holds the GIL", result, result["share"] < 0.05)
+
+    def reads(self):
+        """Shards and loose files differ only in their reads, by far less than two runs of one loader do."""
+        result = self.run("probes.py", "read_times", self.data)
+        self.show("Reading a W1 image", result, result["shards_us"] <= result["loose_us"])
 
     def memory(self):
         self.show("A further worker", self.run("probes.py", "worker_memory", datasets.large_coco()))

@@ -1,12 +1,8 @@
-"""A file server on loopback that can be slow, fail, or want a password. The benchmarks use it too.
-
-python tests/web_server.py FOLDER DELAY_SECONDS SHARE_OF_FAILURES
-"""
+"""A file server on loopback that can be slow, fail, or want a password."""
 
 import asyncio
 import os
 import random
-import sys
 import threading
 from urllib.parse import quote
 
@@ -16,20 +12,20 @@ from aiohttp import web
 class Server:
     """Change its attributes at any time."""
 
-    def __init__(self, root, delay=0.0, failures=0.0):
-        self.root, self.delay, self.failures = str(root), delay, failures
+    def __init__(self, root):
+        self.root, self.delay, self.failures = str(root), 0.0, 0.0
         self.honours_ranges = self.lists_folders = True
         self.admits = lambda request: True
         self.requests = self.failed = self.under_way = self.most_at_once = 0
         self._dice, self._loop = random.Random(0), asyncio.new_event_loop()
         self.url = self._loop.run_until_complete(self._listen())
-        self.thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self.thread.start()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
 
     def close(self):
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
-        self.thread.join()
+        self._thread.join()
         self._loop.close()
 
     async def _listen(self):
@@ -79,9 +75,3 @@ class Server:
                 return web.Response(status=416)
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{status.st_size}"
             return web.Response(status=206, body=os.pread(file.fileno(), stop - start, start), headers=headers)
-
-
-if __name__ == "__main__":
-    server = Server(sys.argv[1], *map(float, sys.argv[2:]))
-    print(server.url, flush=True)
-    server.thread.join()

@@ -161,6 +161,7 @@ class Pipeline:
         self.kind = workers.executor if self.count else "inline"
         if self.kind == "auto":
             needs_processes = task.runs_user_code or workers.timeout is not None or self.count > _MOST_THREADS
+            needs_processes |= task.is_remote and workers.may_switch()  # a request is Python, and holds the GIL
             self.kind = "processes" if needs_processes else "threads"
         if on_ray:
             return ray.Ray(task, patience=workers.warn_after)

@@ -95,6 +95,10 @@ class Task:
     def runs_user_code(self) -> bool:
         return self.collate_fn is not None or any(feed.runs_user_code for feed in self.feeds)
 
+    @property
+    def is_remote(self) -> bool:
+        return any(feed.built_in and feed.source._places.any_remote for feed in self.feeds)
+
     def start(self, job: Job) -> Work:
         return Work(self, job)
 

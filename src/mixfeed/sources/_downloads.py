@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import weakref
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,29 +22,28 @@ _TICK = 0.1
 class Downloads:
     def __init__(self, extents: Iterable[Extent], cache: DiskCache | None) -> None:
         self._cache = cache
-        self._begun = {
-            extent: extent.path.remote.read(extent.path, extent.start, extent.stop)
-            for extent in dict.fromkeys(extents)
-            if isinstance(extent.path, Url) and not (cache and cache.holds(extent))
-        }
-        weakref.finalize(self, _cancel, self._begun.values()).atexit = False
+        self._begun: dict[Extent, Future[bytes | None]] = {}
+        self._begin(e for e in extents if isinstance(e.path, Url) and not (cache and cache.holds(e)))
 
     def read(self, extent: Extent, check: Callable[[], None] = lambda: None) -> np.ndarray:
         """Like ``_storage.read``, for any extent. While it waits, it calls ``check``, which may raise to give up."""
-        if not isinstance(url := extent.path, Url):
+        if not isinstance(extent.path, Url):
             return _storage.read(extent)
         if extent not in self._begun:
             if self._cache and (kept := self._cache.get(extent)) is not None:
                 return _storage.received(extent, kept)
-            self._begun[extent] = url.remote.read(url, extent.start, extent.stop)
+            self._begin([extent])
         future = self._begun[extent]
-        while not (future.done() or concurrent.futures.wait([future], _TICK).done):
+        while not (future.done() or wait([future], _TICK).done):
             check()
         if (data := future.result()) is not None and self._cache:
             self._cache.put(extent, data)
         return _storage.received(extent, data)
 
+    def _begin(self, extents: Iterable[Extent]) -> None:
+        from mixfeed.sources._remote import begin_reads
 
-def _cancel(futures: Iterable[concurrent.futures.Future]) -> None:
-    for future in futures:
-        future.cancel()
+        wanted: dict[Extent, Future[bytes | None]] = {extent: Future() for extent in extents}
+        if wanted:
+            self._begun |= wanted
+            weakref.finalize(self, begin_reads(wanted).cancel).atexit = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -13,6 +13,7 @@ import fsspec.asyn
 
 from mixfeed._errors import SourceError
 from mixfeed.sources._protocols import CONNECTIONS, Entry, Store, Web
+from mixfeed.sources._storage import Extent
 from mixfeed.sources._url import Url
 
 _RETRY_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
@@ -32,20 +33,17 @@ class Remote:
     def __reduce__(self) -> tuple:
         return Remote, (self._origin, self._user, self._options)
 
-    def read(self, url: Url, start: int, stop: int | None) -> Future[bytes | None]:
-        """Begin a read. As from the other methods, None means that there is no such thing."""
-        return self._begin("read", url, start, stop)
+    def read(self, url: Url, start: int, stop: int | None) -> bytes | None:
+        """As from the other methods, None means that there is no such thing."""
+        return _begin(self._request("read", url, start, stop)).result()
 
     def describe(self, url: Url) -> Entry | None:
-        return self._begin("describe", url).result()
+        return _begin(self._request("describe", url)).result()
 
     def list(self, url: Url) -> dict[str, Entry] | None:
-        return self._begin("list", url).result()
+        return _begin(self._request("list", url)).result()
 
-    def _begin(self, method: str, url: Url, *arguments: Any) -> Future[Any]:
-        return asyncio.run_coroutine_threadsafe(self._request(method, url, arguments), fsspec.asyn.get_loop())
-
-    async def _request(self, method: str, url: Url, arguments: tuple) -> Any:
+    async def _request(self, method: str, url: Url, *arguments: Any) -> Any:
         line = self._lines.get(os.getpid()) or self._lines.setdefault(os.getpid(), _Line())
         for delay in (*_RETRY_DELAYS, None):
             try:
@@ -75,6 +73,25 @@ class Remote:
                 kind: Any = Web if url.is_web else Store
                 line.client = await asyncio.to_thread(kind, self._user if url.is_web else whole, self._options)
             return line.client
+
+
+def begin_reads(wanted: Mapping[Extent, Future[bytes | None]]) -> Future[None]:
+    """Fill each future with its extent's bytes. Cancelling the result abandons those that are still under way."""
+
+    async def fill(future: Future[bytes | None], url: Any, start: int, stop: int | None) -> None:
+        try:
+            future.set_result(await url.remote._request("read", url, start, stop))
+        except Exception as error:
+            future.set_exception(error)
+
+    async def fill_all() -> None:
+        await asyncio.gather(*(fill(future, e.path, e.start, e.stop) for e, future in wanted.items()))
+
+    return _begin(fill_all())
+
+
+def _begin(request: Coroutine[Any, Any, Any]) -> Future[Any]:
+    return asyncio.run_coroutine_threadsafe(request, fsspec.asyn.get_loop())
 
 
 class _Line:

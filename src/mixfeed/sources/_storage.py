@@ -72,7 +72,7 @@ def read(extent: Extent) -> np.ndarray:
     """A writable uint8 array. Raises ``BadFile`` for a lasting failure, and ``OSError`` for one that may pass."""
     path, _, start, stop = extent
     if isinstance(path, Url):
-        return received(extent, path.remote.read(path, start, stop).result())
+        return received(extent, path.remote.read(path, start, stop))
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -130,7 +130,7 @@ class _RemoteFile(io.RawIOBase):
         return self._take(None)
 
     def _take(self, stop: int | None) -> bytes:
-        if (data := self._url.remote.read(self._url, self._place, stop).result()) is None:
+        if (data := self._url.remote.read(self._url, self._place, stop)) is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self._url))
         self._place += len(data)
         return data

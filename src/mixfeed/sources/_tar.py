@@ -106,41 +106,40 @@ class Tar(Source):
         return columns, {"identity": identity_of(columns, "names", "labels"), "classes": classes}
 
     def _id(self, row: int) -> str:
-        return stem(self._names.string(row))
-
-    def _members(self, row: int) -> dict[str, Extent]:
-        """The sample's ``image``, and those of ``TEXTS`` that it has."""
-        columns, name = self._index.columns, self._names.string(row)
-        shard, (image, *texts) = self._shards[columns["shard"].item(row)], columns["spans"][row].tolist()
-        beside = {
-            kind: Extent(shard, f"{stem(name)}.{kind}", *span) for kind, span in zip(TEXTS, texts) if span[0] >= 0
-        }
-        return {"image": Extent(shard, name, *image), **beside}
+        return self._names.string(row).rpartition(".")[0]
 
     def _extents(self, row: int) -> Sequence[Extent]:
-        return (self._members(row)["image"],)
+        columns = self._index.columns
+        shard, spans = self._shards[columns["shard"].item(row)], columns["spans"]
+        return (Extent(shard, self._names.string(row), spans.item(row, 0, 0), spans.item(row, 0, 1)),)
+
+    def _texts(self, row: int) -> dict[str, Extent]:
+        """Those of ``TEXTS`` that the sample has."""
+        if (spans := self._index.columns["spans"]).shape[1] == 1:
+            return {}
+        shard, key = self._extents(row)[0].path, self._id(row)
+        found = zip(TEXTS, spans[row, 1:].tolist())
+        return {kind: Extent(shard, f"{key}.{kind}", *span) for kind, span in found if span[0] >= 0}
 
     def _reads(self, row: int) -> Sequence[Extent]:
-        members: list[Any] = list(self._members(row).values())
-        if len(members) == 1:
+        if not (texts := self._texts(row)):
             return super()._reads(row)
+        members: list[Any] = [*self._extents(row), *texts.values()]
         start, stop = min(member.start for member in members), max(member.stop for member in members)
         gap = stop - start - sum(member.stop - member.start for member in members)
         return [members[0]._replace(start=start, stop=stop)] if gap <= _WIDEST_GAP else members
 
     def _draft(self, row: int, read: Read) -> Draft:
-        if self._index.columns["spans"].shape[1] == 1 or len(members := self._members(row)) == 1:
-            return super()._draft(row, read)
-        if len(reads := self._reads(row)) == 1:
+        if (texts := self._texts(row)) and len(reads := self._reads(row)) == 1:
             read = _within(reads[0], read(reads[0]))
         draft = super()._draft(row, read)
-        if "txt" in members:
-            draft.fields["captions"] = [_text.decode(read(members["txt"]).tobytes()).strip()]
-        if "json" in members:
+        if "txt" in texts:
+            draft.fields["captions"] = [_text.decode(read(texts["txt"]).tobytes()).strip()]
+        if "json" in texts:
             try:
-                draft.fields["json"] = json.loads(_text.decode(read(members["json"]).tobytes()))
+                draft.fields["json"] = json.loads(_text.decode(read(texts["json"]).tobytes()))
             except (ValueError, RecursionError) as error:
-                raise BadFile(str(members["json"]), f"is not valid JSON ({error})") from error
+                raise BadFile(str(texts["json"]), f"is not valid JSON ({error})") from error
         return draft
 
     def _compose(self, row: int, pictures: list[Picture]) -> Draft:
