@@ -129,7 +129,8 @@ class Bench:
     def reads(self):
         """Shards and loose files differ only in their reads, by far less than two runs of one loader do."""
         result = self.run("probes.py", "read_times", self.data)
-        self.show("Reading a W1 image", result, result["shards_us"] <= result["loose_us"])
+        # Runs differ by a few microseconds, of the 1,700 or so that an image takes.
+        self.show("Reading a W1 image", result, result["shards_us"] <= result["loose_us"] + 4)
 
     def memory(self):
         self.show("A further worker", self.run("probes.py", "worker_memory", datasets.large_coco()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import posixpath
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -111,6 +112,8 @@ class Finder:
         for name in spellings:
             if "\\" in name and (found := self.find(name.replace("\\", "/"))):
                 return found
+            if not name.isascii() and self.holds(stored := os.fsdecode(name.encode(errors="replace"))):
+                return stored  # the locale is not UTF-8, but the file's name is
             if found := self._find_folded(name):
                 self._survey.note("names match a file only apart from letter case or accents' encoding", name)
                 return found

@@ -92,9 +92,11 @@ def complete(
             problems.append(f"{wanted} has no match in {sides[bool(first)].place}")
     strays = [f"{sides[1].place}/{name} has no match in {sides[0].place}" for name in unclaimed]
     count, other_faults = len(problems) + len(strays), check(pairs) if pairs else ""
+    if not (pairs or count):
+        raise SourceError("its list names no images. Write a line for each.")
     if not pairs or (count and missing != "skip"):
         skip = ", or pass missing='skip' to leave them out" if pairs and missing else ""
-        shown = "; ".join(some(kind, 3) for kind in (problems, strays) if kind) or "the list is empty"
+        shown = "; ".join(some(kind, 3) for kind in (problems, strays) if kind)
         raise SourceError(f"{count:,} files are unpaired: {shown}. {advice}{skip}. {other_faults}".strip())
     if other_faults:
         raise SourceError(other_faults)

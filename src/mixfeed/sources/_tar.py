@@ -83,19 +83,19 @@ class Tar(Source):
             raise SourceError("it holds no images. If it is an archive of archives, unpack the outer one.")
         spans = np.concatenate([shard.spans for shard in contents])
         columns = pack_strings("names", names)
-        columns["shard"] = np.repeat(np.arange(len(contents), dtype=np.int32), [len(s.names) for s in contents])
-        columns["spans"] = spans if (spans[:, 1:] >= 0).any() else spans[:, :1]
+        homes = np.repeat(np.arange(len(contents)), [len(shard.names) for shard in contents])
+        columns["images"] = np.column_stack([homes, spans[:, 0]])
+        if (spans[:, 1:] >= 0).any():
+            columns["texts"] = spans[:, 1:]
 
         labels, classes = np.concatenate([shard.labels for shard in contents]), shared or []
         archives = [stem(_storage.name_of(shard)) for shard in self._shards]
         if label_from == "auto":
-            by_class = (
-                len(archives) > 1 and all(map(_CLASS_NAME.fullmatch, archives)) and columns["spans"].shape[1] == 1
-            )
+            by_class = len(archives) > 1 and all(map(_CLASS_NAME.fullmatch, archives)) and "texts" not in columns
             label_from = "cls" if labels.max() >= 0 else "archive" if by_class else "none"
         if label_from == "archive":
             labels, classes = _numbered(archives, shared)
-            labels = labels[columns["shard"]]
+            labels = labels[homes]
         elif label_from == "folder":
             if loose := next((name for name in names if "/" not in name), None):
                 raise SourceError(f"its member {loose} lies in no folder. Choose another label_from.")
@@ -109,16 +109,15 @@ class Tar(Source):
         return self._names.string(row).rpartition(".")[0]
 
     def _extents(self, row: int) -> Sequence[Extent]:
-        columns = self._index.columns
-        shard, spans = self._shards[columns["shard"].item(row)], columns["spans"]
-        return (Extent(shard, self._names.string(row), spans.item(row, 0, 0), spans.item(row, 0, 1)),)
+        shard, start, stop = self._index.columns["images"][row].tolist()
+        return (Extent(self._shards[shard], self._names.string(row), start, stop),)
 
     def _texts(self, row: int) -> dict[str, Extent]:
         """Those of ``TEXTS`` that the sample has."""
-        if (spans := self._index.columns["spans"]).shape[1] == 1:
+        if (spans := self._index.columns.get("texts")) is None:
             return {}
         shard, key = self._extents(row)[0].path, self._id(row)
-        found = zip(TEXTS, spans[row, 1:].tolist())
+        found = zip(TEXTS, spans[row].tolist())
         return {kind: Extent(shard, f"{key}.{kind}", *span) for kind, span in found if span[0] >= 0}
 
     def _reads(self, row: int) -> Sequence[Extent]:
@@ -130,6 +129,8 @@ class Tar(Source):
         return [members[0]._replace(start=start, stop=stop)] if gap <= _WIDEST_GAP else members
 
     def _draft(self, row: int, read: Read) -> Draft:
+        if "texts" not in self._index.columns:
+            return super()._draft(row, read)
         if (texts := self._texts(row)) and len(reads := self._reads(row)) == 1:
             read = _within(reads[0], read(reads[0]))
         draft = super()._draft(row, read)
