@@ -160,7 +160,7 @@ def main():
     parser.add_argument("--data", type=Path, help="a folder with imagenet/ and coco/; the default is generated data")
     parser.add_argument("--only", nargs="+", choices=[*RACES, *PROBES], default=[*RACES, *PROBES])
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=4.0)
     parser.add_argument("--chart", type=Path, help="where to save a chart of the throughputs")
     bench = Bench(options := parser.parse_args())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import logging
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
@@ -104,7 +105,7 @@ class _Child:
             if self._batches is None:
                 self._batches = self._begin()
             # A loader that was resumed at the very end of a pass may not know that it was there.
-            if not (is_stateful(self.loader) and self._taken == _length(self.loader)):
+            if not (is_stateful(self.loader) and self._taken == length_or_infinity(self.loader)):
                 for batch in self._batches:
                     self._taken += 1
                     return batch
@@ -162,11 +163,11 @@ class _Child:
         return itertools.islice(self.loader, self._taken if isinstance(self.loader, Sequence) else 0, None)
 
 
-def _length(loader: Any) -> int | None:
+def length_or_infinity(loader: Any) -> float:
     try:
         return len(loader)
-    except TypeError:
-        return None
+    except TypeError:  # a DataLoader has __len__ even when its sampler is endless
+        return math.inf
 
 
 class Combined:

@@ -83,7 +83,7 @@ class Recipe:
         content = self._mapping(read_recipe(self._path), "the top level", "splits, such as train and val")
         if (version := content.pop("version", VERSION)) != VERSION or version is True:
             raise self._error(
-                "version", f"is {version!r}, but this mixfeed reads {VERSION}. Correct it, or upgrade mixfeed."
+                "version", f"is {version!r}, but this mixfeed reads version {VERSION}. Correct it, or upgrade mixfeed."
             )
         if "parts" in content or "source" in content:
             raise self._error("the top level", "must hold splits. Put these keys under one, such as `train:`.")

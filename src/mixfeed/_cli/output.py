@@ -22,6 +22,8 @@ class Output:
     def __init__(self, as_json: bool) -> None:
         self.as_json, self._file = as_json, sys.stdout
         self.warnings = logging.StreamHandler()
+        self.warnings.setFormatter(logging.Formatter("Warning: %(message)s"))
+        self.warnings.addFilter(_Once())
         width = None if self._file.isatty() else 120
         self._console = Console(file=self._file, markup=False, highlight=False, emoji=False, width=width, quiet=as_json)
 
@@ -52,10 +54,7 @@ class Output:
 def reporting(as_json: bool) -> Iterator[Output]:
     """Run a command. A mistake of the user's ends it with a message, and no traceback."""
     output = Output(as_json)
-    handler = output.warnings
-    handler.setFormatter(logging.Formatter("Warning: %(message)s"))
-    handler.addFilter(_Once())
-    logging.getLogger("mixfeed").addHandler(handler)
+    logging.getLogger("mixfeed").addHandler(output.warnings)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # a user's dataset may print
             yield output
@@ -66,7 +65,7 @@ def reporting(as_json: bool) -> Iterator[Output]:
         typer.echo(_printable(f"Error: {error}"), err=True)
         raise typer.Exit(1) from None
     finally:
-        logging.getLogger("mixfeed").removeHandler(handler)
+        logging.getLogger("mixfeed").removeHandler(output.warnings)
 
 
 class _Once(logging.Filter):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch.distributed
 
-from mixfeed._combine import Combined, combine
+from mixfeed._combine import Combined, combine, length_or_infinity
 from mixfeed._errors import MixfeedError, StateError, check_int, check_number
 from mixfeed._keys import named_key
 from mixfeed._loader import Loader
@@ -119,7 +119,8 @@ class CombinedDataLoader:
 
     def _steps_in_loop(self) -> float:
         total = sum(self.ratios)
-        steps = min(_length_of(loader) * total / ratio for loader, ratio in zip(self.loaders, self.ratios) if ratio)
+        lengths = map(length_or_infinity, self.loaders)
+        steps = min(length * total / ratio for length, ratio in zip(lengths, self.ratios) if ratio)
         if steps == math.inf:
             return steps
         everyones = [round(steps)]
@@ -139,10 +140,3 @@ def _batch_size_of(loader: Any) -> int | None:
     if isinstance(loader, Loader):
         return len(loader.draws(loader.step).index)
     return getattr(loader, "batch_size", None) or getattr(getattr(loader, "batch_sampler", None), "batch_size", None)
-
-
-def _length_of(loader: Any) -> float:
-    try:
-        return len(loader)
-    except TypeError:  # a DataLoader has __len__ even when its sampler is endless
-        return math.inf
