@@ -68,7 +68,7 @@ def two_ray_nodes(shards, scenes):
                 cluster.remove_node(second, allow_graceful=False)
                 batches += take(loader, 30)
                 assert plain(batches) == wanted and loader.stats()["executor"] == "ray"
-                assert sum(node["Alive"] for node in ray.nodes()) == 1
+                assert {place["node"][0] for place in take(whereabouts(range(5)), 10)} == {cluster.head_node.node_id}
                 batches[0]["image"] += 1  # Ray's own memory is read-only
                 loader.seek(7)
                 assert plain(take(loader, 2)) == wanted[7:9]

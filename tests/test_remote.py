@@ -18,6 +18,7 @@ from support import (
     free_port,
     picture,
     pixels_and_labels,
+    python,
     save,
     take,
     write_coco,
@@ -135,6 +136,20 @@ def test_a_file_system_that_is_not_asynchronous(photos):
         == pixels_and_labels(ImageFolder(f"file://{photos}"))
         == wanted
     )
+
+
+def test_a_remote_run_prints_nothing_and_ends(web, shards, s3, s3_options):
+    script = f'''
+import gc, mixfeed as mf
+for url, options in (("{web.url}/shards", None), ("{s3[0](shards)}", {s3_options})) * 2:
+    gc.collect()
+    for executor in ("auto", "threads"):
+        next(iter(mf.Loader(mf.sources.Tar(url, storage_options=options), global_batch_size=8, executor=executor)))
+kept = iter(mf.Loader(mf.sources.Tar("{web.url}/shards"), global_batch_size=2, executor="threads"))
+next(kept)
+'''
+    done = python("-c", script)
+    assert done.stdout + done.stderr == ""
 
 
 def test_a_state_moves_between_local_and_remote_copies(datasets, web):

@@ -101,6 +101,7 @@ def test_an_archive_for_each_class_as_tar_itself_writes_them(photos, tmp_path):
     for number, folder in enumerate(sorted(copy.iterdir())):
         names = sorted(file.name for file in folder.iterdir())
         subprocess.run(["tar", "cf", tmp_path / f"n{number:08}.tar", *names], cwd=folder, check=True)
+    (tmp_path / "n00000000.tar.idx").write_text("another tool's index")
     source = Tar(tmp_path)
     assert source.classes == ["n00000000", "n00000001", "n00000002"]
     assert pixels_and_labels(source, 4) == pixels_and_labels(ImageFolder(copy), 4)

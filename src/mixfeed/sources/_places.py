@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -65,8 +64,6 @@ class Places:
 
     def _remote(self, origin: str, user: str) -> Remote:
         if (origin, user) not in self._remotes:
-            if importlib.util.find_spec("fsspec") is None:
-                raise SourceError(f"{origin} is remote. Install mixfeed's extra `remote` to read it.")
             from mixfeed.sources._remote import Remote
 
             self._remotes[origin, user] = Remote(origin, user, self._options)

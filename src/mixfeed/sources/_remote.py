@@ -18,7 +18,7 @@ from mixfeed.sources._url import Url
 
 _RETRY_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
 _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
-_MISTAKES = (PermissionError, TypeError, ValueError, LookupError, AttributeError, ImportError, NotImplementedError)
+_MISTAKES = (PermissionError, TypeError, ValueError, LookupError, AttributeError, NotImplementedError)
 _PAST_THE_END = 416
 
 
@@ -51,6 +51,10 @@ class Remote:
                     return await getattr(line.client or await self._connect(line, url), method)(url, *arguments)
             except SourceError:
                 raise
+            except ImportError as error:
+                raise SourceError(
+                    f"{url} needs a package ({error}). The extra `remote` has S3's and HTTP's."
+                ) from error
             except Exception as error:
                 status, problem, lasting = _status(error), _summary(error), _is_lasting(error)
                 unlisted = method == "list" and url.is_web and status == 403
@@ -125,12 +129,8 @@ def _is_lasting(error: Exception) -> bool:
 
 
 def _summary(error: Exception) -> str:
-    """Other people's messages may hold anything, so only those about packages and option names are passed on."""
-    if (
-        isinstance(error, ImportError)
-        or str(error).startswith("Protocol not known")
-        or "unexpected keyword" in str(error)
-    ):
+    """Other people's messages may hold anything, so only those about protocol and option names are passed on."""
+    if str(error).startswith("Protocol not known") or "unexpected keyword" in str(error):
         return str(error)
     status = _status(error)
     words = [f"status {status}" if status else type(error).__name__, _reply(error).get("Error", {}).get("Code")]

@@ -20,7 +20,7 @@ MAX_SHARDS = 10**6
 
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")
 _WILDCARD = re.compile(r"[*?]|\[[^/]+\]")
-_ARCHIVE = re.compile(r".*\.(tar(\.\w+)?|tgz)", re.I)  # compressed ones too, so that they are refused and not missed
+_ARCHIVE = re.compile(r".*\.(tar(\.(gz|bz2|xz|zst))?|tgz)", re.I)  # compressed ones are refused, not missed
 
 
 def find_shards(given: Any, places: Places) -> list[str]:
