@@ -141,7 +141,9 @@ def gil_share(data):
 
 
 def read_times(data):
-    """The same batches from loose files and from shards, in turns."""
+    """The same batches from loose files and from shards, in turns: the median batch's time for each image."""
+    import numpy as np
+
     import mixfeed as mf
 
     sources = {"loose_us": mf.sources.ImageFolder(data / "imagenet"), "shards_us": mf.sources.Tar(data / "shards")}
@@ -149,11 +151,8 @@ def read_times(data):
     loaders = [
         mf.Loader(source, transform=[mf.transforms.RandomResizedCrop(224)], **options) for source in sources.values()
     ]
-    for loader in loaders:
-        loader.batch(0)  # or the first would be charged for the imports
-    for _ in zip(*loaders):
-        pass
-    return {name: 1e6 * loader.stats()["seconds"]["read"] / 6400 for name, loader in zip(sources, loaders)}
+    totals = [[loader.stats()["seconds"]["read"] for loader in loaders] for _ in zip(*loaders)]
+    return dict(zip(sources, (1e6 / 64 * np.median(np.diff(totals, axis=0), axis=0)).tolist()))
 
 
 if __name__ == "__main__":
