@@ -154,8 +154,12 @@ class Pipeline:
     def _hire(self, world_size: int) -> Executor:
         workers, task = self._workers, self.task
         on_ray = workers.executor == "ray" and workers.count != 0
-        cores = max(1, ray.connect() // world_size) if on_ray else cores_for_rank(world_size)
-        self.count = cores if workers.count is None else workers.count
+        if on_ray:
+            ray.connect()
+        if workers.count is not None:
+            self.count = workers.count
+        else:
+            self.count = ray.cores_for_rank(world_size) if on_ray else cores_for_rank(world_size)
         self._deepest = 0 if not self.count else 2 * self.count if workers.prefetch is None else workers.prefetch
         self._depth = min(self._deepest, _FIRST_DEPTH) if workers.prefetch is None else self._deepest
         self.kind = workers.executor if self.count else "inline"

@@ -87,7 +87,7 @@ def _colour(number: int) -> tuple[int, ...]:
     return tuple(round(255 * level) for level in colorsys.hsv_to_rgb((0.02 + number * 0.618034) % 1, 0.85, 1))
 
 
-def _name(names: Sequence[str], label: int) -> str:
+def class_name(names: Sequence[str], label: int) -> str:
     return names[label] if 0 <= label < len(names) else str(label)
 
 
@@ -113,7 +113,7 @@ def _annotate(panel: Image.Image, zoom: float, fields: dict[str, Any], names: Se
         pen.rectangle(corners, outline=_colour(labels[number] if labels else 0), width=2)
         tags += [(left, top - 13, labels[number])] if labels else []
     for x, y, label in tags:
-        text = _name(names, label)
+        text = class_name(names, label)
         width = pen.textlength(text, font) + 4
         x, y = max(0, min(x, panel.width - width)), max(0, min(y, panel.height - 13))
         pen.rectangle((x, y, x + width, y + 12), fill=_colour(label))
@@ -130,8 +130,8 @@ def _caption(fields: dict[str, Any], names: Sequence[str]) -> str:
     if not fields.get("valid", True):
         words.append("not valid")
     if np.ndim(label := fields.get("label", -1)) == 0 and not isinstance(label, str) and label >= 0:
-        words.append(_name(names, int(label)))
-    words += [_name(names, int(tag)) for tag in fields.get("tags", ())]
+        words.append(class_name(names, int(label)))
+    words += [class_name(names, int(tag)) for tag in fields.get("tags", ())]
     return " · ".join([*words, *fields.get("captions", ())[:1]]).replace("\n", " ")
 
 

@@ -68,6 +68,7 @@ class Feed:
     def __init__(self, name: str, source: Any, chain: Chain) -> None:
         self.name, self.source, self.chain = name, source, chain
         self.built_in = is_built_in(source)
+        self.is_remote = self.built_in and source._places.any_remote
         self.runs_user_code = not self.built_in or chain.runs_user_code
         self.changes_items = self.built_in or bool(chain)
         names = getattr(source, "keypoint_names", None)
@@ -77,11 +78,18 @@ class Feed:
         }
 
     def file_of(self, sample: int) -> str | None:
-        if isinstance(self.source, Source) and sample < Source.__len__(self.source):
+        if self._is_indexed(sample):
             return str(self.source._extents(sample)[0])
         listed = getattr(self.source, "samples", None)  # torchvision's folders have (path, label) pairs
         entry = listed[sample] if isinstance(listed, list) and sample < len(listed) else None
         return entry[0] if isinstance(entry, tuple) and entry and isinstance(entry[0], str) else None
+
+    def id_of(self, sample: int) -> Any:
+        return self.source._id(sample) if self._is_indexed(sample) else self.file_of(sample)
+
+    def _is_indexed(self, sample: int) -> bool:
+        """A subclass may have more samples than its index."""
+        return isinstance(self.source, Source) and sample < Source.__len__(self.source)
 
 
 @dataclass(frozen=True)
@@ -97,7 +105,7 @@ class Task:
 
     @property
     def is_remote(self) -> bool:
-        return any(feed.built_in and feed.source._places.any_remote for feed in self.feeds)
+        return any(feed.is_remote for feed in self.feeds)
 
     def start(self, job: Job) -> Work:
         return Work(self, job)
@@ -127,8 +135,8 @@ class Work:
         self._reading = self._transforming = 0.0
         self._downloads = {
             feed: feed.source._download(job.sample[job.part == part].tolist())
-            for part in set(self._parts)
-            if (feed := task.feeds[part]).built_in
+            for part, feed in enumerate(task.feeds)
+            if feed.is_remote
         }
 
     def finish(self, allocate: Allocate, pulse: Pulse) -> Loaded:

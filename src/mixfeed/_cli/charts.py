@@ -13,6 +13,7 @@ from mixfeed._cli.opening import class_names, known_labels
 from mixfeed._errors import MixfeedError
 from mixfeed._loader import Loader
 from mixfeed._part import factors_of
+from mixfeed._preview import class_name
 
 _MOST_NAMED = 24
 
@@ -59,7 +60,7 @@ def _draw_classes(axes: Any, part: str, names: list[str], before: np.ndarray, af
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter(LogFormatter())
     if len(order) <= _MOST_NAMED:
-        shown = [names[label] if label < len(names) else str(label) for label in order]
+        shown = [class_name(names, label) for label in order]
         axes.set_xticks(edges[:-1] + 0.5, shown, rotation=30, ha="right", parse_math=False)
     else:
         axes.set_xlabel("classes, from the commonest to the rarest")

@@ -12,6 +12,7 @@ from mixfeed._cli.opening import class_names, known_labels, onlooker
 from mixfeed._cli.output import Output
 from mixfeed._errors import MixfeedError
 from mixfeed._loader import Loader
+from mixfeed._preview import class_name
 from mixfeed._recipe import Recipe
 from mixfeed._task import Feed
 from mixfeed.sources._base import Source
@@ -67,13 +68,16 @@ def _size_range(sizes: np.ndarray) -> dict[str, list[int]] | None:
 def _histogram(feed: Feed, findings: Findings | None) -> dict[str, int]:
     """From the commonest class to the rarest. Masks' classes are known only once they have been decoded."""
     labels, names = known_labels(feed), class_names(feed)
-    if labels is None and not (findings and findings.mask_classes):
+    if labels is not None:
+        counts = dict(enumerate(labels.images_per_class().tolist()))
+    elif findings and findings.mask_classes:
+        counts = findings.mask_classes
+    else:
         return {}
-    counts = dict(enumerate(labels.images_per_class().tolist())) if labels else findings and findings.mask_classes
     named = Counter(dict.fromkeys(names, 0))
-    for label, count in (counts or {}).items():
+    for label, count in counts.items():
         if count:
-            named[names[label] if 0 <= label < len(names) else str(label)] += count
+            named[class_name(names, label)] += count
     return dict(named.most_common())
 
 
@@ -99,9 +103,15 @@ def _show_split(output: Output, name: str, split: dict[str, Any]) -> None:
         if len(split["stages"]) > 1:
             output.say(f"From step {stage['first_step']:,}:")
         rows = [
-            [part, split["parts"][part]["samples"], batch_size, f"{samples:.1%}", f"{steps:.1%}", f"{passes:,.2f}"]
+            [
+                part,
+                split["parts"][part]["samples"],
+                figures["global_batch_size"],
+                f"{figures['share_of_samples']:.1%}",
+                f"{figures['share_of_steps']:.1%}",
+                f"{figures['passes_per_epoch']:,.2f}",
+            ]
             for part, figures in stage["parts"].items()
-            for batch_size, samples, steps, passes in [figures.values()]
         ]
         output.table("Part|>Samples|>Batch|>Of samples|>Of steps|>Passes an epoch", rows)
     for part, described in split["parts"].items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,8 +29,9 @@ class Findings:
 def inspect(feed: Feed) -> Findings:
     total = Findings()
     with EvalLoader(_Trials(feed), global_batch_size=_BATCH_SIZE, collate_fn=list, rank=0, world_size=1) as loader:
-        for step, batch in enumerate(track(loader, f"Decoding {feed.name}")):
-            for findings in batch[: len(feed.source) - step * _BATCH_SIZE]:
+        for batch in track(loader, f"Decoding {feed.name}"):
+            assert loader.last is not None
+            for findings in itertools.compress(batch, loader.last.valid):
                 total.bad += findings.bad
                 total.sizes += findings.sizes
                 total.mask_classes.update(findings.mask_classes)

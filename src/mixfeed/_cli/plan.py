@@ -12,8 +12,6 @@ from mixfeed._cli.output import Output
 from mixfeed._errors import MixfeedError
 from mixfeed._loader import Loader
 from mixfeed._progress import track
-from mixfeed._task import Feed
-from mixfeed.sources._base import Source
 
 
 def parse_steps(text: str | None) -> range | None:
@@ -54,11 +52,6 @@ def _draws(replay: Replay, step: int, only: int | None) -> Iterator[dict[str, An
         job = replay.job(step, rank)
         for row, (part, index) in enumerate(zip(job.part.tolist(), job.sample.tolist())):
             feed = replay.feeds[part]
-            draw = {"step": step, "source": feed.name, "index": index, "id": _id(feed, index)}
+            draw = {"step": step, "source": feed.name, "index": index, "id": feed.id_of(index)}
             draw |= {"rank": rank} if len(ranks) > 1 else {}
             yield draw | ({} if job.valid is None else {"valid": bool(job.valid[row])})
-
-
-def _id(feed: Feed, index: int) -> Any:
-    known = isinstance(feed.source, Source) and index < Source.__len__(feed.source)
-    return feed.source._id(index) if known else feed.file_of(index)

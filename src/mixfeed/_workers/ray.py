@@ -24,8 +24,8 @@ _RETRIES = 8  # enough for any run of lost nodes, and an end for a sample that k
 _log = logging.getLogger("mixfeed")
 
 
-def connect() -> int:
-    """Join the cluster that Ray finds, or start a local one. Returns its number of cores."""
+def connect() -> None:
+    """Join the cluster that Ray finds, or start a local one."""
     try:
         import ray
     except ImportError as error:
@@ -35,7 +35,12 @@ def connect() -> int:
             ray.init(include_dashboard=False, configure_logging=False, log_to_driver=False)
         except ConnectionError as error:
             raise MixfeedError(f"No Ray cluster answers: {error} Check RAY_ADDRESS.") from error
-    return int(ray.cluster_resources().get("CPU", 0))
+
+
+def cores_for_rank(world_size: int) -> int:
+    import ray
+
+    return max(1, int(ray.cluster_resources().get("CPU", 0)) // world_size)
 
 
 class Ray:

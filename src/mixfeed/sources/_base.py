@@ -77,17 +77,15 @@ class Source:
         return self._rows["names"]
 
     def _load(self, row: int, transform: Callable[[Draft], Draft] = lambda draft: draft) -> dict[str, Any]:
-        downloads = self._download([row])
+        read = self._download([row]).read if self._places.any_remote else _storage.read
         try:
-            return lazy.realise(transform(self._draft(row, downloads.read if downloads else _storage.read)))
+            return lazy.realise(transform(self._draft(row, read)))
         except BadFile as error:
             message = f"Sample {row} of {self._title}: {error}. Mend or remove the file."
             raise SampleError(message, self._title, row, error.file) from error
 
-    def _download(self, rows: Iterable[int]) -> Downloads | None:
-        """Begin to fetch these samples, if the source is remote."""
-        if not self._places.any_remote:
-            return None
+    def _download(self, rows: Iterable[int]) -> Downloads:
+        """Begin to fetch these samples' remote files."""
         return Downloads((extent for row in rows for extent in self._reads(row)), self._disk_cache)
 
     def _reads(self, row: int) -> Sequence[Extent]:

@@ -62,7 +62,9 @@ class Survey:
     def scan(self, folder: str) -> _storage.Listing | None:
         """List a folder, and make the index depend on its names."""
         if not isinstance(folder, Url):
-            return _storage.scan(folder) if self.watch(folder) else None
+            stamp = self.watch(folder)
+            listing = stamp and _storage.scan(folder)
+            return listing and listing._replace(stamp=stamp)
         listing = _storage.scan(folder)
         self._record(f"{folder}/", listing and listing.stamp)
         return listing

@@ -73,10 +73,13 @@ class Remote:
     async def _connect(self, line: _Line, url: Url) -> Store | Web:
         async with line.connecting:
             if line.client is None:
-                whole = self._origin.replace("://", f"://{self._user}", 1)
-                kind: Any = Web if url.is_web else Store
-                line.client = await asyncio.to_thread(kind, self._user if url.is_web else whole, self._options)
+                line.client = await asyncio.to_thread(self._make_client, url.is_web)
             return line.client
+
+    def _make_client(self, is_web: bool) -> Store | Web:
+        if is_web:
+            return Web(self._user, self._options)
+        return Store(self._origin.replace("://", f"://{self._user}", 1), self._options)
 
 
 def begin_reads(wanted: Mapping[Extent, Future[bytes | None]]) -> Future[None]:

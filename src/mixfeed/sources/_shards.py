@@ -50,10 +50,6 @@ def _check_count(count: int) -> None:
         raise SourceError(f"Tar's shards names {count:,} files, over the limit of {MAX_SHARDS:,}. Use several parts.")
 
 
-def _like(model: str, text: str) -> str:
-    return model.beside(text) if isinstance(model, Url) else text
-
-
 def _expand(pattern: str) -> Iterator[str]:
     def choices(group: str) -> tuple[Sequence[Any], str]:
         if "," in group:
@@ -67,14 +63,14 @@ def _expand(pattern: str) -> Iterator[str]:
         raise SourceError(f"Tar's shards {pattern} has a range that runs backwards.")
     _check_count(count)
     for chosen in itertools.product(*([form.format(value) for value in values] for values, form in groups)):
-        yield _like(pattern, "".join(chosen))
+        yield _storage.beside(pattern, "".join(chosen))
 
 
 def _glob(pattern: str) -> Iterator[str]:
     parts = pattern.split("/")
     fixed = 3 if isinstance(pattern, Url) else 1  # a host may have brackets
     first = next(place for place, part in enumerate(parts) if place >= fixed and _WILDCARD.search(part))
-    yield from _matches(_like(pattern, "/".join(parts[:first]) or "/"), parts[first:])
+    yield from _matches(_storage.beside(pattern, "/".join(parts[:first]) or "/"), parts[first:])
 
 
 def _matches(folder: str, parts: list[str]) -> Iterator[str]:

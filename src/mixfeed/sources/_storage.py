@@ -46,9 +46,13 @@ def join(folder: str, name: str) -> str:
     return folder.inside(name) if isinstance(folder, Url) else f"{folder}/{name}"
 
 
+def beside(path: str, other: str) -> str:
+    """``other``, reached in the same way as ``path``."""
+    return path.beside(other) if isinstance(path, Url) else other
+
+
 def parent(path: str) -> str:
-    folder = path.rpartition("/")[0] or "/"
-    return path.beside(folder) if isinstance(path, Url) else folder
+    return beside(path, path.rpartition("/")[0] or "/")
 
 
 def name_of(path: str) -> str:
@@ -165,6 +169,7 @@ class Listing(NamedTuple):
     folders: list[str]
     files: list[str]
     stamp: Stamp | None
+    """A remote folder's comes with its names. ``Survey.scan`` adds a local one's, which must be taken before them."""
 
 
 def scan(folder: str) -> Listing | None:
@@ -178,7 +183,7 @@ def scan(folder: str) -> Listing | None:
     else:
         try:
             with os.scandir(folder) as found:
-                kinds, folder_stamp = {entry.name: entry.is_dir() for entry in found}, stamp(folder)
+                kinds, folder_stamp = {entry.name: entry.is_dir() for entry in found}, None
         except (FileNotFoundError, NotADirectoryError):
             return None
     names = sorted(kinds)

@@ -121,17 +121,13 @@ class Tar(Source):
         return {kind: Extent(shard, f"{key}.{kind}", *span) for kind, span in found if span[0] >= 0}
 
     def _reads(self, row: int) -> Sequence[Extent]:
-        if not (texts := self._texts(row)):
-            return super()._reads(row)
-        members: list[Any] = [*self._extents(row), *texts.values()]
-        start, stop = min(member.start for member in members), max(member.stop for member in members)
-        gap = stop - start - sum(member.stop - member.start for member in members)
-        return [members[0]._replace(start=start, stop=stop)] if gap <= _WIDEST_GAP else members
+        texts = self._texts(row)
+        return _joined([*self._extents(row), *texts.values()]) if texts else super()._reads(row)
 
     def _draft(self, row: int, read: Read) -> Draft:
-        if "texts" not in self._index.columns:
+        if not (texts := self._texts(row)):
             return super()._draft(row, read)
-        if (texts := self._texts(row)) and len(reads := self._reads(row)) == 1:
+        if len(reads := _joined([*self._extents(row), *texts.values()])) == 1:
             read = _within(reads[0], read(reads[0]))
         draft = super()._draft(row, read)
         if "txt" in texts:
@@ -155,6 +151,13 @@ def _numbered(names: list[str], shared: list[str] | None) -> tuple[np.ndarray, l
     own = list(dict.fromkeys(names))
     places = dict(zip(own, shared_labels(own, classes, set(range(len(own))))))
     return np.array([places[name] for name in names], np.int64), classes
+
+
+def _joined(members: list[Any]) -> list[Extent]:
+    """One extent over all of a sample's members, if they lie near each other."""
+    start, stop = min(member.start for member in members), max(member.stop for member in members)
+    gap = stop - start - sum(member.stop - member.start for member in members)
+    return [members[0]._replace(start=start, stop=stop)] if gap <= _WIDEST_GAP else members
 
 
 def _within(whole: Extent, data: np.ndarray) -> Read:
