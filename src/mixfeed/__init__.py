@@ -3,18 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from mixfeed._errors import MixfeedError, RecipeError, SampleError, SourceError, StateError
+from mixfeed._base.errors import MixfeedError, RecipeError, SampleError, SourceError, StateError
 
 if TYPE_CHECKING:
     from mixfeed import sources, transforms
-    from mixfeed._combine import combine
-    from mixfeed._eval_loader import EvalLoader
-    from mixfeed._loader import Loader
-    from mixfeed._part import Part
-    from mixfeed._prefetch import prefetch
-    from mixfeed._preview import preview
-    from mixfeed._recipe import from_recipe, register
-    from mixfeed._torchvision import to_torchvision
+    from mixfeed._export.preview import preview
+    from mixfeed._export.torchvision import to_torchvision
+    from mixfeed._iterables.combine import combine
+    from mixfeed._iterables.prefetch import prefetch
+    from mixfeed._loader.evaluation import EvalLoader
+    from mixfeed._loader.loader import Loader
+    from mixfeed._loader.part import Part
+    from mixfeed._recipe.recipe import from_recipe, register
 
 __version__ = "0.1.0"
 
@@ -39,15 +39,15 @@ __all__ = [
 
 # Importing torch takes seconds, which `mixfeed --help` should not have to wait for.
 _HOMES = {
-    "EvalLoader": "_eval_loader",
-    "Loader": "_loader",
-    "Part": "_part",
-    "combine": "_combine",
-    "from_recipe": "_recipe",
-    "prefetch": "_prefetch",
-    "preview": "_preview",
-    "register": "_recipe",
-    "to_torchvision": "_torchvision",
+    "EvalLoader": "_loader.evaluation",
+    "Loader": "_loader.loader",
+    "Part": "_loader.part",
+    "combine": "_iterables.combine",
+    "from_recipe": "_recipe.recipe",
+    "prefetch": "_iterables.prefetch",
+    "preview": "_export.preview",
+    "register": "_recipe.recipe",
+    "to_torchvision": "_export.torchvision",
 }
 
 

@@ -16,10 +16,10 @@ from support import picture
 
 import mixfeed as mf
 from mixfeed import transforms as T
-from mixfeed._errors import BadFile
-from mixfeed._pixels import pillow
-from mixfeed._pixels.header import Undecodable
-from mixfeed._pixels.picture import EncodedPicture
+from mixfeed._base.errors import BadFile
+from mixfeed._pixels.decode import pillow
+from mixfeed._pixels.decode.header import Undecodable
+from mixfeed._pixels.decode.picture import EncodedPicture
 
 
 def encoded(mode, format, **options):

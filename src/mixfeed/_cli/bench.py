@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from mixfeed._base.progress import track
 from mixfeed._cli.output import Output
-from mixfeed._eval_loader import EvalLoader
-from mixfeed._loader import Loader
-from mixfeed._progress import track
-from mixfeed._recipe import Recipe
+from mixfeed._loader.evaluation import EvalLoader
+from mixfeed._loader.loader import Loader
+from mixfeed._recipe.recipe import Recipe
 from mixfeed._workers.cores import cores_for_rank
 
 _AS_GOOD = 0.95  # a setting this near the fastest wins if it has fewer workers

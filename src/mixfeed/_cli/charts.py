@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter, StrMethodFormatter
 
+from mixfeed._base.errors import MixfeedError
 from mixfeed._cli.opening import class_names, known_labels
-from mixfeed._errors import MixfeedError
-from mixfeed._loader import Loader
-from mixfeed._part import factors_of
-from mixfeed._preview import class_name
+from mixfeed._export.preview import class_name
+from mixfeed._loader.loader import Loader
+from mixfeed._loader.part import factors_of
 
 _MOST_NAMED = 24
 

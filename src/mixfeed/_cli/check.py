@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from mixfeed._base.errors import MixfeedError
+from mixfeed._batch.task import Feed
 from mixfeed._cli.inspection import Findings, inspect
 from mixfeed._cli.opening import class_names, known_labels, onlooker
 from mixfeed._cli.output import Output
-from mixfeed._errors import MixfeedError
-from mixfeed._loader import Loader
-from mixfeed._preview import class_name
-from mixfeed._recipe import Recipe
-from mixfeed._task import Feed
+from mixfeed._export.preview import class_name
+from mixfeed._loader.loader import Loader
+from mixfeed._recipe.recipe import Recipe
 from mixfeed.sources._base import Source
 
 _CLASSES_SHOWN, _BAR, _BAD_SHOWN = 10, 30, 50

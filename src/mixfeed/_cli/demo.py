@@ -10,9 +10,9 @@ from torch import nn
 
 import mixfeed as mf
 from mixfeed import transforms as T
+from mixfeed._base.progress import track
 from mixfeed._cli import shapes
 from mixfeed._cli.output import Output
-from mixfeed._progress import track
 
 _WEIGHTS = {"scenes": 1, "portraits": 4}
 _STEPS, _COMPARED_STEPS = 120, 20

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from mixfeed._base.errors import MixfeedError, SourceError
 from mixfeed._cli.layouts import Guess, first_that_opens, recognise
 from mixfeed._cli.output import Output
-from mixfeed._errors import MixfeedError, SourceError
-from mixfeed._recipe import VERSION
+from mixfeed._recipe.recipe import VERSION
 
 
 class _Defaults(NamedTuple):

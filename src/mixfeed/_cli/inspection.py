@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._errors import BadFile
-from mixfeed._eval_loader import EvalLoader
-from mixfeed._progress import track
+from mixfeed._base.errors import BadFile
+from mixfeed._base.progress import track
+from mixfeed._batch.task import Feed
+from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._sample.adopt import as_sample
-from mixfeed._task import Feed
 
 _BATCH_SIZE = 32
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from mixfeed import sources
-from mixfeed._errors import SourceError
-from mixfeed.sources._listing import has_image_ending, is_litter
+from mixfeed._base.errors import SourceError
+from mixfeed._index.listing import has_image_ending, is_litter
 
 Guess = dict[str, Any]
 """A source, as a recipe has it."""

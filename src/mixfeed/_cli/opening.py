@@ -12,13 +12,14 @@ from typing import Any
 
 import torch
 
-from mixfeed import _state
-from mixfeed._errors import MixfeedError, SourceError, StateError
-from mixfeed._eval_loader import EvalLoader
-from mixfeed._loader import Loader
+from mixfeed._base.errors import MixfeedError, SourceError, StateError
+from mixfeed._batch.task import Feed
+from mixfeed._loader.evaluation import EvalLoader
+from mixfeed._loader.loader import Loader
+from mixfeed._plan import state as _state
 from mixfeed._plan.factors import Labels
-from mixfeed._recipe import Recipe
-from mixfeed._task import Feed, Job
+from mixfeed._plan.job import Job
+from mixfeed._recipe.recipe import Recipe
 from mixfeed.sources._dataset import labels_of
 
 

@@ -15,7 +15,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from mixfeed._errors import MixfeedError
+from mixfeed._base.errors import MixfeedError
 
 
 class Output:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.progress import track
 from mixfeed._cli.opening import Replay
 from mixfeed._cli.output import Output
-from mixfeed._errors import MixfeedError
-from mixfeed._loader import Loader
-from mixfeed._progress import track
+from mixfeed._loader.loader import Loader
 
 
 def parse_steps(text: str | None) -> range | None:

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from mixfeed._base.errors import MixfeedError
 from mixfeed._cli.opening import Replay, class_names
 from mixfeed._cli.output import Output
-from mixfeed._errors import MixfeedError
-from mixfeed._preview import preview
+from mixfeed._export.preview import preview
 from mixfeed.transforms import Normalize
 from mixfeed.transforms._chain import Chain
 

@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from mixfeed._keys import fold
+from mixfeed._base.keys import fold
 
 _RESOLUTION = 10**9  # the product of two such weights fits in int64
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from mixfeed._keys import fold, mix
+from mixfeed._base.keys import fold, mix
 
 _ROUNDS = 10
 _LEAST_SIDE = 4  # narrower halves mix too slowly for tiny datasets to be shuffled evenly

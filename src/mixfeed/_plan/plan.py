@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixfeed._errors import MixfeedError, StateError
+from mixfeed._base.errors import MixfeedError, StateError
 from mixfeed._plan.spec import Spec
 from mixfeed._plan.stage import Cursor, Stage
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mixfeed._keys import named_key
+from mixfeed._base.keys import named_key
 from mixfeed._plan.stream import Stream, fixed_point
 
 

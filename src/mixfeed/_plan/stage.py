@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixfeed._errors import MixfeedError
-from mixfeed._keys import fold, named_key
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.keys import fold, named_key
 from mixfeed._plan.mixture import Mixture
 from mixfeed._plan.spec import Spec
 

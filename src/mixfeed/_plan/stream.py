@@ -6,8 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from mixfeed._errors import MixfeedError
-from mixfeed._keys import fold
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.keys import fold
 from mixfeed._plan.permutation import permute
 
 ONE = 2**30

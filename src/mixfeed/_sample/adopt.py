@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mixfeed._errors import MixfeedError
-from mixfeed._pixels.picture import Picture
-from mixfeed._pixels.pillow import to_rgb
+from mixfeed._base.errors import MixfeedError
+from mixfeed._pixels.decode.picture import Picture
+from mixfeed._pixels.decode.pillow import to_rgb
 from mixfeed._sample.draft import Draft, TensorPicture
 from mixfeed._sample.mask import Mask
 from mixfeed._sample.objects import Objects

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mixfeed._pixels.picture import Picture
+from mixfeed._pixels.decode.picture import Picture
 from mixfeed._pixels.resample import pick_labels
 from mixfeed._sample.window import Window
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mixfeed._pixels.decode.picture import Picture
 from mixfeed._pixels.output import FloatFormat
-from mixfeed._pixels.picture import Picture
 from mixfeed._pixels.resample import resample
 from mixfeed._pixels.scratch import scratch
 from mixfeed._sample.window import Window

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from mixfeed._errors import MixfeedError
+from mixfeed._base.errors import MixfeedError
+from mixfeed._pixels.decode.picture import Picture
 from mixfeed._pixels.output import FloatFormat, bits
-from mixfeed._pixels.picture import Picture
 from mixfeed._sample.draft import Draft, TensorPicture
 from mixfeed._sample.objects import Objects, draw_shapes
 from mixfeed._sample.painting import Painting

@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from typing import Any, Protocol
 
-from mixfeed._errors import MixfeedError
+from mixfeed._base.errors import MixfeedError
+from mixfeed._batch.heartbeat import Cancelled, Heartbeat
 from mixfeed._sample.render import Allocate
-from mixfeed._workers.pulse import Cancelled, Pulse
 
 TICK = 0.1
 """Seconds between looks at the workers while a batch is awaited."""
@@ -22,7 +22,7 @@ class Work(Protocol):
     @property
     def job(self) -> Job: ...
 
-    def finish(self, allocate: Allocate, pulse: Pulse) -> Any: ...
+    def finish(self, allocate: Allocate, heartbeat: Heartbeat) -> Any: ...
 
 
 class Task(Protocol):
@@ -46,15 +46,15 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-def attempt(work: Work, serial: int, allocate: Allocate, pulse: Pulse) -> Any:
+def attempt(work: Work, serial: int, allocate: Allocate, heartbeat: Heartbeat) -> Any:
     """The work's result, or the exception that ended it."""
     try:
-        pulse.begin(serial, work.job.step)
-        return work.finish(allocate, pulse)
+        heartbeat.begin(serial, work.job.step)
+        return work.finish(allocate, heartbeat)
     except (Exception, Cancelled) as error:
         return error
     finally:
-        pulse.end()
+        heartbeat.end()
 
 
 def unwrap(outcome: Any) -> Any:

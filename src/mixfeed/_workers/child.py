@@ -22,13 +22,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from mixfeed._errors import MixfeedError
-from mixfeed._memory import anonymous_file, map_file
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.memory import anonymous_file, map_file
+from mixfeed._batch.heartbeat import Heartbeat
 from mixfeed._pixels import kernel
 from mixfeed._workers import wire
 from mixfeed._workers.base import TICK, Task, Work, attempt
 from mixfeed._workers.buffers import SMALL, Block, Pool
-from mixfeed._workers.pulse import Pulse
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _ALIGNMENT = 64
@@ -82,7 +82,7 @@ class _Child:
         self._lent: dict[int, np.ndarray] = {}
         self._inbox: queue.SimpleQueue[tuple[int, Work]] = queue.SimpleQueue()
         self._outbox: queue.SimpleQueue[tuple[wire.Reply, list[int]]] = queue.SimpleQueue()
-        self._pulse = Pulse(wire.receive(channel, lambda descriptor: map_file(descriptor, writable=True))[1][0])
+        self._heartbeat = Heartbeat(wire.receive(channel, lambda descriptor: map_file(descriptor, writable=True))[1][0])
 
     def run(self) -> None:
         for duty in (self._receive, self._send):
@@ -92,7 +92,7 @@ class _Child:
 
     def _load(self, serial: int, work: Work) -> None:
         pool = self._pool
-        outcome = attempt(work, serial, pool.allocate, self._pulse)
+        outcome = attempt(work, serial, pool.allocate, self._heartbeat)
         try:
             pickled, buffers = self._pack(outcome)
         except Exception as error:
@@ -138,7 +138,7 @@ class _Child:
             looked = time.monotonic()
             ready = multiprocessing.connection.wait([self._channel, *deaths], timeout=TICK)
             if kernel.compiled_since(looked):  # that is no fault of the sample's
-                self._pulse.restart_clock()
+                self._heartbeat.restart_clock()
             if any(death in ready for death in deaths):
                 return
             if ready:

@@ -6,10 +6,10 @@ import threading
 from collections import deque
 from typing import Any
 
-from mixfeed._seeding import generators_kept
+from mixfeed._base.seeding import generators_kept
+from mixfeed._batch.heartbeat import Heartbeat, Watchdog
 from mixfeed._workers.base import TICK, Job, Task, attempt, unwrap
 from mixfeed._workers.buffers import Pool
-from mixfeed._workers.pulse import Pulse, Watchdog
 
 
 class Inline:
@@ -25,21 +25,21 @@ class Inline:
         return self.load(self._jobs.popleft())
 
     def load(self, job: Job) -> Any:
-        pulse, done = Pulse(), threading.Event()
-        watcher = threading.Thread(target=self._watch, args=(pulse, done), name="mixfeed-watch", daemon=True)
+        heartbeat, done = Heartbeat(), threading.Event()
+        watcher = threading.Thread(target=self._watch, args=(heartbeat, done), name="mixfeed-watch", daemon=True)
         watcher.start()
         try:
             with generators_kept(self._keep_generators):
-                return unwrap(attempt(self._task.start(job), 0, self._pool.allocate, pulse))
+                return unwrap(attempt(self._task.start(job), 0, self._pool.allocate, heartbeat))
         finally:
             done.set()
             watcher.join()
             self._pool.end_batch()
 
-    def _watch(self, pulse: Pulse, done: threading.Event) -> None:
+    def _watch(self, heartbeat: Heartbeat, done: threading.Event) -> None:
         watchdog = Watchdog(self._task, self._patience)
         while not done.wait(TICK):
-            watchdog.look_at(pulse)
+            watchdog.look_at(heartbeat)
 
     def clear(self) -> None:
         self._jobs.clear()

@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._errors import MixfeedError
-from mixfeed._memory import anonymous_file, map_file
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.memory import anonymous_file, map_file
+from mixfeed._batch.heartbeat import Activity, Cancelled, Heartbeat, Watchdog
 from mixfeed._pixels import kernel
 from mixfeed._workers import child, wire
 from mixfeed._workers.base import TICK, Job, Task, unwrap
 from mixfeed._workers.buffers import lease
-from mixfeed._workers.pulse import Activity, Cancelled, Pulse, Watchdog
 
 _DEATHS_PER_SAMPLE = 3
 _DEATHS_PER_JOB = 6  # with no sample to blame: at start-up, or in collate_fn
@@ -50,8 +50,8 @@ class _Worker:
                 f"A worker process could not be started by {context.get_start_method()!r} ({error!r}). Unless it is "
                 "forked, datasets, transforms and collate_fn must be picklable. num_workers=0 needs no process."
             ) from error
-        with open(anonymous_file(Pulse.BYTES), "rb", buffering=0) as file:
-            self.pulse = Pulse(map_file(file.fileno(), writable=True))
+        with open(anonymous_file(Heartbeat.BYTES), "rb", buffering=0) as file:
+            self.heartbeat = Heartbeat(map_file(file.fileno(), writable=True))
             self._send(None, file.fileno())
 
     def give(self, serial: int, job: Job) -> None:
@@ -68,7 +68,7 @@ class _Worker:
         leases = {number: lease(self._blocks[number], self._released.append, number) for number in used}
         return reply.serial, reply.pickled, [leases[number][start:stop] for number, start, stop in reply.buffers]
 
-    def bury(self, deadline: float) -> int | None:
+    def reap(self, deadline: float) -> int | None:
         """Release what a killed or dead process held, and return its exit code."""
         self.channel.close()
         self._blocks.clear()
@@ -116,7 +116,7 @@ class Processes:
         self._outcomes.clear()
         self._deaths.clear()
         for worker in self._workers:
-            worker.pulse.cancel_before(self._next_in)
+            worker.heartbeat.cancel_before(self._next_in)
 
     def close(self) -> None:
         workers, self._workers = self._workers, []
@@ -127,7 +127,7 @@ class Processes:
         deadline = time.monotonic() + _CLOSE_SECONDS
         for worker in workers:
             with contextlib.suppress(ValueError):
-                worker.bury(deadline)
+                worker.reap(deadline)
 
     def _assign(self, serial: int, job: Job) -> None:
         min(self._workers, key=lambda worker: len(worker.jobs)).give(serial, job)
@@ -146,7 +146,9 @@ class Processes:
                 self._finish(serial, outcome)
             elif seconds and not worker.process.is_alive():  # its own children may keep the channel open
                 self._revive(worker)
-            elif (doing := self._watchdog.look_at(worker.pulse)) and self._timeout and doing.seconds > self._timeout:
+            elif (
+                (doing := self._watchdog.look_at(worker.heartbeat)) and self._timeout and doing.seconds > self._timeout
+            ):
                 problem = f"took longer than timeout={self._timeout:g} s. Check its storage, or raise timeout."
                 self._fail(worker, doing.serial, self._task.error(doing.step, doing.part, doing.sample, problem))
                 self._replace(worker)
@@ -161,7 +163,7 @@ class Processes:
 
     def _revive(self, worker: _Worker) -> None:
         worker.process.join(_CLOSE_SECONDS)
-        how, doing = _cause_of_death(worker.process.exitcode), worker.pulse.activity()
+        how, doing = _cause_of_death(worker.process.exitcode), worker.heartbeat.activity()
         if doing is None and (wanted := [serial for serial in worker.jobs if serial >= self._next_out]):
             doing = Activity(wanted[0], worker.jobs[wanted[0]].step, -1, -1, 0.0)
         if doing is not None:
@@ -181,7 +183,7 @@ class Processes:
 
     def _replace(self, worker: _Worker) -> None:
         worker.process.kill()
-        worker.bury(time.monotonic() + _CLOSE_SECONDS)
+        worker.reap(time.monotonic() + _CLOSE_SECONDS)
         self._workers[self._workers.index(worker)] = successor = _Worker(self._task, self._context)
         for serial, job in worker.jobs.items():
             if serial >= self._next_out:

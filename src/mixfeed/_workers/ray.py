@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from mixfeed._errors import MixfeedError
+from mixfeed._base.errors import MixfeedError
+from mixfeed._batch.heartbeat import Cancelled
 from mixfeed._workers import wire
 from mixfeed._workers.base import TICK, Job, Task, unwrap
 from mixfeed._workers.buffers import Pool
 from mixfeed._workers.inline import Inline
-from mixfeed._workers.pulse import Cancelled
 
 _RETRIES = 8  # enough for any run of lost nodes, and an end for a sample that kills every worker
 _log = logging.getLogger("mixfeed")

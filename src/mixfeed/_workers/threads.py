@@ -9,10 +9,10 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from mixfeed._batch.heartbeat import Cancelled, Heartbeat, Watchdog
 from mixfeed._pixels import kernel
 from mixfeed._workers.base import TICK, Job, Task, Work, attempt, unwrap
 from mixfeed._workers.buffers import Pool
-from mixfeed._workers.pulse import Cancelled, Pulse, Watchdog
 
 _CLOSE_SECONDS = 1.0  # a thread that is stuck in a read is left behind after this long
 _REVIEW_SECONDS = 1.0
@@ -38,11 +38,11 @@ class Threads:
         """Whether the consumer is waiting for threads that are themselves kept waiting."""
         self._tickets: deque[_Ticket] = deque()
         self._waiting: queue.SimpleQueue[_Ticket | None] = queue.SimpleQueue()
-        self._pulses = [Pulse() for _ in range(count)]
+        self._heartbeats = [Heartbeat() for _ in range(count)]
         pool = Pool()
         self._threads = [
-            threading.Thread(target=self._serve, args=(pulse, pool), name=f"mixfeed-{number}", daemon=True)
-            for number, pulse in enumerate(self._pulses)
+            threading.Thread(target=self._serve, args=(heartbeat, pool), name=f"mixfeed-{number}", daemon=True)
+            for number, heartbeat in enumerate(self._heartbeats)
         ]
         for thread in self._threads:
             thread.start()
@@ -57,8 +57,8 @@ class Threads:
         while not ticket.done.wait(TICK):
             if stop.is_set():
                 raise Cancelled
-            for pulse in self._pulses:
-                self._watchdog.look_at(pulse)
+            for heartbeat in self._heartbeats:
+                self._watchdog.look_at(heartbeat)
         self._review(ticket, time.monotonic() - asked)
         return unwrap(ticket.outcome)
 
@@ -75,8 +75,8 @@ class Threads:
 
     def clear(self) -> None:
         self._tickets.clear()
-        for pulse in self._pulses:
-            pulse.cancel_before(self._serial)
+        for heartbeat in self._heartbeats:
+            heartbeat.cancel_before(self._serial)
 
     def close(self) -> None:
         self.clear()
@@ -87,10 +87,10 @@ class Threads:
             if thread is not threading.current_thread():  # the garbage collector may close us from any thread
                 thread.join(max(0.0, deadline - time.monotonic()))
 
-    def _serve(self, pulse: Pulse, pool: Pool) -> None:
+    def _serve(self, heartbeat: Heartbeat, pool: Pool) -> None:
         while (ticket := self._waiting.get()) and ticket.work:
             started, runnable = time.monotonic(), _runnable_seconds()
-            ticket.outcome, ticket.work = attempt(ticket.work, ticket.serial, pool.allocate, pulse), None
+            ticket.outcome, ticket.work = attempt(ticket.work, ticket.serial, pool.allocate, heartbeat), None
             if not kernel.compiled_since(started):
                 ticket.seconds = time.monotonic() - started
                 ticket.blocked = ticket.seconds - (_runnable_seconds() - runnable)

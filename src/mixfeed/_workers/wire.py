@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from mixfeed._errors import MixfeedError
+from mixfeed._base.errors import MixfeedError
 
 _FRAME = struct.Struct("<QI")  # bytes, descriptors
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from mixfeed._base_loader import BaseLoader
-from mixfeed._device import Transfer
-from mixfeed._prefetch import prefetch
+from mixfeed._iterables.prefetch import prefetch
+from mixfeed._loader.base import BaseLoader
+from mixfeed._loader.device import Transfer
 from mixfeed.compat._epoch_loader import ResumableLoader
 
 _FORWARDED = ("sampler", "dataset", "batch_size", "valid", "stats", "state_dict", "load_state_dict")

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._errors import StateError, check_int
-from mixfeed._keys import fold, named_key
-from mixfeed._sampled_loader import Batched, SampledLoader
-from mixfeed._task import Job
+from mixfeed._base.checks import check_int
+from mixfeed._base.errors import StateError
+from mixfeed._base.keys import fold, named_key
+from mixfeed._loader.sampled import Batched, SampledLoader
+from mixfeed._plan.job import Job
 from mixfeed.compat._epoch_sampler import EpochSampler, Share
 
 Relay = Callable[[Iterable[Any]], Iterable[Any]]

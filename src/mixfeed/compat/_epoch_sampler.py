@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Sampler
 
-from mixfeed._errors import check_int
-from mixfeed._keys import named_key
+from mixfeed._base.checks import check_int
+from mixfeed._base.keys import named_key
+from mixfeed._loader.ranks import Ranks
 from mixfeed._plan.stream import Stream
-from mixfeed._ranks import Ranks
 
 _BLOCK = 4096
 

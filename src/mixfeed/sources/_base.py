@@ -11,23 +11,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._errors import BadFile, SampleError, check_number
+from mixfeed._base.checks import check_number
+from mixfeed._base.errors import BadFile, SampleError
+from mixfeed._base.progress import track
+from mixfeed._index.columns import RaggedColumn
+from mixfeed._index.index import Build, BuildLog, cache_name, open_index
 from mixfeed._plan.factors import Labels
-from mixfeed._progress import track
+from mixfeed._storage import files as storage
+from mixfeed._storage.disk_cache import DiskCache
+from mixfeed._storage.downloads import Downloads
+from mixfeed._storage.files import Extent, Read
+from mixfeed._storage.locations import Locations
+from mixfeed._storage.url import Url
 from mixfeed.sources import _lazy as lazy
-from mixfeed.sources import _storage
-from mixfeed.sources._columns import Rows
-from mixfeed.sources._disk_cache import DiskCache
-from mixfeed.sources._downloads import Downloads
-from mixfeed.sources._index import Build, Survey, cache_name, open_index
-from mixfeed.sources._places import Places
-from mixfeed.sources._storage import Extent, Read
-from mixfeed.sources._url import Url
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.picture import Picture
+    from mixfeed._pixels.decode.cache import DecodedCache
+    from mixfeed._pixels.decode.picture import Picture
     from mixfeed._sample.draft import Draft
-    from mixfeed.sources._decoded import DecodedCache
 
 _HEADERS_PER_TASK = 64
 _USUAL_HEADER = 1 << 14
@@ -37,7 +38,7 @@ _HEADER_FIRST = (b"\xff\xd8", b"\x89PNG")  # other formats may keep their size o
 class Source:
     """A dataset of files. Its index has a column ``names``, and the fact ``identity``."""
 
-    _places: Places
+    _locations: Locations
     _second_is_mask = False
     _decoded: DecodedCache | None = None
     _disk_cache: DiskCache | None = None
@@ -46,11 +47,11 @@ class Source:
         budget = int(check_number("cache, in bytes,", cache or 0, least=0, most=2**46))
         disk_budget = int(check_number("disk_cache, in bytes,", disk_cache or 0, least=0))
         self._title, self._key = f"{type(self).__name__}({place})", key
-        self._index = open_index(self._title, key, build, self._places)
-        if disk_budget and self._places.any_remote:
+        self._index = open_index(self._title, key, build, self._locations)
+        if disk_budget and self._locations.any_remote:
             self._disk_cache = DiskCache(cache_name(key), self._index.stamps, disk_budget)
         if budget:
-            from mixfeed.sources._decoded import DecodedCache
+            from mixfeed._pixels.decode.cache import DecodedCache
 
             self._decoded = DecodedCache(budget, len(self))
 
@@ -68,16 +69,16 @@ class Source:
         return {name: value for name, value in vars(self).items() if name not in ("_names", "_rows")}
 
     @functools.cached_property
-    def _rows(self) -> dict[str, Rows]:
+    def _rows(self) -> dict[str, RaggedColumn]:
         columns = self._index.columns
-        return {name: Rows(columns, name) for name in columns if f"{name}.offsets" in columns}
+        return {name: RaggedColumn(columns, name) for name in columns if f"{name}.offsets" in columns}
 
     @functools.cached_property
-    def _names(self) -> Rows:
+    def _names(self) -> RaggedColumn:
         return self._rows["names"]
 
     def _load(self, row: int, transform: Callable[[Draft], Draft] = lambda draft: draft) -> dict[str, Any]:
-        read = self._download([row]).read if self._places.any_remote else _storage.read
+        read = self._download([row]).read if self._locations.any_remote else storage.read
         try:
             return lazy.realise(transform(self._draft(row, read)))
         except BadFile as error:
@@ -127,21 +128,21 @@ class Source:
     def _sizes(self) -> np.ndarray:
         """(n, 2) heights and widths; 0 for an image whose header cannot be read. Read once, then cached."""
 
-        def build(survey: Survey) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        def build(build_log: BuildLog) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
             extents = [self._extents(row)[self._second_is_mask] for row in range(len(self))]
-            sizes = read_sizes(extents, survey)
+            sizes = read_sizes(extents, build_log)
             for row in np.flatnonzero(sizes[:, 0] == 0):
-                survey.note("images have no readable size, and count as square", extents[row])
+                build_log.note("images have no readable size, and count as square", extents[row])
             return {"sizes": sizes}, {}
 
         key = ["sizes", self._key, self._index.facts["identity"]]
-        return open_index(self._title, key, build, self._places).columns["sizes"]
+        return open_index(self._title, key, build, self._locations).columns["sizes"]
 
 
-def read_sizes(extents: Sequence[Extent], survey: Survey, read: Read = _storage.read) -> np.ndarray:
+def read_sizes(extents: Sequence[Extent], build_log: BuildLog, read: Read = storage.read) -> np.ndarray:
     """Each image's upright (height, width), or (0, 0) if it has no readable header."""
-    from mixfeed._pixels import pillow
-    from mixfeed._pixels.header import Undecodable, upright
+    from mixfeed._pixels.decode import pillow
+    from mixfeed._pixels.decode.header import Undecodable, upright
 
     def size(extent: Extent) -> tuple[int, int]:
         start_of_it = extent._replace(stop=min(extent.start + _USUAL_HEADER, extent.stop or 2**63))
@@ -154,10 +155,10 @@ def read_sizes(extents: Sequence[Extent], survey: Survey, read: Read = _storage.
 
     # One listing tells of changes to a thousand remote files.
     loose = {extent.path for extent in extents if isinstance(extent.path, Url) and not extent.member}
-    for folder in dict.fromkeys(map(_storage.parent, loose)):
-        survey.scan(folder)
+    for folder in dict.fromkeys(map(storage.parent, loose)):
+        build_log.scan(folder)
     for path in dict.fromkeys(extent.path for extent in extents if extent.path not in loose):
-        survey.watch(path)
+        build_log.watch(path)
     tasks = [extents[start : start + _HEADERS_PER_TASK] for start in range(0, len(extents), _HEADERS_PER_TASK)]
-    done = track(_storage.concurrently(lambda task: [*map(size, task)], tasks), "Reading image sizes", len(tasks))
+    done = track(storage.concurrently(lambda task: [*map(size, task)], tasks), "Reading image sizes", len(tasks))
     return np.array([one for sizes in done for one in sizes], np.int32).reshape(-1, 2)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._errors import SourceError, check_choice, check_int
-from mixfeed.sources import _storage
-from mixfeed.sources._columns import Columns
-from mixfeed.sources._index import Survey
-from mixfeed.sources._listing import list_images
-from mixfeed.sources._pairing import Match, Side, bare, complete, fill, strip
-from mixfeed.sources._places import Places
+from mixfeed._base.checks import check_choice, check_int
+from mixfeed._base.errors import SourceError
+from mixfeed._index.columns import Columns
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import list_images
+from mixfeed._index.pairing import Match, Side, bare, complete, fill, strip
+from mixfeed._storage import files as storage
+from mixfeed._storage.locations import Locations
 from mixfeed.sources._segmentation import Masked
 
 _CLASSES = {  # stored id: name and colour, in the order of the training labels
@@ -78,8 +79,8 @@ class Cityscapes(Masked):
         storage_options: Mapping[str, Any] | None = None,
         disk_cache: float = 0,
     ) -> None:
-        self._places = places = Places(storage_options)
-        root = places.folder("Cityscapes' root", root)
+        self._locations = locations = Locations(storage_options)
+        root = locations.folder("Cityscapes' root", root)
         check_choice("split", split, ("train", "val", "test", "train_extra"))
         labels = "gtFine" if check_choice("mode", mode, ("fine", "coarse")) == "fine" else "gtCoarse"
         self._images, self._masks = (_split_folder(root, kind, split) for kind in ("leftImg8bit", labels))
@@ -93,9 +94,9 @@ class Cityscapes(Masked):
         self._table = np.full(256, self.ignore_index, np.int64)
         self._table[list(_CLASSES)] = range(len(_CLASSES))
 
-        def build(survey: Survey) -> tuple[Columns, dict[str, Any]]:
+        def build(build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
             def side(folder: str, template: str) -> Side:
-                return Side(folder, [name for name in list_images(folder, survey) if strip(template, bare(name))])
+                return Side(folder, [name for name in list_images(folder, build_log) if strip(template, bare(name))])
 
             image_name, mask_name = "{}_leftImg8bit", f"{{}}_{labels}_labelIds"
             images, masks = sides = side(self._images, image_name), side(self._masks, mask_name)
@@ -104,7 +105,9 @@ class Cityscapes(Masked):
                 Match(name, masks.find(fill(mask_name, frame)), f"{images.place}/{name}") for name, frame in frames
             )
             advice = "Unpack the missing files, or remove their partners"
-            return self._indexed(complete(matches, sides, listed=False, missing=None, advice=advice, survey=survey))
+            return self._indexed(
+                complete(matches, sides, listed=False, missing=None, advice=advice, build_log=build_log)
+            )
 
         self._open(root, ["Cityscapes", self._images, self._masks], build, cache, disk_cache)
 
@@ -112,6 +115,6 @@ class Cityscapes(Masked):
 def _split_folder(root: str, kind: str, split: str) -> str:
     candidates = [f"{kind}/{split}", *(f"{archive}/{kind}/{split}" for archive in _ARCHIVES[kind])]
     for candidate in candidates:
-        if _storage.kind_of(folder := _storage.join(root, candidate)):
+        if storage.kind_of(folder := storage.join(root, candidate)):
             return folder
     raise SourceError(f"Cityscapes({root}) has no folder {' or '.join(candidates)}. Check root, split and mode.")

@@ -11,22 +11,23 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from mixfeed._errors import BadFile, check_choice, check_flag, check_int
+from mixfeed._base.checks import check_choice, check_flag, check_int
+from mixfeed._base.errors import BadFile
+from mixfeed._index.classes import check_classes
+from mixfeed._index.columns import Columns
+from mixfeed._index.index import BuildLog
+from mixfeed._index.lists import read_annotations
 from mixfeed._plan.factors import Labels
+from mixfeed._storage import files as storage
+from mixfeed._storage.files import Extent
+from mixfeed._storage.locations import Locations
 from mixfeed.sources import _lazy as lazy
-from mixfeed.sources import _storage
 from mixfeed.sources._base import Source
-from mixfeed.sources._classes import check_classes
 from mixfeed.sources._coco_file import parse
 from mixfeed.sources._coco_index import CLASS_LISTS, Builder, Options
-from mixfeed.sources._columns import Columns
-from mixfeed.sources._index import Survey
-from mixfeed.sources._lists import read_annotations
-from mixfeed.sources._places import Places
-from mixfeed.sources._storage import Extent
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.picture import Picture
+    from mixfeed._pixels.decode.picture import Picture
     from mixfeed._sample.draft import Draft
 
 
@@ -76,9 +77,9 @@ class Coco(Source):
         storage_options: Mapping[str, Any] | None = None,
         disk_cache: float = 0,
     ) -> None:
-        self._places = places = Places(storage_options)
-        path = places.file("Coco's annotation file", annotations)
-        self._root = _storage.parent(path) if images is None else places.folder("Coco's images", images)
+        self._locations = locations = Locations(storage_options)
+        path = locations.file("Coco's annotation file", annotations)
+        self._root = storage.parent(path) if images is None else locations.folder("Coco's images", images)
         options = Options(
             self._root,
             check_flag("masks", masks),
@@ -90,8 +91,8 @@ class Coco(Source):
             check_classes(classes),
         )
 
-        def build(survey: Survey) -> tuple[Columns, dict[str, Any]]:
-            return Builder(parse(read_annotations(path, survey)), options, survey).build()
+        def build(build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
+            return Builder(parse(read_annotations(path, build_log)), options, build_log).build()
 
         self._open(path, ["Coco", path, dataclasses.asdict(options)], build, cache, disk_cache)
         self.classes: list[str] = list(self._index.facts["classes"])
@@ -101,7 +102,7 @@ class Coco(Source):
         return msgspec.json.decode(self._rows["ids"][row])
 
     def _extents(self, row: int) -> Sequence[Extent]:
-        return (Extent(_storage.join(self._root, self._names.string(row))),)
+        return (Extent(storage.join(self._root, self._names.string(row))),)
 
     def _annotated_size(self, row: int) -> tuple[int, int] | None:
         height, width = self._index.columns["sizes"][row].tolist()

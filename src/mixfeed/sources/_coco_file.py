@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from mixfeed import _text
-from mixfeed._errors import SourceError
+from mixfeed._base import text as _text
+from mixfeed._base.errors import SourceError
 
 Id = int | float | str
 _ABSENT = msgspec.Raw(b"null")

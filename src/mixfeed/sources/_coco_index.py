@@ -12,9 +12,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from mixfeed._errors import SourceError
-from mixfeed._progress import track
-from mixfeed.sources._classes import shared_labels
+from mixfeed._base.errors import SourceError
+from mixfeed._base.progress import track
+from mixfeed._index.classes import shared_labels
+from mixfeed._index.columns import Columns, identity_of, offsets_of, pack_bytes, pack_lists, pack_strings
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import Finder, handle_missing
 from mixfeed.sources._coco_file import (
     Annotation,
     File,
@@ -26,9 +29,6 @@ from mixfeed.sources._coco_file import (
     read_keypoints,
     read_shape,
 )
-from mixfeed.sources._columns import Columns, identity_of, offsets_of, pack_bytes, pack_lists, pack_strings
-from mixfeed.sources._index import Survey
-from mixfeed.sources._listing import Finder, handle_missing
 
 CLASS_LISTS = {
     "tags": "pos_category_ids",
@@ -59,7 +59,7 @@ class _Places(dict):
         return place
 
 
-def _by_id(entries: Sequence[Any], kind: str, field: str, survey: Survey) -> tuple[list[Any], _Places]:
+def _by_id(entries: Sequence[Any], kind: str, field: str, build_log: BuildLog) -> tuple[list[Any], _Places]:
     unique: dict[int | str, Any] = {}
     for entry in entries:
         if (first := unique.setdefault(canonical(entry.id), entry)) is not entry:
@@ -68,17 +68,17 @@ def _by_id(entries: Sequence[Any], kind: str, field: str, survey: Survey) -> tup
                     f"two {kind} have the id {entry.id!r}: {getattr(first, field)!r} and {getattr(entry, field)!r}. "
                     "Give each an id of its own."
                 )
-            survey.note(f"repeated entries among the {kind} were merged", f"id {entry.id}")
+            build_log.note(f"repeated entries among the {kind} were merged", f"id {entry.id}")
     ids = sorted(unique, key=in_id_order)
     return [unique[id] for id in ids], _Places(zip(ids, range(len(ids))))
 
 
 class Builder:
-    def __init__(self, file: File, options: Options, survey: Survey) -> None:
-        self._options, self._survey = options, survey
+    def __init__(self, file: File, options: Options, build_log: BuildLog) -> None:
+        self._options, self._build_log = options, build_log
         self._annotations = file.annotations or []
-        self._images, image_places = _by_id(file.images, "images", "file_name", survey)
-        self._categories, self._category_places = _by_id(file.categories or [], "categories", "name", survey)
+        self._images, image_places = _by_id(file.images, "images", "file_name", build_log)
+        self._categories, self._category_places = _by_id(file.categories or [], "categories", "name", build_log)
         self._sizes = np.array([(i.height or 0, i.width or 0) for i in self._images], np.float64).reshape(-1, 2)
         self._sizes = np.where((self._sizes > 0).all(axis=1, keepdims=True), self._sizes, 0).clip(0, 2**30).round()
         self._owners = self._column("image_id", image_places.__getitem__, np.int64)
@@ -133,7 +133,7 @@ class Builder:
 
     def _note(self, what: str, places: np.ndarray) -> None:
         if len(places):
-            self._survey.note(what, self._name(places[0]), len(places))
+            self._build_log.note(what, self._name(places[0]), len(places))
 
     def _class_of(self, id: Id, where: str) -> int:
         if (place := self._category_places[id]) < 0:
@@ -149,7 +149,7 @@ class Builder:
         if repeats := len(ids) - len(set(ids)):
             seen: set[Id] = set()
             first = next(id for id in ids if id in seen or seen.add(id))  # type: ignore[func-returns-value]
-            self._survey.note("annotations repeat another's id, and were kept", f"id {first}", repeats)
+            self._build_log.note("annotations repeat another's id, and were kept", f"id {first}", repeats)
 
     def _read_boxes(self) -> np.ndarray:
         """XYXY for each annotation; NaN where there are not four numbers."""
@@ -238,7 +238,7 @@ class Builder:
         if shape is None or (isinstance(shape, dict) and size.any() and shape["size"] != size.tolist()):
             return False
         if unusable:
-            self._survey.note("polygons with too few or wrong numbers were left out", self._name(place), unusable)
+            self._build_log.note("polygons with too few or wrong numbers were left out", self._name(place), unusable)
         annotation.segmentation = msgspec.Raw(msgspec.json.encode(shape))
         return True
 
@@ -281,11 +281,11 @@ class Builder:
         return np.flatnonzero(wanted).tolist()
 
     def _note_images(self, what: str, which: np.ndarray) -> None:
-        self._survey.note(what, f"image {self._images[int(which.argmax())].id!r}", which.sum())
+        self._build_log.note(what, f"image {self._images[int(which.argmax())].id!r}", which.sum())
 
     def _locate(self, rows: list[int]) -> tuple[list[int], list[str]]:
         """Those of the images at ``rows`` that exist, and their paths."""
-        finder = Finder(self._options.images, self._survey)
+        finder = Finder(self._options.images, self._build_log)
         bare_names = [posixpath.basename(_written_paths(image)[0].replace("\\", "/")) for image in self._images]
         bare_names_differ = len(set(bare_names)) == len(bare_names)  # else one could find another image's file
         found, absent = {}, []
@@ -297,7 +297,7 @@ class Builder:
                 found[row] = name
             else:
                 absent.append(spellings[0])
-        handle_missing(absent, len(rows), self._options.images, self._options.missing, "images", self._survey)
+        handle_missing(absent, len(rows), self._options.images, self._options.missing, "images", self._build_log)
         return list(found), list(found.values())
 
     def _label_space(self, columns: Columns) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._errors import SourceError
+from mixfeed._base.errors import SourceError
+from mixfeed._index.columns import offsets_of
 from mixfeed._plan.factors import Labels
 from mixfeed.sources._base import Source
-from mixfeed.sources._columns import offsets_of
 
 
 def is_built_in(source: Any) -> bool:

@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._errors import SourceError, check_choice
-from mixfeed._progress import track
+from mixfeed._base.checks import check_choice
+from mixfeed._base.errors import SourceError
+from mixfeed._base.progress import track
+from mixfeed._index.classes import check_classes, shared_labels
+from mixfeed._index.columns import Columns, identity_of, pack_strings
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import Finder, handle_missing, has_image_ending, list_images, subfolders
+from mixfeed._index.lists import read_lines, unquote
+from mixfeed._storage import files as storage
+from mixfeed._storage.files import Extent
+from mixfeed._storage.locations import Locations
 from mixfeed.sources import _lazy as lazy
-from mixfeed.sources import _storage
 from mixfeed.sources._base import Source
-from mixfeed.sources._classes import check_classes, shared_labels
-from mixfeed.sources._columns import Columns, identity_of, pack_strings
-from mixfeed.sources._index import Survey
-from mixfeed.sources._listing import Finder, handle_missing, has_image_ending, list_images, subfolders
-from mixfeed.sources._lists import read_lines, unquote
-from mixfeed.sources._places import Places
-from mixfeed.sources._storage import Extent
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.picture import Picture
+    from mixfeed._pixels.decode.picture import Picture
     from mixfeed._sample.draft import Draft
 
 _LABELLED_LINE = re.compile(r"(.*?)(?:\s*[,;|]\s*|\s+)[\"']?([-+]?[0-9]{1,18})(?:\.0+)?[\"']?[\s,;]*")
@@ -33,7 +34,7 @@ class _Images(Source):
     _root: str
 
     def _extents(self, row: int) -> Sequence[Extent]:
-        return (Extent(_storage.join(self._root, self._names.string(row))),)
+        return (Extent(storage.join(self._root, self._names.string(row))),)
 
     def _compose(self, row: int, pictures: list[Picture]) -> Draft:
         fields = {"id": self._names.string(row)}
@@ -74,32 +75,32 @@ class ImageFolder(_Images):
         storage_options: Mapping[str, Any] | None = None,
         disk_cache: float = 0,
     ) -> None:
-        self._places = places = Places(storage_options)
-        self._root = places.folder("ImageFolder's root", root)
+        self._locations = locations = Locations(storage_options)
+        self._root = locations.folder("ImageFolder's root", root)
         shared = check_classes(classes)
         self._open(
             self._root,
             ["ImageFolder", self._root, shared],
-            lambda survey: self._build(shared, survey),
+            lambda build_log: self._build(shared, build_log),
             cache,
             disk_cache,
         )
         self.classes: list[str] = list(self._index.facts["classes"])
 
-    def _build(self, shared: list[str] | None, survey: Survey) -> tuple[Columns, dict[str, Any]]:
-        folders, images = subfolders(self._root, survey), list_images(self._root, survey)
+    def _build(self, shared: list[str] | None, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
+        folders, images = subfolders(self._root, build_log), list_images(self._root, build_log)
         if not images:
             raise SourceError("it holds no images. Give the folder that holds the images, or their class folders.")
         names = [name for name in images if "/" in name]
         if not names:
             return _indexed(images, None, classes=shared or [])
-        survey.note("images outside any class folder were left out", images[0], len(images) - len(names))
+        build_log.note("images outside any class folder were left out", images[0], len(images) - len(names))
 
         places = {folder: place for place, folder in enumerate(folders)}
         labels = [places[name.partition("/")[0]] for name in names]
         used = set(labels)
         for place in sorted(set(places.values()) - used):
-            survey.note("class folders hold no image", folders[place])
+            build_log.note("class folders hold no image", folders[place])
         if shared is not None:
             labels = np.array(shared_labels(folders, shared, used))[labels].tolist()
         return _indexed(names, labels, classes=folders if shared is None else shared)
@@ -132,22 +133,22 @@ class ImageList(_Images):
         storage_options: Mapping[str, Any] | None = None,
         disk_cache: float = 0,
     ) -> None:
-        self._places = places = Places(storage_options)
-        path = places.file("ImageList's file", file)
-        self._root = _storage.parent(path) if root is None else places.folder("ImageList's root", root)
+        self._locations = locations = Locations(storage_options)
+        path = locations.file("ImageList's file", file)
+        self._root = storage.parent(path) if root is None else locations.folder("ImageList's root", root)
         check_choice("missing", missing, ("error", "skip"))
         self._open(
             path,
             ["ImageList", path, self._root, missing],
-            lambda survey: self._build(path, missing, survey),
+            lambda build_log: self._build(path, missing, build_log),
             cache,
             disk_cache,
         )
 
-    def _build(self, path: str, missing: str, survey: Survey) -> tuple[Columns, dict[str, Any]]:
-        finder, lines = Finder(self._root, survey), list(read_lines(path, survey))
+    def _build(self, path: str, missing: str, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
+        finder, lines = Finder(self._root, build_log), list(read_lines(path, build_log))
         if len(lines) > 1 and _is_heading(lines[0][1], lines[1][1], finder):
-            survey.note("heading was passed over", lines.pop(0)[1])
+            build_log.note("heading was passed over", lines.pop(0)[1])
         if not lines:
             raise SourceError("it names no images. Write a line for each: `path`, or `path label`.")
 
@@ -168,7 +169,7 @@ class ImageList(_Images):
                 labels.append(label or 0)
             else:
                 absent.append(f"{name!r} (line {number})")
-        handle_missing(absent, len(lines), self._root, missing, "root", survey)
+        handle_missing(absent, len(lines), self._root, missing, "root", build_log)
         return _indexed(names, labels if True in first_line else None)
 
 

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.picture import EncodedPicture
+    from mixfeed._pixels.decode.picture import EncodedPicture
     from mixfeed._sample.adopt import fits
     from mixfeed._sample.draft import NO_LABEL, Draft
     from mixfeed._sample.mask import Mask
@@ -16,7 +16,7 @@ __all__ = ["NO_LABEL", "Draft", "EncodedPicture", "Mask", "Objects", "fits", "mi
 _HOMES = {
     "NO_LABEL": "_sample.draft",
     "Draft": "_sample.draft",
-    "EncodedPicture": "_pixels.picture",
+    "EncodedPicture": "_pixels.decode.picture",
     "Mask": "_sample.mask",
     "Objects": "_sample.objects",
     "fits": "_sample.adopt",

@@ -10,20 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._errors import BadFile, check_choice, check_int, some
+from mixfeed._base.checks import check_choice, check_int
+from mixfeed._base.errors import BadFile, some
+from mixfeed._index.columns import Columns, identity_of, pack_strings
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import has_image_ending, list_images
+from mixfeed._index.lists import read_lines, unquote
+from mixfeed._index.pairing import Match, Side, bare, check_template, complete, fill, strip
+from mixfeed._storage import files as storage
+from mixfeed._storage import lmdb
+from mixfeed._storage.files import Extent, Read
+from mixfeed._storage.locations import Locations
 from mixfeed.sources import _lazy as lazy
-from mixfeed.sources import _lmdb, _storage
 from mixfeed.sources._base import Source, read_sizes
-from mixfeed.sources._columns import Columns, identity_of, pack_strings
-from mixfeed.sources._index import Survey
-from mixfeed.sources._listing import has_image_ending, list_images
-from mixfeed.sources._lists import read_lines, unquote
-from mixfeed.sources._pairing import Match, Side, bare, check_template, complete, fill, strip
-from mixfeed.sources._places import Places
-from mixfeed.sources._storage import Extent, Read
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.picture import Picture
+    from mixfeed._pixels.decode.picture import Picture
     from mixfeed._sample.draft import Draft
 
 _SHAPE_AND_LEVEL = re.compile(r"[\s,;]*\"?\(\s*\d+\s*,\s*\d+\s*(,\s*\d+\s*)?\)\"?[\s,;]*\d*$")
@@ -66,22 +68,24 @@ class Paired(Source):
         storage_options: Mapping[str, Any] | None = None,
         disk_cache: float = 0,
     ) -> None:
-        self._places = places = Places(storage_options)
-        self._lq, self._gt = (places.folder(f"Paired's {n}", p) for n, p in (("lq", lq), ("gt", gt)))
+        self._locations = locations = Locations(storage_options)
+        self._lq, self._gt = (locations.folder(f"Paired's {n}", p) for n, p in (("lq", lq), ("gt", gt)))
         self.scale = check_int("scale", scale, least=1)
         templates = check_template("template", template), check_template("gt_template", gt_template)
-        listing = None if meta_info is None else places.file("Paired's meta_info", meta_info)
+        listing = None if meta_info is None else locations.file("Paired's meta_info", meta_info)
         check_choice("missing", missing, ("error", "skip"))
         self._databases = {
-            place: _lmdb.open_database(place) for place in (self._lq, self._gt) if _lmdb.is_database(place)
+            place: lmdb.open_database(place) for place in (self._lq, self._gt) if lmdb.is_database(place)
         }
         key = ["Paired", self._lq, self._gt, self.scale, templates, listing, missing]
-        self._open(self._gt, key, lambda survey: self._build(*templates, listing, missing, survey), cache, disk_cache)
+        self._open(
+            self._gt, key, lambda build_log: self._build(*templates, listing, missing, build_log), cache, disk_cache
+        )
 
     def _build(
-        self, template: str, gt_template: str, listing: str | None, missing: str, survey: Survey
+        self, template: str, gt_template: str, listing: str | None, missing: str, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
-        targets, inputs = sides = self._side(self._gt, survey), self._side(self._lq, survey)
+        targets, inputs = sides = self._side(self._gt, build_log), self._side(self._lq, build_log)
 
         def input_of(target: str | None) -> str | None:
             if (core := target and strip(gt_template, bare(target))) is None:
@@ -90,7 +94,7 @@ class Paired(Source):
             return inputs.find(name, target or "") or (inputs.find(posixpath.basename(name)) if listing else None)
 
         def listed(file: str) -> Iterator[Match]:
-            for number, (target_name, *input_name) in read_meta_info(file, survey):
+            for number, (target_name, *input_name) in read_meta_info(file, build_log):
                 target = targets.find(bare(target_name), target_name)
                 given = inputs.find(bare(input_name[0]), input_name[0]) if input_name else input_of(target)
                 yield Match(target, given, f"{target_name!r} (line {number} of {file})")
@@ -99,29 +103,29 @@ class Paired(Source):
         advice, columns = "Check template= and gt_template=", {}
 
         def measure(pairs: list[tuple[str, str]]) -> str:
-            columns["sizes"], misfits = self._measure(pairs, survey)
+            columns["sizes"], misfits = self._measure(pairs, build_log)
             return f"{len(misfits):,} pairs are mis-sized: {some(misfits, 3)}. Check scale=." if misfits else ""
 
         pairs = complete(
-            matches, sides, listed=bool(listing), missing=missing, advice=advice, survey=survey, check=measure
+            matches, sides, listed=bool(listing), missing=missing, advice=advice, build_log=build_log, check=measure
         )
         target_names, input_names = zip(*pairs)
         columns |= pack_strings("names", target_names) | pack_strings("inputs", input_names)
         return columns, {"identity": identity_of(columns, "names")}
 
-    def _side(self, place: str, survey: Survey) -> Side:
+    def _side(self, place: str, build_log: BuildLog) -> Side:
         if place not in self._databases:
-            return Side(place, list_images(place, survey))
-        survey.watch(_storage.join(place, "data.mdb"))
+            return Side(place, list_images(place, build_log))
+        build_log.watch(storage.join(place, "data.mdb"))
         return Side(place, self._databases[place].keys())
 
-    def _measure(self, pairs: list[tuple[str, str]], survey: Survey) -> tuple[np.ndarray, list[str]]:
+    def _measure(self, pairs: list[tuple[str, str]], build_log: BuildLog) -> tuple[np.ndarray, list[str]]:
         """The inputs' sizes, and what is wrong with each mis-sized pair."""
         extents = [extent for target, given in pairs for extent in self._pair(given, target)]
-        sizes = read_sizes(extents, survey, self._reader(_storage.read)).reshape(-1, 2, 2)
+        sizes = read_sizes(extents, build_log, self._reader(storage.read)).reshape(-1, 2, 2)
         readable = sizes.all(axis=(1, 2))
         for row in np.flatnonzero(~readable):
-            survey.note("pairs hold a file that cannot be read", extents[2 * row + bool(sizes[row, 0, 0])])
+            build_log.note("pairs hold a file that cannot be read", extents[2 * row + bool(sizes[row, 0, 0])])
         wrong = np.flatnonzero(readable & (sizes[:, 1] // self.scale != sizes[:, 0]).any(axis=1))
         return sizes[:, 0], [f"{extents[2 * row + 1]} {self._misfit(extents[2 * row], *sizes[row])}" for row in wrong]
 
@@ -130,7 +134,7 @@ class Paired(Source):
 
     def _pair(self, given: str, target: str) -> list[Extent]:
         return [
-            Extent(place, name) if place in self._databases else Extent(_storage.join(place, name))
+            Extent(place, name) if place in self._databases else Extent(storage.join(place, name))
             for place, name in ((self._lq, given), (self._gt, target))
         ]
 
@@ -155,9 +159,9 @@ class Paired(Source):
         return self._index.columns["sizes"]
 
 
-def read_meta_info(file: str, survey: Survey) -> Iterator[tuple[int, list[str]]]:
+def read_meta_info(file: str, build_log: BuildLog) -> Iterator[tuple[int, list[str]]]:
     """Each line's number, and the one or two names on it."""
-    for number, line in read_lines(file, survey):
+    for number, line in read_lines(file, build_log):
         line = _SHAPE_AND_LEVEL.sub("", line).rstrip(",; \t")
         for separator in (r"\s*[,;\t]\s*", r"\s+"):
             names = [unquote(name) for name in re.split(separator, line)]

@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._errors import BadFile, SourceError, check_choice, check_flag, check_int
+from mixfeed._base.checks import check_choice, check_flag, check_int
+from mixfeed._base.errors import BadFile, SourceError
+from mixfeed._index.classes import check_classes
+from mixfeed._index.columns import Columns, identity_of, pack_strings
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import list_images
+from mixfeed._index.lists import read_lines, unquote
+from mixfeed._index.pairing import Match, Side, bare, check_template, complete, fill
+from mixfeed._storage import files as storage
+from mixfeed._storage.files import Extent
+from mixfeed._storage.locations import Locations
 from mixfeed.sources import _lazy as lazy
-from mixfeed.sources import _storage
 from mixfeed.sources._base import Source
-from mixfeed.sources._classes import check_classes
-from mixfeed.sources._columns import Columns, identity_of, pack_strings
-from mixfeed.sources._index import Survey
-from mixfeed.sources._listing import list_images
-from mixfeed.sources._lists import read_lines, unquote
-from mixfeed.sources._pairing import Match, Side, bare, check_template, complete, fill
-from mixfeed.sources._places import Places
-from mixfeed.sources._storage import Extent
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.picture import Picture
+    from mixfeed._pixels.decode.picture import Picture
     from mixfeed._sample.draft import Draft
 
 
@@ -43,7 +44,7 @@ class Masked(Source):
 
     def _extents(self, row: int) -> Sequence[Extent]:
         image, mask = self._names.string(row), self._rows["masks"].string(row)
-        return Extent(_storage.join(self._images, image)), Extent(_storage.join(self._masks, mask))
+        return Extent(storage.join(self._images, image)), Extent(storage.join(self._masks, mask))
 
     def _compose(self, row: int, pictures: list[Picture]) -> Draft:
         image, mask = pictures
@@ -95,30 +96,30 @@ class MaskFolder(Masked):
         storage_options: Mapping[str, Any] | None = None,
         disk_cache: float = 0,
     ) -> None:
-        self._places = places = Places(storage_options)
-        self._images = places.folder("MaskFolder's images", images)
-        self._masks = places.folder("MaskFolder's masks", masks)
-        listing = None if names is None else places.file("MaskFolder's names", names)
+        self._locations = locations = Locations(storage_options)
+        self._images = locations.folder("MaskFolder's images", images)
+        self._masks = locations.folder("MaskFolder's masks", masks)
+        listing = None if names is None else locations.file("MaskFolder's names", names)
         template, missing = check_template("template", template), check_choice("missing", missing, ("error", "skip"))
         self.ignore_index, self.classes = check_int("ignore_index", ignore_index), check_classes(classes) or []
         self._table = _label_table(label_map, check_flag("reduce_zero_label", reduce_zero_label), self.ignore_index)
 
-        def build(survey: Survey) -> tuple[Columns, dict[str, Any]]:
+        def build(build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
             sides = (
-                Side(self._images, list_images(self._images, survey)),
-                Side(self._masks, list_images(self._masks, survey)),
+                Side(self._images, list_images(self._images, build_log)),
+                Side(self._masks, list_images(self._masks, build_log)),
             )
             if listing is None:
                 chosen: list[tuple[str | None, str]] = [(name, f"{self._images}/{name}") for name in sides[0].names]
             else:
-                lines = ((number, unquote(line)) for number, line in read_lines(listing, survey))
+                lines = ((number, unquote(line)) for number, line in read_lines(listing, build_log))
                 chosen = [(sides[0].find(bare(line), line), f"{line!r} (line {number})") for number, line in lines]
             matches = (
                 Match(name, name and sides[1].find(fill(template, bare(name)), ".png"), as_) for name, as_ in chosen
             )
             advice = "Check template=, or name the images to use with names="
             return self._indexed(
-                complete(matches, sides, listed=bool(listing), missing=missing, advice=advice, survey=survey)
+                complete(matches, sides, listed=bool(listing), missing=missing, advice=advice, build_log=build_log)
             )
 
         self._open(

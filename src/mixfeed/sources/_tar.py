@@ -11,23 +11,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed import _text
-from mixfeed._errors import BadFile, SourceError, check_choice
-from mixfeed._progress import track
+from mixfeed._base import text as _text
+from mixfeed._base.checks import check_choice
+from mixfeed._base.errors import BadFile, SourceError
+from mixfeed._base.progress import track
+from mixfeed._index.classes import check_classes, shared_labels
+from mixfeed._index.columns import Columns, identity_of, pack_strings
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import stem
+from mixfeed._index.shards import find_shards
+from mixfeed._storage import files as storage
+from mixfeed._storage.files import Extent, Read
+from mixfeed._storage.locations import Locations
 from mixfeed.sources import _lazy as lazy
-from mixfeed.sources import _storage
 from mixfeed.sources._base import Source
-from mixfeed.sources._classes import check_classes, shared_labels
-from mixfeed.sources._columns import Columns, identity_of, pack_strings
-from mixfeed.sources._index import Survey
-from mixfeed.sources._listing import stem
-from mixfeed.sources._places import Places
-from mixfeed.sources._shards import find_shards
-from mixfeed.sources._storage import Extent, Read
 from mixfeed.sources._tar_index import TEXTS, Contents, read_contents
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.picture import Picture
+    from mixfeed._pixels.decode.picture import Picture
     from mixfeed._sample.draft import Draft
 
 _CLASS_NAME = re.compile(r"n\d{8}|(?!.*(?<![a-z])(train(ing)?|val(id|idation)?|test|shard|part)(?![a-z]))\D+", re.I)
@@ -64,17 +65,17 @@ class Tar(Source):
         disk_cache: float = 0,
     ) -> None:
         check_choice("label_from", label_from, ("auto", "cls", "archive", "folder", "none"))
-        self._places, shared = Places(storage_options), check_classes(classes)
-        self._shards = find_shards(shards, self._places)
+        self._locations, shared = Locations(storage_options), check_classes(classes)
+        self._shards = find_shards(shards, self._locations)
         title = self._shards[0] + (f" and {len(self._shards) - 1:,} more" if len(self._shards) > 1 else "")
         key = ["Tar", self._shards, label_from, shared]
-        self._open(title, key, lambda survey: self._build(label_from, shared, survey), cache, disk_cache)
+        self._open(title, key, lambda build_log: self._build(label_from, shared, build_log), cache, disk_cache)
         self.classes: list[str] = list(self._index.facts["classes"])
 
-    def _build(self, label_from: str, shared: list[str] | None, survey: Survey) -> tuple[Columns, dict[str, Any]]:
-        abandoned, each = threading.Event(), _storage.concurrently if self._places.any_remote else map
+    def _build(self, label_from: str, shared: list[str] | None, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
+        abandoned, each = threading.Event(), storage.concurrently if self._locations.any_remote else map
         try:
-            read = each(lambda shard: read_contents(shard, survey, abandoned), self._shards)
+            read = each(lambda shard: read_contents(shard, build_log, abandoned), self._shards)
             contents: list[Contents] = list(track(read, "Indexing shards", len(self._shards)))
         finally:
             abandoned.set()
@@ -89,7 +90,7 @@ class Tar(Source):
             columns["texts"] = spans[:, 1:]
 
         labels, classes = np.concatenate([shard.labels for shard in contents]), shared or []
-        archives = [stem(_storage.name_of(shard)) for shard in self._shards]
+        archives = [stem(storage.name_of(shard)) for shard in self._shards]
         if label_from == "auto":
             by_class = len(archives) > 1 and all(map(_CLASS_NAME.fullmatch, archives)) and "texts" not in columns
             label_from = "cls" if labels.max() >= 0 else "archive" if by_class else "none"
@@ -102,7 +103,7 @@ class Tar(Source):
             labels, classes = _numbered([name.split("/")[-2] for name in names], shared)
         if label_from != "none":
             columns["labels"] = labels
-            survey.note("samples have no label", names[labels.argmin()], int((labels < 0).sum()))
+            build_log.note("samples have no label", names[labels.argmin()], int((labels < 0).sum()))
         return columns, {"identity": identity_of(columns, "names", "labels"), "classes": classes}
 
     def _id(self, row: int) -> str:

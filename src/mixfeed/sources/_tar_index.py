@@ -11,11 +11,11 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from mixfeed._errors import SourceError
-from mixfeed.sources import _storage
-from mixfeed.sources._index import Survey
-from mixfeed.sources._listing import ending, has_image_ending, is_litter, stem
-from mixfeed.sources._lists import compression_of
+from mixfeed._base.errors import SourceError
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import ending, has_image_ending, is_litter, stem
+from mixfeed._index.lists import compression_of
+from mixfeed._storage import files as storage
 
 TEXTS = ("txt", "json")
 """The members beside an image that are read with it."""
@@ -33,29 +33,29 @@ class Contents(NamedTuple):
     """From ``cls`` members, or -1."""
 
 
-def read_contents(shard: str, survey: Survey, abandoned: threading.Event) -> Contents:
-    if (stamp := survey.watch(shard)) is None:
+def read_contents(shard: str, build_log: BuildLog, abandoned: threading.Event) -> Contents:
+    if (stamp := build_log.watch(shard)) is None:
         raise SourceError(f"{shard} does not exist. Check the path or the pattern.")
     members: dict[str, tuple[int, int]] = {}
     labels: dict[str, int] = {}
-    with _storage.open_file(shard, stamp.size) as file:
+    with storage.open_file(shard, stamp.size) as file:
         for member in _members(shard, file, stamp.size):
             if abandoned.is_set():
                 break
             name, target = (text.removeprefix("./") for text in (member.name, member.linkname))
             if member.isdir() or any(is_litter(part) and part != ".." for part in name.split("/")):
                 continue
-            survey.note("members are hidden by later ones of the same name", f"{shard}:{name}", name in members)
+            build_log.note("members are hidden by later ones of the same name", f"{shard}:{name}", name in members)
             if member.islnk() and target in members:  # tar stores a file with two names once
                 members[name] = members[target]
             elif member.isfile() and not member.issparse():
                 members[name] = member.offset_data, member.offset_data + member.size
             else:
-                survey.note("members are not plain files, and were left out", f"{shard}:{name}")
+                build_log.note("members are not plain files, and were left out", f"{shard}:{name}")
                 continue
             if ending(name) == "cls":
                 labels[name] = _read_label(file, *members[name], f"{shard}:{name}")
-    return _group(shard, members, labels, survey)
+    return _group(shard, members, labels, build_log)
 
 
 def _members(shard: str, file: IO[bytes], size: int) -> Iterator[tarfile.TarInfo]:
@@ -95,7 +95,7 @@ def _key(name: str) -> str:
     return folder + slash + file.partition(".")[0]
 
 
-def _group(shard: str, members: dict[str, tuple[int, int]], labels: dict[str, int], survey: Survey) -> Contents:
+def _group(shard: str, members: dict[str, tuple[int, int]], labels: dict[str, int], build_log: BuildLog) -> Contents:
     images: dict[str, str] = {}
     beside: dict[str, dict[str, str]] = defaultdict(dict)
     for name in members:
@@ -115,6 +115,6 @@ def _group(shard: str, members: dict[str, tuple[int, int]], labels: dict[str, in
             for used in (name, *own.values()):
                 unused.pop(used, None)
     what = "members are neither a sample's image nor its cls, txt or json, and were left out"
-    survey.note(what, f"{shard}:{next(iter(unused), '')}", len(unused))
-    survey.note("shards hold no image", shard, not names)
+    build_log.note(what, f"{shard}:{next(iter(unused), '')}", len(unused))
+    build_log.note("shards hold no image", shard, not names)
     return Contents(names, np.array(spans, np.int64).reshape(-1, 1 + len(TEXTS), 2), np.array(classes, np.int64))

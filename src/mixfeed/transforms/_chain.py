@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mixfeed._errors import MixfeedError
-from mixfeed._keys import Dice
+from mixfeed._base.checks import check_probability
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.keys import Generator
 from mixfeed._sample.adopt import adopt, as_sample
 from mixfeed._sample.draft import Draft
-from mixfeed.transforms._base import Transform, check_probability
+from mixfeed.transforms._base import Transform
 from mixfeed.transforms._foreign import Foreign, Function, wrap
 
 
@@ -35,18 +36,18 @@ class Chain:
     def __bool__(self) -> bool:
         return bool(self._steps)
 
-    def run(self, draft: Draft, dice: Dice) -> Draft:
+    def run(self, draft: Draft, generator: Generator) -> Draft:
         for step in self._steps:
             if draft.views and not isinstance(step, Function):
-                draft.views = [step._run(view, dice) for view in draft.views]
+                draft.views = [step._run(view, generator) for view in draft.views]
             else:
-                draft = step._run(draft, dice)
+                draft = step._run(draft, generator)
         return draft
 
-    def run_on_item(self, item: Any, dice: Dice, **conventions: Any) -> Any:
+    def run_on_item(self, item: Any, generator: Generator, **conventions: Any) -> Any:
         """Run on an item of a user's dataset. One that holds no image can still go through plain functions."""
         if (sample := as_sample(item)) is not None:
-            return self.run(adopt(sample, **conventions), dice)
+            return self.run(adopt(sample, **conventions), generator)
         for done, step in enumerate(self._steps):
             if not isinstance(step, Function):
                 raise MixfeedError(
@@ -55,7 +56,7 @@ class Chain:
                 )
             item = step.transform(item)
             if not self._only_functions and as_sample(item) is not None:
-                return Chain(self._steps[done + 1 :]).run_on_item(item, dice, **conventions)
+                return Chain(self._steps[done + 1 :]).run_on_item(item, generator, **conventions)
         return item
 
     def _check_order(self) -> None:
@@ -87,10 +88,10 @@ class RandomApply(_Holder):
         super().__init__([Chain(transforms)])
         self.transforms, self.p = transforms, check_probability(p)
 
-    def _run(self, draft: Draft, dice: Dice) -> Draft:
+    def _run(self, draft: Draft, generator: Generator) -> Draft:
         if self._needs_levels and not self._chains[0].runs_user_code:
             draft.take_over()  # whichever way the coin falls, so that grey images always gain their channels
-        return self._chains[0].run(draft, dice) if dice.chance(self.p) else draft
+        return self._chains[0].run(draft, generator) if generator.chance(self.p) else draft
 
 
 class Views(_Holder):
@@ -110,8 +111,8 @@ class Views(_Holder):
         super().__init__([Chain(view) for view in views])
         self.views, self._needs_levels = views, True
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
+    def _apply(self, draft: Draft, generator: Generator) -> None:
         branches = draft.branch(len(self._chains))
-        draft.views = [chain.run(branch, Dice(dice.bits())) for chain, branch in zip(self._chains, branches)]
+        draft.views = [chain.run(branch, Generator(generator.bits())) for chain, branch in zip(self._chains, branches)]
         if any(view.views for view in draft.views):
             raise MixfeedError("Views cannot be nested. List all the views in one.")

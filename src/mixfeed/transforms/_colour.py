@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mixfeed._errors import MixfeedError, check_number
-from mixfeed._keys import Dice
-from mixfeed._pixels import colour
-from mixfeed._pixels.blur import gaussian_blur
-from mixfeed._sample.draft import Draft
-from mixfeed.transforms._base import (
-    Transform,
+from mixfeed._base.checks import (
+    check_number,
     check_positive_range,
     check_probability,
     check_range,
     check_size,
     is_sequence,
 )
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.keys import Generator
+from mixfeed._pixels import colour
+from mixfeed._pixels.blur import gaussian_blur
+from mixfeed._sample.draft import Draft
+from mixfeed.transforms._base import Transform
 
 _Amount = float | Sequence[float] | None
 
@@ -40,18 +41,18 @@ class ColorJitter(Transform):
         self.saturation = _jitter_range("saturation", saturation, 1, 0, None)
         self.hue = _jitter_range("hue", hue, 0, -0.5, 0.5)
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
+    def _apply(self, draft: Draft, generator: Generator) -> None:
         changes: list[tuple] = []
         if self.brightness:
-            changes.append((colour.scale_levels, dice.uniform(*self.brightness), 0.0))
+            changes.append((colour.scale_levels, generator.uniform(*self.brightness), 0.0))
         if self.contrast:
-            changes.append((colour.adjust_contrast, dice.uniform(*self.contrast)))
+            changes.append((colour.adjust_contrast, generator.uniform(*self.contrast)))
         if self.saturation:
-            changes.append((colour.adjust_saturation, dice.uniform(*self.saturation)))
+            changes.append((colour.adjust_saturation, generator.uniform(*self.saturation)))
         if self.hue:
-            changes.append((colour.adjust_hsv, dice.uniform(*self.hue), 1.0))
+            changes.append((colour.adjust_hsv, generator.uniform(*self.hue), 1.0))
         while changes:
-            draft.recolour(*changes.pop(dice.below(len(changes))))
+            draft.recolour(*changes.pop(generator.below(len(changes))))
 
 
 def _jitter_range(name: str, amount: Any, centre: int, least: float, most: float | None) -> tuple[float, float] | None:
@@ -70,8 +71,8 @@ class RandomGrayscale(Transform):
     def __init__(self, p: float = 0.1) -> None:
         self.p = check_probability(p)
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
-        if dice.chance(self.p):
+    def _apply(self, draft: Draft, generator: Generator) -> None:
+        if generator.chance(self.p):
             draft.recolour(colour.adjust_saturation, 0.0)
 
 
@@ -87,8 +88,8 @@ class RandomSolarize(Transform):
         if 0 < self.threshold < 1:
             raise MixfeedError(f"threshold is a level from 0 to 255: use {round(255 * threshold)} for {threshold}.")
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
-        if dice.chance(self.p):
+    def _apply(self, draft: Draft, generator: Generator) -> None:
+        if generator.chance(self.p):
             draft.recolour(colour.solarize, self.threshold)
 
 
@@ -107,8 +108,8 @@ class GaussianBlur(Transform):
             raise MixfeedError(f"kernel_size must be odd, not {kernel_size!r}.")
         self.sigma = check_positive_range("sigma", sigma if is_sequence(sigma) else (sigma, sigma))
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
-        draft.recolour(gaussian_blur, *self.kernel_size, dice.uniform(*self.sigma))
+    def _apply(self, draft: Draft, generator: Generator) -> None:
+        draft.recolour(gaussian_blur, *self.kernel_size, generator.uniform(*self.sigma))
 
 
 class PhotometricDistortion(Transform):
@@ -133,15 +134,15 @@ class PhotometricDistortion(Transform):
         self.contrast, self.saturation = check_range("contrast", contrast), check_range("saturation", saturation)
         self.hue = check_number("hue", hue, least=0, most=0.5)
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
-        if dice.chance(0.5) and self.brightness:
-            draft.recolour(colour.scale_levels, 1.0, dice.uniform(-self.brightness, self.brightness))
-        gain, gain_first = dice.uniform(*self.contrast) if dice.chance(0.5) else 1.0, dice.chance(0.5)
+    def _apply(self, draft: Draft, generator: Generator) -> None:
+        if generator.chance(0.5) and self.brightness:
+            draft.recolour(colour.scale_levels, 1.0, generator.uniform(-self.brightness, self.brightness))
+        gain, gain_first = generator.uniform(*self.contrast) if generator.chance(0.5) else 1.0, generator.chance(0.5)
         if gain != 1 and gain_first:
             draft.recolour(colour.scale_levels, gain, 0.0)
-        saturation = dice.uniform(*self.saturation) if dice.chance(0.5) else 1.0
+        saturation = generator.uniform(*self.saturation) if generator.chance(0.5) else 1.0
         steps = round(180 * self.hue)
-        turn = (dice.below(2 * steps + 1) - steps) / 180 if dice.chance(0.5) else 0.0
+        turn = (generator.below(2 * steps + 1) - steps) / 180 if generator.chance(0.5) else 0.0
         if turn or saturation != 1:
             draft.recolour(colour.adjust_hsv, turn, saturation)
         if gain != 1 and not gain_first:

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mixfeed._errors import MixfeedError
-from mixfeed._keys import Dice
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.keys import Generator
+from mixfeed._base.seeding import seed_generators
 from mixfeed._sample.adopt import IGNORE_INDEX, adopt, as_sample
 from mixfeed._sample.draft import Draft
 from mixfeed._sample.render import realise
-from mixfeed._seeding import seed_generators
 
 Sample = dict[str, Any]
 
@@ -54,9 +54,9 @@ class Foreign:
     def __repr__(self) -> str:
         return getattr(self.transform, "__name__", type(self.transform).__name__)
 
-    def _run(self, draft: Draft, dice: Dice) -> Draft:
+    def _run(self, draft: Draft, generator: Generator) -> Draft:
         mirror_order = draft.objects.mirror_order if draft.objects else None
-        sample = self._call(realise(draft), dice.bits(), mirror_order)
+        sample = self._call(realise(draft), generator.bits(), mirror_order)
         result = adopt(sample, draft.mask.ignore_index if draft.mask else IGNORE_INDEX, mirror_order)
         result.original_size = draft.original_size
         return result

@@ -6,18 +6,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from mixfeed._errors import MixfeedError, check_choice, check_int, check_number
-from mixfeed._keys import Dice
-from mixfeed._pixels.resample import BICUBIC, BILINEAR, NEAREST
-from mixfeed._sample.draft import Draft
-from mixfeed.transforms._base import (
-    Transform,
+from mixfeed._base.checks import (
+    check_choice,
+    check_int,
+    check_number,
     check_positive_range,
     check_probability,
     check_range,
     check_size,
     is_sequence,
 )
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.keys import Generator
+from mixfeed._pixels.resample import BICUBIC, BILINEAR, NEAREST
+from mixfeed._sample.draft import Draft
+from mixfeed.transforms._base import Transform
 
 _FILTERS = {"nearest": NEAREST, "nearest-exact": NEAREST, "bilinear": BILINEAR, "bicubic": BICUBIC}
 _PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
@@ -63,7 +66,7 @@ class Resize(_Resampling):
         if self._size and max_size is not None and (self._both_sides or max_size < self._size[0]):
             raise MixfeedError(f"max_size={max_size} needs size to be one number, and no larger; it is {size!r}.")
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
+    def _apply(self, draft: Draft, generator: Generator) -> None:
         if self._size and self._both_sides:
             height, width = draft.in_image_pixels(*self._size)
         else:
@@ -97,14 +100,14 @@ class RandomResizedCrop(_Resampling):
         self.ratio = check_positive_range("ratio", ratio)
         self._log_ratio = math.log(self.ratio[0]), math.log(self.ratio[1])
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
+    def _apply(self, draft: Draft, generator: Generator) -> None:
         height, width = draft.size
         (least, most), (tallest, widest) = self.scale, self._log_ratio
         for _ in range(_ATTEMPTS):
-            area, ratio = height * width * dice.uniform(least, most), math.exp(dice.uniform(tallest, widest))
+            area, ratio = height * width * generator.uniform(least, most), math.exp(generator.uniform(tallest, widest))
             rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < rows <= height and 0 < columns <= width:
-                top, left = dice.below(height - rows + 1), dice.below(width - columns + 1)
+                top, left = generator.below(height - rows + 1), generator.below(width - columns + 1)
                 break
         else:
             rows = max(1, min(height, round(width / self.ratio[0])))
@@ -136,8 +139,8 @@ class RandomShortestSize(_Resampling):
         if not self.min_size:
             raise MixfeedError("min_size must hold at least one size.")
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
-        factor = self.min_size[dice.below(len(self.min_size))] / min(draft.size)
+    def _apply(self, draft: Draft, generator: Generator) -> None:
+        factor = self.min_size[generator.below(len(self.min_size))] / min(draft.size)
         if self.max_size is not None:
             factor = min(factor, self.max_size / max(draft.size))
         self._scale(draft, factor / draft.scale)
@@ -163,9 +166,9 @@ class ScaleJitter(_Resampling):
         self.target_size = check_size("target_size", target_size)
         self.scale_range = check_positive_range("scale_range", scale_range)
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
+    def _apply(self, draft: Draft, generator: Generator) -> None:
         fit = min(self.target_size[1] / draft.size[0], self.target_size[0] / draft.size[1])
-        self._scale(draft, fit * dice.uniform(*self.scale_range) / draft.scale)
+        self._scale(draft, fit * generator.uniform(*self.scale_range) / draft.scale)
 
 
 class RandomScale(_Resampling):
@@ -179,8 +182,8 @@ class RandomScale(_Resampling):
         super().__init__(interpolation)
         self.scale_range = check_positive_range("scale_range", scale_range)
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
-        self._scale(draft, dice.uniform(*self.scale_range))
+    def _apply(self, draft: Draft, generator: Generator) -> None:
+        self._scale(draft, generator.uniform(*self.scale_range))
 
 
 class CenterCrop(Transform):
@@ -193,7 +196,7 @@ class CenterCrop(Transform):
     def __init__(self, size: int | Sequence[int]) -> None:
         self.size = check_size("size", size)
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
+    def _apply(self, draft: Draft, generator: Generator) -> None:
         height, width = draft.in_image_pixels(*self.size)
         spare = draft.size[0] - height, draft.size[1] - width
         top, left = (round(extra / 2) if extra >= 0 else -(-extra // 2) for extra in spare)
@@ -227,11 +230,11 @@ class RandomCrop(Transform):
         if max_class_share is not None:
             check_number("max_class_share", max_class_share, least=0, most=1)
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
+    def _apply(self, draft: Draft, generator: Generator) -> None:
         height, width = draft.in_image_pixels(*self.size)
         spare_rows, spare_columns = draft.size[0] - height, draft.size[1] - width
         for attempt in range(_ATTEMPTS + 1):
-            top, left = dice.below(max(0, spare_rows) + 1), dice.below(max(0, spare_columns) + 1)
+            top, left = generator.below(max(0, spare_rows) + 1), generator.below(max(0, spare_columns) + 1)
             if attempt == _ATTEMPTS or self._varied_enough(draft, top, left, height, width):
                 break
         draft.crop(top, left, height, width, self.fill if min(spare_rows, spare_columns) < 0 else None)
@@ -256,16 +259,16 @@ class _Flip(Transform):
 class RandomHorizontalFlip(_Flip):
     """Mirror left to right with probability ``p``. Left and right keypoints change places."""
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
-        if dice.chance(self.p):
+    def _apply(self, draft: Draft, generator: Generator) -> None:
+        if generator.chance(self.p):
             draft.window.x.flip()
 
 
 class RandomVerticalFlip(_Flip):
     """Mirror top to bottom with probability ``p``. Left and right keypoints change places, as in any mirror."""
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
-        if dice.chance(self.p):
+    def _apply(self, draft: Draft, generator: Generator) -> None:
+        if generator.chance(self.p):
             draft.window.y.flip()
 
 
@@ -274,8 +277,8 @@ class RandomDihedral(Transform):
 
     _needs_levels = False
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
-        symmetry = dice.below(8)
+    def _apply(self, draft: Draft, generator: Generator) -> None:
+        symmetry = generator.below(8)
         if symmetry & 1:
             draft.window.x.flip()
         if symmetry & 2:

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 
-from mixfeed._errors import MixfeedError, check_number, check_positive
-from mixfeed._keys import Dice
+from mixfeed._base.checks import check_number, check_positive, is_sequence
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.keys import Generator
 from mixfeed._pixels.output import FloatFormat
 from mixfeed._sample.draft import Draft
-from mixfeed.transforms._base import Transform, is_sequence
+from mixfeed.transforms._base import Transform
 
 _DTYPES = {
     **dict.fromkeys(("float32", "fp32", torch.float32), torch.float32),
@@ -41,7 +42,7 @@ class ToFloat(Transform):
         self.dtype = _check_dtype(dtype)
         self._format = FloatFormat(self.dtype)
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
+    def _apply(self, draft: Draft, generator: Generator) -> None:
         draft.format = self._format
 
 
@@ -84,7 +85,7 @@ class Normalize(Transform):
         shift, divisor = (tuple(255 * value for value in values) for values in (self.mean, self.std))
         self._format = FloatFormat(self.dtype or torch.float32, shift, divisor)
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
+    def _apply(self, draft: Draft, generator: Generator) -> None:
         before, format = draft.format, self._format
         if before is not None:
             if any(before.shift) or set(before.divisor) != {255.0}:

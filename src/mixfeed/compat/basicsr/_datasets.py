@@ -11,8 +11,9 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from mixfeed import transforms as T
-from mixfeed._errors import SourceError, check_int
-from mixfeed._keys import Dice
+from mixfeed._base.checks import check_int
+from mixfeed._base.errors import SourceError
+from mixfeed._base.keys import Generator
 from mixfeed._sample.draft import Draft
 from mixfeed.compat.basicsr._options import BadData, BadValue, need
 from mixfeed.compat.basicsr._registry import DATASET_REGISTRY
@@ -24,8 +25,8 @@ from mixfeed.transforms._chain import Chain
 
 
 class _RandomTranspose(Transform):
-    def _apply(self, draft: Draft, dice: Dice) -> None:
-        if dice.chance(0.5):
+    def _apply(self, draft: Draft, generator: Generator) -> None:
+        if generator.chance(0.5):
             draft.window.transpose()
 
 
@@ -53,7 +54,7 @@ class BuiltIn(Dataset):
         self._check_sizes(slice(row, row + 1))
         # Indexed directly, this is user code to whichever loader runs it, and that loader seeds `random`.
         key = random.getrandbits(64) if self._random else 0
-        sample = self._source._load(row, lambda draft: self._chain.run(draft, Dice(key)))
+        sample = self._source._load(row, lambda draft: self._chain.run(draft, Generator(key)))
         return {**self._images(sample), **self._paths(row)}
 
     def _present(self, batch: dict[str, Any]) -> dict[str, Any]:

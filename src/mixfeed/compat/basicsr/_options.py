@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from mixfeed._errors import MixfeedError, SourceError
+from mixfeed._base.errors import MixfeedError, SourceError
 
 
 class BadValue(MixfeedError, ValueError):

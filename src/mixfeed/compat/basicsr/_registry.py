@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, KeysView
 from typing import Any
 
-from mixfeed._errors import MixfeedError, some
+from mixfeed._base.errors import MixfeedError, some
 from mixfeed.compat.basicsr._options import UnknownKey
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from mixfeed._errors import check_positive
+from mixfeed._base.checks import check_positive
 from mixfeed.compat._epoch_sampler import EpochSampler, Share, passes
 
 

@@ -6,9 +6,9 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from mixfeed._errors import check_int
-from mixfeed._ranks import Ranks
-from mixfeed._sampled_loader import SampledLoader
+from mixfeed._base.checks import check_int
+from mixfeed._loader.ranks import Ranks
+from mixfeed._loader.sampled import SampledLoader
 from mixfeed.compat.detic._config import arguments_from, is_config
 from mixfeed.compat.detic._errors import OptionError
 from mixfeed.compat.detic._groupers import check_batch_sizes

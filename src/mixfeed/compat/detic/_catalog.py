@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from mixfeed._errors import nearest
+from mixfeed._base.errors import nearest
 from mixfeed.compat.detic._errors import NotRegistered, OptionError
 
 

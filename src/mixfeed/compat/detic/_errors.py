@@ -1,6 +1,6 @@
 """Errors that callers of the original can still catch by their built-in kind."""
 
-from mixfeed._errors import MixfeedError, SourceError
+from mixfeed._base.errors import MixfeedError, SourceError
 
 
 class OptionError(MixfeedError, ValueError):

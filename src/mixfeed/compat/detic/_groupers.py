@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from mixfeed._errors import check_int
+from mixfeed._base.checks import check_int
 from mixfeed.compat.detic._errors import OptionError
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._loader import Loader
-from mixfeed._part import Part
+from mixfeed._loader.loader import Loader
+from mixfeed._loader.part import Part
 from mixfeed._plan.plan import Plan
 from mixfeed.compat.detic._errors import OptionError
 from mixfeed.compat.detic._groupers import fill_buckets

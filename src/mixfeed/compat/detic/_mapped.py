@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._errors import MixfeedError
+from mixfeed._base.errors import MixfeedError
+from mixfeed._index.columns import RaggedColumn, pack_bytes
 from mixfeed._plan.stream import Stream
 from mixfeed.compat.detic._errors import OptionError
 from mixfeed.compat.detic._groupers import source_of
-from mixfeed.sources._columns import Rows, pack_bytes
 from mixfeed.sources._dataset import length_of
 
 _log = logging.getLogger("mixfeed")
@@ -50,7 +50,7 @@ class Mapped:
             if self._packed is None:
                 record = copy.deepcopy(self._records[candidate])
             else:
-                record = pickle.loads(Rows(self._packed, "records")[candidate])
+                record = pickle.loads(RaggedColumn(self._packed, "records")[candidate])
             if self._mapper is None or (record := self._mapper(record)) is not None:
                 return record
         raise MixfeedError(

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._errors import SourceError, check_int, some
+from mixfeed._base.checks import check_int
+from mixfeed._base.errors import SourceError, some
 from mixfeed.compat.detic._catalog import look_up
 from mixfeed.compat.detic._errors import OptionError
 

@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from torch.utils.data import Sampler
 
-from mixfeed._errors import check_flag, check_int, check_number
-from mixfeed._keys import named_key
+from mixfeed._base.checks import check_flag, check_int, check_number
+from mixfeed._base.keys import named_key
+from mixfeed._index.columns import offsets_of
+from mixfeed._loader.ranks import Ranks
 from mixfeed._plan import factors
 from mixfeed._plan.mixture import Mixture
 from mixfeed._plan.spec import make_streams
 from mixfeed._plan.stream import Stream
-from mixfeed._ranks import Ranks
 from mixfeed.compat.detic._errors import OptionError
 from mixfeed.compat.detic._groupers import source_of
-from mixfeed.sources._columns import offsets_of
 
 _log = logging.getLogger("mixfeed")
 _BLOCK = 4096

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from mixfeed._errors import MixfeedError, check_int, check_number
+from mixfeed._base.checks import check_int, check_number
+from mixfeed._base.errors import MixfeedError
 from mixfeed.compat.dinov3._masks import MaskingGenerator
 
 _GLOBAL_VIEWS = 2

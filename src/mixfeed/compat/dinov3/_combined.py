@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import torch.distributed
 
-from mixfeed._combine import Combined, combine, length_or_infinity
-from mixfeed._errors import MixfeedError, StateError, check_int, check_number
-from mixfeed._keys import named_key
-from mixfeed._loader import Loader
-from mixfeed._ranks import Ranks
+from mixfeed._base.checks import check_int, check_number
+from mixfeed._base.errors import MixfeedError, StateError
+from mixfeed._base.keys import named_key
+from mixfeed._iterables.combine import Combined, combine, length_or_infinity
+from mixfeed._loader.loader import Loader
+from mixfeed._loader.ranks import Ranks
 
 _log = logging.getLogger("mixfeed")
 

@@ -7,7 +7,8 @@ import random
 
 import numpy as np
 
-from mixfeed._errors import MixfeedError, check_int, check_number, check_positive
+from mixfeed._base.checks import check_int, check_number, check_positive
+from mixfeed._base.errors import MixfeedError
 
 _ATTEMPTS = 10
 

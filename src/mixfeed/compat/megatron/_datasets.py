@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset
 
-from mixfeed._errors import MixfeedError, check_int
-from mixfeed._keys import Dice, named_key
-from mixfeed._seeding import generators_kept, seed_generators
+from mixfeed._base.checks import check_int
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.keys import Generator, named_key
+from mixfeed._base.seeding import generators_kept, seed_generators
 from mixfeed.compat.megatron._transforms import (
     IGNORE_INDEX,
     MEAN_STD,
@@ -57,7 +58,7 @@ class RandomSeedSegmentationDataset(Dataset):
         row = range(len(self))[index]
         key = named_key(self.base_seed, "segmentation", int(self._epoch), row)
         if (chain := self._folded()) is not None:
-            sample = self.dataset._load(row, lambda draft: chain.run(draft, Dice(key)))
+            sample = self.dataset._load(row, lambda draft: chain.run(draft, Generator(key)))
             return sample["image"], sample["mask"]
         with generators_kept():
             seed_generators(key)

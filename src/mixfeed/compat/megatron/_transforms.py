@@ -11,12 +11,13 @@ import torch
 from PIL import Image
 
 from mixfeed import transforms as T
-from mixfeed._errors import MixfeedError
-from mixfeed._keys import Dice
+from mixfeed._base.checks import check_size
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.keys import Generator
 from mixfeed._sample.adopt import adopt
 from mixfeed._sample.draft import Draft
 from mixfeed._sample.render import realise
-from mixfeed.transforms._base import Transform, check_size
+from mixfeed.transforms._base import Transform
 from mixfeed.transforms._chain import Chain
 
 IGNORE_INDEX = 19
@@ -31,7 +32,7 @@ class _PadBothEnds(Transform):
     def __init__(self, size: tuple[int, int]) -> None:
         self.size = size
 
-    def _apply(self, draft: Draft, dice: Dice) -> None:
+    def _apply(self, draft: Draft, generator: Generator) -> None:
         rows, columns = ((want - has) // 2 + 1 if want > has else 0 for want, has in zip(self.size, draft.size))
         if rows or columns:
             draft.crop(-rows, -columns, draft.size[0] + 2 * rows, draft.size[1] + 2 * columns, (0, 0, 0))
@@ -43,8 +44,8 @@ class _Step:
 
     def _run(self, sample: dict[str, Any]) -> dict[str, Any]:
         # Called directly, this is user code to whichever dataset or loader runs it, and that seeds `random`.
-        dice = Dice(random.getrandbits(64) if self.train else 0)
-        return realise(Chain(self._steps).run(adopt(sample, ignore_index=IGNORE_INDEX), dice))
+        generator = Generator(random.getrandbits(64) if self.train else 0)
+        return realise(Chain(self._steps).run(adopt(sample, ignore_index=IGNORE_INDEX), generator))
 
 
 class VitSegmentationJointTransform(_Step):

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from mixfeed._errors import MixfeedError, check_int, nearest
-from mixfeed._keys import named_key
-from mixfeed._ranks import Ranks
-from mixfeed._seeding import seed_generators
+from mixfeed._base.checks import check_int
+from mixfeed._base.errors import MixfeedError, nearest
+from mixfeed._base.keys import named_key
+from mixfeed._base.seeding import seed_generators
+from mixfeed._loader.ranks import Ranks
 from mixfeed.compat._epoch_loader import make_loader
 from mixfeed.compat._epoch_sampler import DefaultSampler
 from mixfeed.compat.openselfsup._collate import collate

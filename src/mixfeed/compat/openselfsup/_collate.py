@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
-from mixfeed._errors import MixfeedError
+from mixfeed._base.errors import MixfeedError
 
 
 def collate(batch: Sequence[Any], samples_per_gpu: int) -> Any:

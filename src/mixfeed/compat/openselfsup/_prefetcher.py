@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from mixfeed._device import map_tensors
-from mixfeed._errors import MixfeedError
+from mixfeed._base.errors import MixfeedError
+from mixfeed._loader.device import map_tensors
 from mixfeed.compat._ahead import Ahead
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._errors import MixfeedError, check_int
-from mixfeed._keys import fold
+from mixfeed._base.checks import check_int
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.keys import fold
 from mixfeed.compat._epoch_sampler import EpochSampler, Samples, Share, passes
 
 

@@ -1,0 +1,1 @@
+"""Errors, argument checks, keys, seeding, progress and memory: what every other room uses."""

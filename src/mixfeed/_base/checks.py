@@ -1,0 +1,85 @@
+"""Checks on arguments. Each returns the value in its plain type, or says what it must be."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Collection, Sequence
+from typing import Any, TypeVar
+
+from mixfeed._base.errors import MixfeedError
+
+_T = TypeVar("_T")
+
+
+def check_int(name: str, value: Any, *, least: int | None = None, most: int | None = None) -> int:
+    """Return ``value`` as an int, or say what ``name`` must be."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise MixfeedError(f"{name} must be a whole number, not {value!r}.")
+    _check_bounds(name, int(value), least, most)
+    return int(value)
+
+
+def check_number(name: str, value: Any, *, least: float | None = None, most: float | None = None) -> float:
+    """Return ``value`` as a finite float, or say what ``name`` must be."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise MixfeedError(f"{name} must be a finite number, not {value!r}.")
+    _check_bounds(name, float(value), least, most)
+    return float(value)
+
+
+def check_positive(name: str, value: Any) -> float:
+    if (number := check_number(name, value)) <= 0:
+        raise MixfeedError(f"{name} must be above 0, not {value!r}.")
+    return number
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise MixfeedError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def check_choice(name: str, value: _T, choices: Collection[Any]) -> _T:
+    if not any(value == choice for choice in choices):
+        raise MixfeedError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def check_size(name: str, size: Any) -> tuple[int, int]:
+    """One side or (height, width), as (height, width)."""
+    sides = list(size) if is_sequence(size) else [size]
+    if len(sides) not in (1, 2):
+        raise MixfeedError(f"{name} must be one number or (height, width), not {size!r}.")
+    return check_int(name, sides[0], least=1), check_int(name, sides[-1], least=1)
+
+
+def check_range(name: str, bounds: Any, *, least: float | None = 0, most: float | None = None) -> tuple[float, float]:
+    if not is_sequence(bounds) or len(bounds) != 2:
+        raise MixfeedError(f"{name} must be (low, high), not {bounds!r}.")
+    low, high = (check_number(name, bound, least=least, most=most) for bound in bounds)
+    if low > high:
+        raise MixfeedError(f"{name} must be (low, high) with low <= high, not {bounds!r}.")
+    return low, high
+
+
+def check_positive_range(name: str, bounds: Any) -> tuple[float, float]:
+    low, high = check_range(name, bounds)
+    if low == 0:
+        raise MixfeedError(f"{name} must lie above 0, not {bounds!r}.")
+    return low, high
+
+
+def check_probability(p: Any) -> float:
+    return check_number("p", p, least=0, most=1)
+
+
+def is_sequence(value: Any) -> bool:
+    return (isinstance(value, Sequence) and not isinstance(value, str)) or getattr(value, "ndim", 0) > 0
+
+
+def _check_bounds(name: str, value: float, least: float | None, most: float | None) -> None:
+    if least is not None and value < least:
+        raise MixfeedError(f"{name} must be at least {least}, not {value!r}.")
+    if most is not None and value > most:
+        raise MixfeedError(f"{name} must be at most {most}, not {value!r}.")

@@ -1,0 +1,72 @@
+"""The errors that mixfeed raises, and help in wording them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection
+from typing import Any
+
+
+class MixfeedError(Exception):
+    """Base of every error that mixfeed raises. Raised itself for a bad argument."""
+
+    __module__ = "mixfeed"
+
+
+class RecipeError(MixfeedError):
+    """A recipe cannot be read, or holds an unknown key, name or value."""
+
+    __module__ = "mixfeed"
+
+
+class SourceError(MixfeedError):
+    """A dataset cannot be opened: a missing path, an empty folder, malformed annotations."""
+
+    __module__ = "mixfeed"
+
+
+class StateError(MixfeedError):
+    """A saved state does not fit this loader."""
+
+    __module__ = "mixfeed"
+
+
+class SampleError(MixfeedError):
+    """One sample could not be loaded. ``source``, ``index``, ``file`` and ``step`` say which, where known."""
+
+    __module__ = "mixfeed"
+
+    def __init__(
+        self,
+        message: str,
+        source: str | None = None,
+        index: int | None = None,
+        file: str | None = None,
+        step: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.source, self.index, self.file, self.step = source, index, file, step
+
+
+class BadFile(MixfeedError):
+    """A file that will fail in the same way at every attempt: absent, damaged or not an image."""
+
+    def __init__(self, file: str, reason: str) -> None:
+        super().__init__(file, reason)
+        self.file, self.reason = file, reason
+
+    def __str__(self) -> str:
+        return f"{self.file} {self.reason}"
+
+
+def nearest(word: object, known: Collection[str]) -> str:
+    """A sentence that suggests the known name closest to ``word``."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=0.5)
+    return f"Did you mean {by_lower_case[close[0]]!r}?" if close else f"Choose from {some(sorted(known), 40)}."
+
+
+def some(items: Collection[Any], most: int = 5) -> str:
+    """The first few of ``items``, for a message."""
+    shown = ", ".join(str(item) for item, _ in zip(items, range(most)))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

@@ -1,0 +1,33 @@
+"""The global generators that user code draws from: seeded for it, and given back as they were."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from mixfeed._base.keys import fold
+
+
+def seed_generators(key: int) -> None:
+    # All three are Mersenne Twisters, which would give the same numbers from the same seed.
+    random.seed(fold(key, 0))
+    np.random.seed(divmod(fold(key, 1), 2**32))
+    torch.default_generator.manual_seed(fold(key, 2))  # torch.manual_seed would reseed CUDA too
+
+
+@contextlib.contextmanager
+def generators_kept(needed: bool = True) -> Iterator[None]:
+    if not needed:  # putting them back would undo what other threads drew in the meantime
+        yield
+        return
+    python, numpy, cpu = random.getstate(), np.random.get_state(legacy=False), torch.default_generator.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.default_generator.set_state(cpu)

@@ -1,0 +1,1 @@
+"""A batch as a picture, or in a model's own format."""

@@ -1,0 +1,39 @@
+"""A batch in the form that torchvision's detection models take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from mixfeed._base.errors import MixfeedError
+
+
+def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
+    """The ``images`` and ``targets`` for torchvision's Faster R-CNN, Mask R-CNN, RetinaNet and the like.
+
+    Those models normalise by themselves, so the batch must be uint8 or come from ``ToFloat``.
+
+    Returns:
+        ``images``: float ``(3, h, w)`` from 0 to 1, without the batch's padding.
+        ``targets``: ``boxes`` ``(n, 4)`` and ``labels`` ``(n,)``, which are the classes plus one, since 0 is the
+        background. Where the batch has them, also ``masks``, uint8 ``(n, h, w)``, and ``keypoints`` ``(n, K, 3)``.
+
+    Example:
+        ``losses = model(*to_torchvision(batch))``
+    """
+    if not (isinstance(batch, Mapping) and {"image", "boxes", "classes", "size"} <= batch.keys()):
+        held = f"has {list(batch)}" if isinstance(batch, Mapping) else f"is a {type(batch).__name__}"
+        raise MixfeedError(f"to_torchvision needs a batch with 'image', 'boxes' and 'classes'. This one {held}.")
+    images, targets = [], []
+    for row, (height, width) in enumerate(batch["size"].tolist()):
+        image = batch["image"][row, :, :height, :width]
+        images.append(image if image.is_floating_point() else image / 255)
+        target = {"boxes": batch["boxes"][row], "labels": batch["classes"][row] + 1}
+        if "instance_masks" in batch:
+            target["masks"] = batch["instance_masks"][row][:, :height, :width].to(torch.uint8)
+        if "keypoints" in batch:
+            target["keypoints"] = batch["keypoints"][row]
+        targets.append(target)
+    return images, targets

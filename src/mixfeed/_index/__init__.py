@@ -1,0 +1,1 @@
+"""Columnar indexes, listings, class lists and pairing."""

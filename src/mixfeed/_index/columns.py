@@ -1,0 +1,65 @@
+"""Columns whose rows differ in length, as flat arrays with offsets."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+Columns = dict[str, np.ndarray]
+
+_ROWS_AT_ONCE = 4096
+
+
+def offsets_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
+    lengths = lengths if isinstance(lengths, np.ndarray) else np.fromiter(lengths, np.int64)
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
+
+
+def pack_bytes(name: str, rows: Sequence[Any]) -> Columns:
+    offsets = offsets_of(map(len, rows))
+    values = np.empty(offsets[-1], np.uint8)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):  # one join would need 80 bytes more for each row
+        piece = b"".join(rows[start : start + _ROWS_AT_ONCE])
+        values[offsets[start] :][: len(piece)] = np.frombuffer(piece, np.uint8)
+    return {name: values, f"{name}.offsets": offsets}
+
+
+def pack_strings(name: str, rows: Iterable[str]) -> Columns:
+    return pack_bytes(name, [row.encode("utf-8", "surrogatepass") for row in rows])
+
+
+def pack_lists(name: str, rows: Sequence[Sequence[int]]) -> Columns:
+    return {name: np.fromiter(chain.from_iterable(rows), np.int64), f"{name}.offsets": offsets_of(map(len, rows))}
+
+
+class RaggedColumn:
+    """Reads what a ``pack_`` function wrote. Memory views keep a look-up cheap."""
+
+    def __init__(self, columns: Mapping[str, np.ndarray], name: str) -> None:
+        self._values, self._offsets = columns[name].data, columns[f"{name}.offsets"].data
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, row: int) -> memoryview:
+        return self._values[self._offsets[row] : self._offsets[row + 1]]
+
+    def string(self, row: int) -> str:
+        return str(self._values[self._offsets[row] : self._offsets[row + 1]], "utf-8", "surrogatepass")
+
+    def strings(self) -> Iterator[str]:
+        return map(self.string, range(len(self)))
+
+
+def identity_of(columns: Columns, *names: str) -> str:
+    """A digest of the named columns, by which a saved state knows its source. It is the same in every release."""
+    digest = hashlib.sha256()
+    for name in names:
+        for column in (columns.get(name), columns.get(f"{name}.offsets")):
+            if column is not None:
+                digest.update(np.ascontiguousarray(column, None if column.dtype == np.uint8 else "<i8").data)
+    return digest.hexdigest()[:16]

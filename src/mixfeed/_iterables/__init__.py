@@ -1,0 +1,1 @@
+"""Mixing and prefetching ready-made iterables of batches."""

@@ -1,0 +1,1 @@
+"""Batches in order; devices, ranks and statistics."""

@@ -1,0 +1,111 @@
+"""What ``Loader`` and ``EvalLoader`` share: handing out batches, counting them, and letting go."""
+
+from __future__ import annotations
+
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from mixfeed._base.checks import check_choice, check_number
+from mixfeed._base.errors import MixfeedError
+from mixfeed._batch.task import Feed, Task
+from mixfeed._loader.device import Transfer
+from mixfeed._loader.pipeline import Pipeline, Workers
+from mixfeed._loader.stats import Tally, log_replacements
+from mixfeed._plan.job import Job
+from mixfeed._plan.schedule import Schedule
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """The rows of one rank's batch."""
+
+    step: int
+    source: list[str]
+    """Each row's part."""
+    index: np.ndarray
+    """Each row's index in its source, as int64."""
+    valid: np.ndarray
+    """False for the rows of an evaluation batch that must not be counted."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Draws) and all(np.array_equal(v, vars(other)[k]) for k, v in vars(self).items())
+
+
+class BaseLoader:
+    batch_sampler = None
+    """Frameworks look for this beside ``sampler``."""
+
+    def __init__(
+        self,
+        feeds: Sequence[Feed],
+        collate_fn: Callable[[list[Any]], Any] | None,
+        workers: Workers,
+        transfer: Transfer,
+        on_error: str,
+        error_budget: float,
+    ) -> None:
+        if collate_fn is not None and not callable(collate_fn):
+            raise MixfeedError(f"collate_fn must be a function of a list of samples, not {collate_fn!r}.")
+        for feed in feeds:
+            if isinstance(feed.source, BaseLoader):
+                raise MixfeedError(f"Source {feed.name!r} is a loader. To mix loaders, use mixfeed.combine.")
+        self._names = [feed.name for feed in feeds]
+        self._replace = check_choice("on_error", on_error, ("raise", "replace")) == "replace"
+        self._tally = Tally(self._names, check_number("error_budget", error_budget, least=0))
+        self._pipeline = Pipeline(Task(feeds, collate_fn), workers, transfer)
+        self.last: Draws | None = None
+        """The draws of the batch just delivered, as loaded: a substitute shows its own index."""
+        weakref.finalize(self, self._pipeline.close)
+
+    def stats(self) -> dict[str, Any]:
+        """What this process has been delivered so far.
+
+        ``samples``, ``batches``, ``shares`` (of samples) and ``replacements`` map part names to numbers. ``seconds``
+        is the workers' summed time in ``read``, ``decode``, ``transform`` and ``assemble``, and ``waited`` the seconds
+        that the consumer waited. There are also ``steps``, and the ``executor`` and ``num_workers`` in use.
+        """
+        return {**self._tally.report(), "executor": self._pipeline.kind, "num_workers": self._pipeline.count}
+
+    def close(self) -> None:
+        """End the workers and release their memory. Batches stay valid, and a later loop starts workers anew."""
+        self._pipeline.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise MixfeedError(
+            f"A {type(self).__name__} is not a dataset: it already batches, shards and runs workers. Iterate over it "
+            "directly, with no DataLoader around it. For one batch, call loader.batch(step)."
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        weakref.finalize(self, self._pipeline.close)
+
+    def _deliver(self, schedule: Schedule, step: int) -> Any:
+        asked = time.perf_counter()
+        loaded = self._pipeline.take(schedule, step)
+        self._tally.add(loaded, time.perf_counter() - asked)
+        self.last = self._draws(loaded.job)
+        return loaded.batch
+
+    def _peek(self, job: Job) -> Any:
+        loaded = self._pipeline.load_now(job)
+        log_replacements(loaded)
+        return loaded.batch
+
+    def _draws(self, job: Job) -> Draws:
+        valid = np.ones(len(job.sample), bool) if job.valid is None else job.valid
+        return Draws(job.step, [self._names[part] for part in job.part.tolist()], job.sample.copy(), valid)

@@ -1,0 +1,216 @@
+"""The training loader."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from mixfeed._base.checks import check_int, check_number
+from mixfeed._base.errors import MixfeedError, nearest
+from mixfeed._batch.task import Feed
+from mixfeed._loader.base import BaseLoader, Draws
+from mixfeed._loader.device import Transfer
+from mixfeed._loader.part import make_spec, name_parts
+from mixfeed._loader.pipeline import Workers
+from mixfeed._loader.ranks import Ranks
+from mixfeed._plan import state as _state
+from mixfeed._plan.plan import Plan
+from mixfeed._plan.schedule import Training
+from mixfeed.transforms._chain import Chain
+
+_MOST_DRAWS = 2**62
+
+
+class Loader(BaseLoader):
+    """An endless stream of batches from one or more sources. Batch ``n`` depends on the arguments and ``n`` alone.
+
+    Args:
+        parts: A source, a ``Part``, or a mapping from names to either.
+        global_batch_size: Samples in a step, summed over ranks. Needed unless every part has its own.
+        transform: A list of transforms, for the parts that have none.
+        mixing: ``"per_step"``: all ranks have the same source at a step. ``"per_rank"``: each rank's batch has one
+            source. ``"per_sample"``: sources share batches.
+        weight_unit: Whether weights count ``"samples"`` or ``"batches"``.
+        temperature: Parts without weights get size ** (1 / temperature).
+        group_by_aspect: Keep landscape and other images in separate batches; or the width / height edges of groups.
+        seed: Decides order and augmentation.
+        steps_per_epoch: ``len(loader)``. The default is all parts' samples over the mean batch size.
+        num_workers: The default is this rank's share of the usable cores. 0 loads on the caller's thread.
+        executor: ``"auto"``, ``"threads"``, ``"processes"`` or ``"ray"``.
+        prefetch: Batches to load ahead. By default, as many as prove needed, up to two for each worker.
+        multiprocessing_context: A start method or a context, as in ``DataLoader``.
+        device: Where tensors arrive. A closing ``Normalize`` or ``ToFloat`` then runs there.
+        pin_memory: The default is to pin on the way to a CUDA ``device``.
+        collate_fn: Makes a batch from a list of samples, in place of the default.
+        on_error: ``"raise"``, or ``"replace"`` to put a substitute in a bad file's place.
+        error_budget: Raise once a source's replacements exceed both 10 and this share of its draws.
+        timeout: Seconds that one sample may take.
+        warn_after: Seconds after which a sample that is still loading is named in a warning.
+        rank: With ``world_size``, in place of torch.distributed's or the launcher's.
+        world_size: The number of ranks that share each step.
+        process_group: The data-parallel group, if it is not the whole world.
+
+    Example:
+        ::
+
+            loader = Loader({"coco": Part(coco, weight=1), "photos": Part(photos, weight=4)}, global_batch_size=64)
+            for batch in loader:
+                batch["source"], batch["image"], batch.get("boxes")
+    """
+
+    def __init__(
+        self,
+        parts: Any,
+        *,
+        global_batch_size: int | None = None,
+        transform: Any = None,
+        mixing: str = "per_step",
+        weight_unit: str = "samples",
+        temperature: float = 1,
+        group_by_aspect: bool | Sequence[float] = False,
+        seed: int = 0,
+        steps_per_epoch: int | None = None,
+        num_workers: int | None = None,
+        executor: str = "auto",
+        prefetch: int | None = None,
+        multiprocessing_context: Any = None,
+        device: torch.device | str | int | None = None,
+        pin_memory: bool | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        on_error: str = "raise",
+        error_budget: float = 0.01,
+        timeout: float | None = None,
+        warn_after: float = 60,
+        rank: int | None = None,
+        world_size: int | None = None,
+        process_group: Any = None,
+    ) -> None:
+        self._parts, shared = name_parts(parts), Chain(transform)
+        feeds = [
+            Feed(name, part.source, shared if part.transform is None else Chain(part.transform))
+            for name, part in self._parts.items()
+        ]
+        workers = Workers(num_workers, executor, prefetch, multiprocessing_context, timeout, warn_after)
+        super().__init__(feeds, collate_fn, workers, Transfer(device, pin_memory), on_error, error_budget)
+        spec = make_spec(
+            self._parts,
+            global_batch_size=global_batch_size,
+            mixing=mixing,
+            weight_unit=weight_unit,
+            temperature=temperature,
+            group_by_aspect=group_by_aspect,
+            seed=seed,
+        )
+        self._plan, self._ranks = Plan(spec), Ranks(rank, world_size, process_group)
+        self._step = self._jumps = 0
+        self._has_past = False
+        self._locate()
+        if steps_per_epoch is None:
+            steps_per_epoch = max(1, sum(part.length for part in spec.parts) // self._plan.stages[0].mean_batch_size)
+        self._steps_per_epoch = check_int("steps_per_epoch", steps_per_epoch, least=1)
+
+    def __len__(self) -> int:
+        return self._steps_per_epoch
+
+    def __iter__(self) -> Iterator[Any]:
+        """The batches from ``step`` to the end of its epoch. Nothing happens before the first is asked for."""
+        self._locate()
+        jumps = end = -1
+        while True:
+            if jumps != self._jumps:
+                jumps, end = self._jumps, (self._step // len(self) + 1) * len(self)
+            if self._step >= end:
+                return
+            yield self._advance()
+
+    def __repr__(self) -> str:
+        return f"<Loader of {', '.join(self._names)} at step {self._step}, {len(self)} steps an epoch>"
+
+    @property
+    def step(self) -> int:
+        """The next step to be delivered. Prefetched batches do not count."""
+        return self._step
+
+    @property
+    def sampler(self) -> EpochSetter:
+        """For frameworks, which call ``sampler.set_epoch``. Your own loop need not."""
+        return EpochSetter(self)
+
+    def seek(self, step: int) -> None:
+        """Go to ``step``, at the same cost however far it is."""
+        step = self._check_step(step)
+        self._locate()  # a new world size takes over where the run stood, not where it is sent
+        self._jump(step)
+
+    def draws(self, step: int) -> Draws:
+        """This rank's ``source`` names and int64 ``index`` at ``step``. No sample is read."""
+        return self._draws(self._locate().job(self._check_step(step)))
+
+    def batch(self, step: int) -> Any:
+        """This rank's batch at ``step``, loaded now on this thread. The loader stays where it is."""
+        return self._peek(self._locate().job(self._check_step(step)))
+
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        """Use these weights from ``step`` on, in place of any later stages. Call it alike on every rank.
+
+        Parts that are not named keep their present weight.
+        """
+        if not isinstance(weights, Mapping):
+            raise MixfeedError(f"set_weights takes a mapping from part names to weights, not {weights!r}.")
+        merged = dict(zip(self._names, self._plan.stage_at(self._step).weights))
+        for name, weight in weights.items():
+            if name not in merged:
+                raise MixfeedError(f"There is no part named {name!r}. {nearest(name, self._names)}")
+            merged[name] = check_number(f"The weight of {name!r}", weight, least=0)
+        self._plan = self._plan.with_weights(self._step, list(merged.values()))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A few plain values that are the same on every rank, and load under ``weights_only=True``."""
+        if not self._has_past:
+            self._locate()
+        return _state.save(self._plan, self._step)
+
+    def load_state_dict(self, state: Mapping[str, Any], *, allow_changes: bool = False) -> None:
+        """Go on from ``state``, with any number of ranks and workers.
+
+        Any other change to the order raises ``StateError``. With ``allow_changes=True``, each source that is itself
+        unchanged goes on from where it was.
+        """
+        self._plan, step = _state.restore(self._plan.spec, state, allow_changes=allow_changes)
+        self._has_past = step > 0
+        self._jump(step)
+
+    def _jump(self, step: int) -> None:
+        if step != self._step:
+            self._step, self._jumps = step, self._jumps + 1
+
+    def _advance(self) -> Any:
+        batch = self._deliver(self._schedule(), self._step)
+        self._step, self._has_past = self._step + 1, True
+        return batch
+
+    def _locate(self) -> Training:
+        self._place = self._ranks.look_up()
+        return self._schedule()
+
+    def _schedule(self) -> Training:
+        # Loaders are often made before the process group. Until one has run, no other world size has left a trace.
+        since = self._step if self._has_past else self._plan.history.first_step
+        self._plan = self._plan.with_world_size(since, self._place[1])
+        return Training(self._plan, *self._place, self._replace)
+
+    def _check_step(self, step: int) -> int:
+        largest_batch = max(part.batch_size for part in self._plan.spec.parts)
+        self._plan.stage_at(step := check_int("step", step, least=0, most=_MOST_DRAWS // largest_batch))
+        return step
+
+
+class EpochSetter:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of ``epoch``, unless the loader is there or further already."""
+        self._loader.seek(max(self._loader.step, check_int("epoch", epoch, least=0) * len(self._loader)))

@@ -1,0 +1,182 @@
+"""A source's place in a mixture, and turning parts into the spec that a plan is made from."""
+
+from __future__ import annotations
+
+import decimal
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mixfeed._base.checks import check_choice, check_flag, check_int, check_number, check_positive
+from mixfeed._base.errors import MixfeedError
+from mixfeed._plan import factors
+from mixfeed._plan.spec import PartSpec, Spec, make_streams
+from mixfeed.sources import _dataset
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A source, with its share of the mixture and the way that it is sampled.
+
+    Repeat factors, balance and sample weights multiply. They act inside the part, and never alter its share.
+
+    Args:
+        source: One of ``mixfeed.sources``, or any object with ``__len__`` and ``__getitem__``.
+        weight: A number from 0 up, or ``{step: weight}`` for stages. Either all parts have a weight or none.
+        global_batch_size: In place of the loader's.
+        transform: In place of the loader's.
+        shuffle: Whether each pass has a new order.
+        replacement: Draw independently, not in passes.
+        repeat_threshold: Repeat images whose rarest class is in less than this share of images, as LVIS does.
+        balance_classes: Draw every class equally often.
+        sample_weights: A relative weight for each sample.
+        alone: Under ``mixing="per_sample"``, have whole steps to itself while the other parts mix.
+
+    Example:
+        ``Part(lvis, weight={0: 1, 50_000: 4}, repeat_threshold=1e-3)``
+    """
+
+    source: Any
+    _: KW_ONLY
+    weight: float | Mapping[int, float] | None = None
+    global_batch_size: int | None = None
+    transform: Any = None
+    shuffle: bool = True
+    replacement: bool = False
+    repeat_threshold: float | None = None
+    balance_classes: bool = False
+    sample_weights: Any = field(default=None, repr=False)
+    alone: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("shuffle", "replacement", "balance_classes", "alone"):
+            check_flag(name, getattr(self, name))
+        if self.weight is not None:
+            _schedule(self.weight)
+        if self.global_batch_size is not None:
+            check_int("global_batch_size", self.global_batch_size, least=1)
+        if self.repeat_threshold is not None:
+            check_number("repeat_threshold", self.repeat_threshold, least=0, most=1)
+        if self.replacement and not self.shuffle:
+            raise MixfeedError("replacement=True draws at random, so it cannot go with shuffle=False.")
+
+
+def name_parts(parts: Any) -> dict[str, Part]:
+    """The parts by name, in sorted order."""
+    if isinstance(parts, (list, tuple)) and parts and (isinstance(parts[0], Part) or _dataset.is_built_in(parts[0])):
+        raise MixfeedError("Several parts need names: pass a mapping such as {'coco': ..., 'imagenet': ...}.")
+    named = parts if isinstance(parts, Mapping) else {"default": parts}
+    if not named:
+        raise MixfeedError("A loader needs at least one part.")
+    if wrong := [name for name in named if not isinstance(name, str)]:
+        raise MixfeedError(f"A part's name must be a string, not {wrong[0]!r}.")
+    return {str(name): named[name] if isinstance(named[name], Part) else Part(named[name]) for name in sorted(named)}
+
+
+def make_spec(
+    parts: dict[str, Part],
+    *,
+    global_batch_size: int | None,
+    mixing: str,
+    weight_unit: str,
+    temperature: float | None,
+    group_by_aspect: Any,
+    seed: int,
+) -> Spec:
+    check_choice("mixing", mixing, ("per_step", "per_rank", "per_sample"))
+    check_choice("weight_unit", weight_unit, ("samples", "batches"))
+    seed, edges = check_int("seed", seed), _aspect_edges(group_by_aspect)
+    if global_batch_size is not None:
+        check_int("global_batch_size", global_batch_size, least=1)
+    lengths = {name: _dataset.length_of(name, part.source) for name, part in parts.items()}
+    schedules = _schedules(parts, lengths, temperature)
+
+    specs = []
+    for name, part in parts.items():
+        alone, batch_size = mixing != "per_sample" or bool(part.alone), part.global_batch_size or global_batch_size
+        if not alone and batch_size != global_batch_size:
+            raise MixfeedError(
+                f"Part {name!r} shares its batches under mixing='per_sample', so it cannot have a global_batch_size "
+                "of its own. Set the loader's, or give the part alone=True."
+            )
+        if batch_size is None:
+            raise MixfeedError(f"Part {name!r} has no batch size. Pass global_batch_size to the loader.")
+        streams, sampling = make_streams(
+            name,
+            lengths[name],
+            seed=seed,
+            factors=factors_of(name, part),
+            groups=_aspect_groups(_dataset.sizes_of(name, part.source), edges) if edges else None,
+            group_count=len(edges) + 1,
+            shuffle=bool(part.shuffle),
+            replacement=bool(part.replacement),
+        )
+        identity = _dataset.identity_of(part.source)
+        specs.append(
+            PartSpec(name, lengths[name], identity, sampling, int(batch_size), alone, schedules[name], streams)
+        )
+    return Spec(tuple(specs), seed, mixing, weight_unit, edges)
+
+
+def factors_of(name: str, part: Part) -> np.ndarray | None:
+    """How many times each sample comes in a pass; None for once."""
+    weights = None if part.sample_weights is None else _sample_weights(name, part)
+    if part.balance_classes:
+        balance = factors.balancing_weights(_dataset.labels_of(name, part.source, "balance_classes"))
+        weights = balance if weights is None else weights * balance
+    if weights is not None:
+        weights = factors.with_mean_one(weights)
+    if not part.repeat_threshold:
+        return weights
+    repeats = factors.repeat_factors(_dataset.labels_of(name, part.source, "repeat_threshold"), part.repeat_threshold)
+    return repeats if weights is None else weights * repeats
+
+
+def _sample_weights(name: str, part: Part) -> np.ndarray:
+    rule = f"sample_weights of part {name!r} must be {len(part.source):,} finite numbers from 0 up, not all 0"
+    try:
+        weights = np.asarray(part.sample_weights).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise MixfeedError(f"{rule}: {error}") from error
+    if weights.shape != (len(part.source),):
+        raise MixfeedError(f"{rule}, but their shape is {weights.shape}.")
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise MixfeedError(f"{rule}, but they run from {weights.min()} to {weights.max()}.")
+    return weights / weights.max()
+
+
+def _schedule(weight: Any) -> dict[int, float]:
+    stages = weight if isinstance(weight, Mapping) else {0: weight}
+    if not stages:
+        raise MixfeedError("weight must be a number, or {step: weight} with at least one step.")
+    return {check_int("A weight's step", s, least=0): check_number("weight", w, least=0) for s, w in stages.items()}
+
+
+def _schedules(parts: dict[str, Part], lengths: dict[str, int], temperature: float | None) -> dict[str, dict]:
+    unweighted = [name for name, part in parts.items() if part.weight is None]
+    if not unweighted:
+        if temperature is not None and temperature != 1:
+            raise MixfeedError("temperature sets the weights of parts that have none. Remove it, or the weights.")
+        return {name: _schedule(part.weight) for name, part in parts.items()}
+    if len(unweighted) < len(parts):
+        raise MixfeedError(f"Either all parts have a weight or none, but {unweighted} have none.")
+    if temperature is None or temperature == 1:
+        return {name: {0: float(length)} for name, length in lengths.items()}
+    # Decimal arithmetic gives the same digits on every machine, which the C library's pow does not.
+    context, largest = decimal.Context(prec=20), max(lengths.values())
+    power = context.divide(1, decimal.Decimal(check_positive("temperature", temperature)))
+    return {name: {0: float(context.power(context.divide(size, largest), power))} for name, size in lengths.items()}
+
+
+def _aspect_edges(group_by_aspect: Any) -> tuple[float, ...]:
+    if isinstance(group_by_aspect, (Sequence, np.ndarray)) and not isinstance(group_by_aspect, str):
+        return tuple(sorted({check_positive("An edge in group_by_aspect", edge) for edge in group_by_aspect}))
+    return (1.0,) if check_flag("group_by_aspect, if not a list of edges,", group_by_aspect) else ()
+
+
+def _aspect_groups(sizes: np.ndarray, edges: tuple[float, ...]) -> np.ndarray:
+    """The number of edges that each image's width / height exceeds."""
+    heights, widths = np.maximum(sizes, 1).T
+    return np.searchsorted(edges, widths / heights)

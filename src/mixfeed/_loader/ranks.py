@@ -1,0 +1,58 @@
+"""Which rank this is, of how many."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import torch.distributed
+
+from mixfeed._base.checks import check_int
+from mixfeed._base.errors import MixfeedError
+
+# Slurm's step variables are set by srun alone. A batch script has SLURM_NTASKS too, though it is one process.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int | None = None
+    world_size: int | None = None
+    process_group: Any = None
+
+    def __post_init__(self) -> None:
+        if self.process_group is not None and (self.rank, self.world_size) != (None, None):
+            raise MixfeedError("Pass either process_group, or rank and world_size.")
+
+    def look_up(self) -> tuple[int, int]:
+        """The rank and world size as of now: those given, else torch.distributed's, else the launcher's."""
+        rank, world_size = self.rank, self.world_size
+        if rank is None or world_size is None:
+            found = self._discover()
+            if rank is None and world_size not in (None, 1, found[1]):
+                raise MixfeedError(
+                    f"world_size={world_size} needs a rank too, since this process is one of {found[1]}."
+                )
+            rank = (0 if world_size == 1 else found[0]) if rank is None else rank
+            world_size = found[1] if world_size is None else world_size
+        world_size = check_int("world_size", world_size, least=1)
+        return check_int(f"rank, with world_size {world_size},", rank, least=0, most=world_size - 1), world_size
+
+    def _discover(self) -> tuple[int, int]:
+        distributed, group = torch.distributed, self.process_group
+        if group is not None or (distributed.is_available() and distributed.is_initialized()):
+            if distributed.get_rank(group) < 0:
+                raise MixfeedError("This process is not a member of process_group.")
+            return distributed.get_rank(group), distributed.get_world_size(group)
+        for names in _LAUNCHERS:
+            rank, world_size = (os.environ.get(name, "").strip() for name in names)
+            if rank and world_size:
+                if not (rank.isdigit() and world_size.isdigit()):
+                    raise MixfeedError(f"{' and '.join(names)} must be numbers, not {rank!r} and {world_size!r}.")
+                return int(rank), int(world_size)
+        return 0, 1

@@ -1,0 +1,66 @@
+"""What a loader has delivered in this process, and its budget for bad samples."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mixfeed._base.errors import SampleError
+from mixfeed._batch.task import Loaded
+
+_ALWAYS_ALLOWED = 10
+_log = logging.getLogger("mixfeed")
+
+
+def log_replacements(loaded: Loaded) -> None:
+    for row, error in loaded.replacements:
+        _log.warning("%s Sample %d replaces it.", error, loaded.job.sample[row])
+
+
+class Tally:
+    def __init__(self, names: Sequence[str], error_budget: float) -> None:
+        self._names, self._error_budget = names, error_budget
+        self._steps, self._waited = 0, 0.0
+        self._samples, self._batches, self._replaced = np.zeros((3, len(names)), np.int64)
+        self._seconds: Counter[str] = Counter()
+
+    def add(self, loaded: Loaded, waited: float) -> None:
+        """Count a batch. If it would overdraw a source's budget, raise and count nothing."""
+        parts = loaded.job.part
+        drawn = np.bincount(parts, minlength=len(self._names))
+        if loaded.replacements:
+            rows = sorted({row for row, _ in loaded.replacements})
+            replaced = self._replaced + np.bincount(parts[rows], minlength=len(self._names))
+            for row, error in loaded.replacements:
+                count, draws = replaced[parts[row]], (self._samples + drawn)[parts[row]]
+                if count > max(_ALWAYS_ALLOWED, self._error_budget * draws):
+                    raise SampleError(
+                        f"{error} That makes {count:,} bad samples in {draws:,} draws from this source, which is over "
+                        f"error_budget={self._error_budget:g}. Mend the files, or raise error_budget.",
+                        *(error.source, error.index, error.file, error.step),
+                    )
+            self._replaced = replaced
+            log_replacements(loaded)
+        self._steps += 1
+        self._samples += drawn
+        self._batches += drawn > 0
+        self._seconds.update(loaded.seconds)
+        self._waited += waited
+
+    def report(self) -> dict[str, Any]:
+        def by_name(values: np.ndarray) -> dict[str, Any]:
+            return dict(zip(self._names, values.tolist()))
+
+        return {
+            "steps": self._steps,
+            "samples": by_name(self._samples),
+            "batches": by_name(self._batches),
+            "shares": by_name(self._samples / max(1, self._samples.sum())),
+            "replacements": by_name(self._replaced),
+            "seconds": dict(self._seconds),
+            "waited": self._waited,
+        }

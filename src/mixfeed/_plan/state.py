@@ -1,0 +1,141 @@
+"""Checkpoints: a plan and a step as plain values, and back.
+
+The keys are fixed and all that varies lies in one JSON string, because ``torch.distributed.checkpoint`` loads into
+the structure of a fresh state and silently drops whatever that lacks.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from mixfeed._base.errors import StateError
+from mixfeed._plan.plan import History, Plan
+from mixfeed._plan.spec import PartSpec, Spec
+from mixfeed._plan.stage import Cursor
+
+VERSION = 1
+
+_PART_FIELDS = {
+    "length": "length",
+    "identity": "ids or labels",
+    "sampling": "sampling (shuffle, replacement, repeat factors, balance, sample weights or aspect groups)",
+    "batch_size": "global_batch_size",
+    "alone": "alone",
+    "weight": "weight",
+}
+_OWN_ORDER = ("length", "identity", "sampling")
+
+
+def encode(step: int, **content: Any) -> dict[str, Any]:
+    return {"version": VERSION, "step": step, "plan": json.dumps(content, separators=(",", ":"))}
+
+
+def decode(state: Mapping[str, Any], *keys: str) -> tuple[int, dict[str, Any]]:
+    """The step and the content of a state, which must hold ``keys``."""
+    try:
+        if state["version"] > VERSION:
+            raise StateError(f"This state has format {state['version']}, from a newer mixfeed. Upgrade mixfeed.")
+        step, content = state["step"], json.loads(state["plan"])
+        if type(step) is not int or step < 0:
+            raise ValueError(f"step is {step!r}")
+        return step, {key: content[key] for key in keys}
+    except (KeyError, TypeError, ValueError, IndexError) as error:
+        raise _not_a_state(error) from error
+
+
+def save(plan: Plan, step: int) -> dict[str, Any]:
+    names, history = [part.name for part in plan.spec.parts], plan.history
+    return encode(
+        step,
+        settings=_settings(plan.spec),
+        parts={part.name: _describe(part) for part in plan.spec.parts},
+        # A run with other settings cannot work these out, and needs them in order to take over.
+        cursors=dict(zip(names, plan.stage_at(step).cursors_at(step))),
+        first_step=history.first_step,
+        first_cursors=history.cursors,
+        weights=list(history.weights.items()),
+        world_sizes=list(history.world_sizes.items()),
+    )
+
+
+def restore(spec: Spec, state: Mapping[str, Any], *, allow_changes: bool) -> tuple[Plan, int]:
+    """The plan that goes on from ``state``, and its step."""
+    keys = "settings", "parts", "cursors", "first_step", "first_cursors", "weights", "world_sizes"
+    step, saved = decode(state, *keys)
+    try:
+        changes = _changes(spec, saved)
+        if changes and not allow_changes:
+            raise changed(changes, "pass allow_changes=True to let each unchanged source go on from where it was")
+        return Plan(spec, _taken_over(spec, saved, step) if changes else _history(saved)), step
+    except (KeyError, TypeError, ValueError, IndexError) as error:
+        raise _not_a_state(error) from error
+
+
+def changed(changes: list[str], alternative: str) -> StateError:
+    return StateError(
+        f"The state was saved with other settings: {'; '.join(changes)}. Restore them to resume exactly, or "
+        f"{alternative}."
+    )
+
+
+def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [f"{key} was {then[key]!r} and is now {value!r}" for key, value in now.items() if then[key] != value]
+
+
+def _not_a_state(error: Exception) -> StateError:
+    return StateError(f"This is not a state of this kind of loader ({error!r}). Pass what its state_dict() returned.")
+
+
+def _settings(spec: Spec) -> dict[str, Any]:
+    edges = list(spec.aspect_edges)
+    return {"seed": spec.seed, "mixing": spec.mixing, "weight_unit": spec.weight_unit, "group_by_aspect": edges}
+
+
+def _describe(part: PartSpec) -> dict[str, Any]:
+    described = {key: getattr(part, key) for key in _PART_FIELDS if key != "weight"}
+    return {**described, "weight": {str(step): weight for step, weight in sorted(part.schedule.items())}}
+
+
+def _changes(spec: Spec, saved: dict[str, Any]) -> list[str]:
+    now = {part.name: _describe(part) for part in spec.parts}
+    changes = differences(saved["settings"], _settings(spec))
+    changes += [f"part {name!r} is gone" for name in saved["parts"] if name not in now]
+    for name, part in now.items():
+        if name not in saved["parts"]:
+            changes.append(f"part {name!r} is new")
+            continue
+        for key, words in _PART_FIELDS.items():
+            if (then := saved["parts"][name][key]) != part[key]:
+                how = "changed" if key in ("identity", "sampling") else f"was {then} and is now {part[key]}"
+                changes.append(f"the {words} of part {name!r} {how}")
+    return changes
+
+
+def _cursor(saved: list) -> Cursor:
+    return Cursor(int(saved[0]), tuple(map(int, saved[1])))
+
+
+def _history(saved: dict[str, Any]) -> History:
+    return History(
+        saved["first_step"],
+        saved["first_cursors"] and tuple(map(_cursor, saved["first_cursors"])),
+        {step: tuple(weights) for step, weights in saved["weights"]},
+        dict(saved["world_sizes"]),
+    )
+
+
+def _taken_over(spec: Spec, saved: dict[str, Any], step: int) -> History:
+    """A history that begins at ``step``, where each part whose own order is unchanged stands where it stood."""
+    then, now = saved["parts"], {part.name: _describe(part) for part in spec.parts}
+    cursors = tuple(
+        _cursor(saved["cursors"][part.name])
+        if part.name in then and all(then[part.name][key] == now[part.name][key] for key in _OWN_ORDER)
+        else Cursor(0, (0,) * len(part.streams))
+        for part in spec.parts
+    )
+    # Weights set during the run outlive other changes, but not a change to the written weights.
+    same_weights = then.keys() == now.keys() and all(then[name]["weight"] == now[name]["weight"] for name in now)
+    weights = {max(first, step): tuple(values) for first, values in saved["weights"] if same_weights}
+    return History(step, cursors, weights)

@@ -1,0 +1,1 @@
+"""Bytes from paths, URLs, archives and databases, and the disk cache. Knows nothing of images."""

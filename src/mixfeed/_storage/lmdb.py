@@ -1,0 +1,70 @@
+"""Images stored as the values of an LMDB database."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+
+from mixfeed._base.errors import BadFile, SourceError
+from mixfeed._storage import files as storage
+from mixfeed._storage.files import Extent
+from mixfeed._storage.url import Url
+
+
+def is_database(folder: str) -> bool:
+    if isinstance(folder, Url):
+        if folder.endswith(".lmdb"):
+            raise SourceError(f"{folder} is an LMDB database, which cannot be read remotely. Copy it to a local disk.")
+        return False
+    return storage.stamp(storage.join(folder, "data.mdb")) is not None
+
+
+class Database:
+    """Opened read-only and without its lock file, so that nothing is written and forked workers can share it."""
+
+    def __init__(self, folder: str) -> None:
+        try:
+            import lmdb
+        except ImportError as error:
+            raise SourceError(f"{folder} is an LMDB database. Install mixfeed's extra `lmdb` to read it.") from error
+        try:
+            self._environment: Any = lmdb.open(folder, readonly=True, lock=False, readahead=False, create=False)
+        except lmdb.Error as error:
+            raise SourceError(f"{folder} cannot be opened as an LMDB database: {error}.") from error
+        self._folder, self._error = folder, lmdb.Error
+        # LMDB maps the file, so reading past a truncated end would kill the process.
+        needed = (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
+        if os.path.getsize(f"{folder}/data.mdb") < needed:
+            raise SourceError(f"{folder}/data.mdb is truncated: it should have {needed:,} bytes. Copy it again.")
+
+    def __reduce__(self) -> tuple:
+        return open_database, (self._folder,)
+
+    def keys(self) -> list[str]:
+        with self._environment.begin() as transaction:
+            return [os.fsdecode(key) for key in transaction.cursor().iternext(values=False)]
+
+    def read(self, extent: Extent) -> np.ndarray:
+        try:
+            with self._environment.begin(buffers=True) as transaction:
+                if (value := transaction.get(os.fsencode(extent.member))) is None:
+                    raise BadFile(str(extent), "is no longer in its database")
+                return np.frombuffer(value, np.uint8)[: extent.stop].copy()
+        except self._error as error:
+            raise BadFile(str(extent), f"cannot be read ({error})") from error
+
+
+_open: weakref.WeakValueDictionary[Any, Database] = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+
+
+def open_database(folder: str) -> Database:
+    """LMDB allows a process to open a database only once, so sources share it."""
+    with _opening:
+        if (database := _open.get(key := os.path.realpath(folder))) is None:
+            database = _open[key] = Database(folder)
+        return database

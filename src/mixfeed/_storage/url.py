@@ -1,0 +1,63 @@
+"""URLs that can be shown, logged and stored, because their credentials are kept beside their text."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
+
+if TYPE_CHECKING:
+    from mixfeed._storage.remote import Remote
+
+_SCHEME = re.compile(r"[A-Za-z][\w+.-]*(::[\w+.-]+)*://")
+# A password may hold a slash, but a port is no password. Outside the web, `container@account` is no secret.
+_PASSWORD = re.compile(r"(?![^/@]*:\d+/)[^/@:]*:[^?]*?@(?![^/]*@)")
+_WEB_USER = re.compile(r"[^/?]*@")
+
+
+def is_url(path: Any) -> bool:
+    return isinstance(path, str) and bool(_SCHEME.match(path))
+
+
+def split_credentials(url: str) -> tuple[str, str, str]:
+    """The URL's public part, its ``user:password@``, and its ``?query`` if it is a web address."""
+    scheme, _, rest = url.partition("://")
+    is_web = scheme.lower() in ("http", "https")
+    found = _PASSWORD.match(rest) or (is_web and _WEB_USER.match(rest))
+    user = found[0] if found else ""
+    rest, mark, query = rest[len(user) :].partition("?") if is_web else (rest[len(user) :], "", "")
+    return f"{scheme.lower()}://{rest}", user, mark + query
+
+
+class Url(str):
+    """As a string, it is the public part alone."""
+
+    remote: Remote
+    query: str
+
+    def __new__(cls, text: str, remote: Remote, query: str = "") -> Url:
+        url = super().__new__(cls, text)
+        url.remote, url.query = remote, query
+        return url
+
+    def __reduce__(self) -> tuple:
+        return Url, (str(self), self.remote, self.query)
+
+    @property
+    def is_web(self) -> bool:
+        return self.startswith(("http://", "https://"))
+
+    @property
+    def name(self) -> str:
+        name = self.rpartition("/")[2]
+        return unquote(name, errors="surrogateescape") if self.is_web else name
+
+    def beside(self, text: str) -> Url:
+        """Another URL, reached with the same credentials."""
+        return Url(text, self.remote, self.query)
+
+    def inside(self, name: str) -> Url:
+        if (name := posixpath.normpath(name)) == ".":
+            return self
+        return self.beside(f"{self}/{quote(name, errors='surrogateescape') if self.is_web else name}")

@@ -1,0 +1,130 @@
+"""The fast decoders against Pillow, whole and by windows, on sound and on damaged files."""
+
+import io
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+from support import ROOT, picture, python, save
+
+import mixfeed as mf
+from mixfeed import transforms as T
+from mixfeed._base.errors import BadFile
+from mixfeed._pixels.decode.picture import EncodedPicture
+
+
+def opened(data):
+    return EncodedPicture(np.frombuffer(data, np.uint8).copy(), "file")
+
+
+def encoded(pixels, format, mode="RGB", **options):
+    Image.fromarray(pixels).convert(mode).save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def assert_windows_match(data, expected, rng):
+    height, width, _ = expected.shape
+    for _ in range(4):
+        top, right = rng.integers(height), rng.integers(1, width + 1)
+        bottom = rng.integers(top + 1, height + 1)
+        pixels, first = opened(data).patch(int(top), int(bottom), int(right))
+        assert np.array_equal(pixels[top - first : bottom - first, :right], expected[top:bottom, :right])
+
+
+@pytest.mark.filterwarnings("ignore:Palette images")
+def test_every_real_format_gives_pillow_s_rgb_or_a_clear_error(data):
+    source, rng, refused = mf.sources.ImageFolder(data / "formats"), np.random.default_rng(0), set()
+    assert len(source) == sum("LICENSE" not in file.name for file in (data / "formats").glob("*/*"))
+    for index in range(len(source)):
+        try:
+            sample = source[index]
+        except mf.SampleError as error:
+            assert "not an image in a format that Pillow reads" in str(error)
+            refused.add(error.file.rsplit("/", 1)[1])
+            continue
+        file = data / "formats" / sample["id"]
+        image = ImageOps.exif_transpose(Image.open(file))
+        if image.mode.startswith("I"):
+            image = Image.fromarray((np.asarray(image) // 256).astype(np.uint8))
+        assert np.array_equal(sample["image"].permute(1, 2, 0), image.convert("RGB")), file
+        assert_windows_match(file.read_bytes(), np.asarray(image.convert("RGB")), rng)
+    assert refused <= {"testorig12.jpg", "hpredict_cmyk.tiff", "rgb32f_color.tiff"}
+
+
+kinds = st.one_of(
+    st.builds(
+        dict, format=st.just("JPEG"), subsampling=st.integers(0, 2), restart_marker_blocks=st.sampled_from([0, 5])
+    ),
+    st.builds(dict, format=st.just("JPEG"), mode=st.sampled_from(["L", "RGB"]), progressive=st.booleans()),
+    st.builds(
+        dict, format=st.just("PNG"), mode=st.sampled_from(["RGB", "RGBA", "L", "LA", "P"]), optimize=st.booleans()
+    ),
+)
+
+
+@given(st.integers(17, 300), st.integers(17, 300), kinds)
+def test_ordinary_files_take_the_fast_path_and_any_window_is_pillow_s(height, width, options):
+    data = encoded(picture(height, width), **options)
+    assert opened(data)._fast.decode(0, height // 2, width) is not None
+    assert_windows_match(data, np.asarray(Image.open(io.BytesIO(data)).convert("RGB")), np.random.default_rng(width))
+
+
+@given(st.sampled_from(["JPEG", "PNG"]), st.floats(0, 0.995))
+def test_a_truncated_file_is_an_error_wherever_the_crop_lies(format, share):
+    data = encoded(picture(90, 60), format)
+    with pytest.raises(BadFile):
+        opened(data[: int(len(data) * share)]).patch(0, 1, 1)
+
+
+@given(st.floats(0, 0.9999))
+def test_any_changed_byte_of_a_png_is_an_error_wherever_the_crop_lies(place):
+    data = bytearray(encoded(picture(90, 60), "PNG"))
+    data[int(len(data) * place)] ^= 4
+    with pytest.raises(BadFile):
+        opened(bytes(data)).patch(0, 1, 1)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_applied(tmp_path, format, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    file = save(tmp_path / "a.jpg", picture(20, 30), format=format, exif=exif)
+    source = mf.sources.ImageFolder(tmp_path)
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(file.read_bytes())))
+    assert expected.size == ((30, 20) if orientation < 5 else (20, 30))
+    assert np.array_equal(source[0]["image"].permute(1, 2, 0), expected)
+    assert source._sizes().tolist() == [[expected.height, expected.width]]
+
+
+def test_damaged_files_and_odd_windows_stay_in_bounds(tmp_path):
+    python(
+        ROOT / "tests/scripts/fuzz_decoders.py",
+        0,
+        6000,
+        env={"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)},
+    )
+
+
+def test_kernels_run_where_nothing_can_be_written(tmp_path, photos):
+    # Permissions do not bind root, so every folder that a cache could go in is blocked by a file.
+    package = shutil.copytree(mf.__path__[0], tmp_path / "mixfeed", ignore=shutil.ignore_patterns("__pycache__"))
+    for folder in [package, *package.glob("*/")]:
+        if folder.is_dir():
+            (folder / "__pycache__").touch()
+    (blocked := tmp_path / "home").touch()
+    code = f"import mixfeed as mf; print(mf.__file__, int(mf.sources.ImageFolder({str(photos)!r})[0]['image'].sum()))"
+    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "MIXFEED_CACHE_DIR", "NUMBA_CACHE_DIR"], str(blocked))
+    done = python("-c", code, cwd=tmp_path, env=homes)
+    assert done.stdout.split() == [
+        str(package / "__init__.py"),
+        str(int(mf.sources.ImageFolder(photos)[0]["image"].sum())),
+    ]
+
+
+def test_a_one_pixel_checkerboard_shrinks_to_grey():
+    board = (np.indices((448, 448)).sum(axis=0) % 2 * 255).astype(np.uint8)
+    shrunk = mf.Loader([board], global_batch_size=1, transform=[T.Resize(100)]).batch(0)["image"]
+    assert shrunk.min() >= 125 and shrunk.max() <= 130
