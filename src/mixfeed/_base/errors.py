@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
+from types import MappingProxyType
+from typing import Any, TypeVar
 
 
 class MixfeedError(Exception):
     """Base of every error that mixfeed raises. Raised itself for a bad argument."""
 
     __module__ = "mixfeed"
+
+    _remedy: Mapping[str, Any] = MappingProxyType({})
 
 
 class RecipeError(MixfeedError):
@@ -45,7 +48,10 @@ class SampleError(MixfeedError):
         step: int | None = None,
     ) -> None:
         super().__init__(message)
-        self.source, self.index, self.file, self.step = source, index, file, step
+        self.source = source
+        self.index = index
+        self.file = file
+        self.step = step
 
 
 class BadFile(MixfeedError):
@@ -53,10 +59,29 @@ class BadFile(MixfeedError):
 
     def __init__(self, file: str, reason: str) -> None:
         super().__init__(file, reason)
-        self.file, self.reason = file, reason
+        self.file = file
+        self.reason = reason
 
     def __str__(self) -> str:
         return f"{self.file} {self.reason}"
+
+
+_Error = TypeVar("_Error", bound=MixfeedError)
+
+
+def with_remedy(error: _Error, **arguments: Any) -> _Error:
+    """Record the arguments that the message advises, so that a program can follow the advice without reading it.
+
+    Example:
+        ``raise with_remedy(SourceError("... or pass missing='skip'."), missing="skip")``
+    """
+    error._remedy = arguments
+    return error
+
+
+def remedy_of(error: MixfeedError) -> dict[str, Any]:
+    """The arguments that would mend the call that failed. Empty if there are none."""
+    return dict(error._remedy)
 
 
 def nearest(word: object, known: Collection[str]) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mixfeed import sources
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import SourceError, remedy_of
 from mixfeed._index.listing import has_image_ending, is_litter
 
 Guess = dict[str, Any]
@@ -18,7 +18,6 @@ Guess = dict[str, Any]
 
 _TRAIN, _VAL = r"(?<![a-z])train(ing)?(?![a-z])", r"(?<![a-z])val(id|idation)?(?![a-z])"
 _TARGETS, _INPUTS = r"(?<![a-z])(hr|gt|hq)(mod\d+)?(?![a-z])", r"(?<![a-z])(lr|lq)(bic)?(x\d)?(?![a-z])"
-_REMEDIES = {"missing='skip'": {"missing": "skip"}, "crowds='keep'": {"crowds": "keep"}}
 _VOC_CLASSES = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person "
     "pottedplant sheep sofa train tvmonitor"
@@ -59,7 +58,7 @@ def first_that_opens(guesses: Iterable[Guess]) -> tuple[Guess, Any]:
             try:
                 return guess, getattr(sources, guess["type"])(**{k: v for k, v in guess.items() if k != "type"})
             except SourceError as error:
-                mended = guess | {k: v for hint, fix in _REMEDIES.items() if hint in str(error) for k, v in fix.items()}
+                mended = guess | remedy_of(error)
                 if mended == guess:
                     errors.append(error)
                     break

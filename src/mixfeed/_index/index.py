@@ -24,7 +24,7 @@ import numpy as np
 import platformdirs
 from isal import isal_zlib
 
-from mixfeed._base.errors import BadFile, SourceError
+from mixfeed._base.errors import BadFile, SourceError, remedy_of, with_remedy
 from mixfeed._base.memory import map_file
 from mixfeed._index.columns import Columns, RaggedColumn, pack_strings
 from mixfeed._storage import files as storage
@@ -128,7 +128,7 @@ def open_index(title: str, key: Any, build: Build, locations: Locations) -> Inde
     except (OSError, BadFile) as error:
         raise SourceError(f"{title} cannot be opened: {error}.") from error
     except SourceError as error:
-        raise SourceError(f"{title}: {error}") from error.__cause__
+        raise with_remedy(SourceError(f"{title}: {error}"), **remedy_of(error)) from error.__cause__
     if index.notes:
         notes = "; ".join(f"{count:,} {what} (first: {first})" for what, (count, first) in index.notes.items())
         _log.warning("%s: %s.", title, notes, extra={"notes": index.notes})

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from PIL import Image
 
-from mixfeed._base.errors import BadFile, SourceError, some
+from mixfeed._base.errors import BadFile, SourceError, some, with_remedy
 from mixfeed._base.progress import track
 from mixfeed._index.index import BuildLog
 from mixfeed._storage import files as storage
@@ -158,8 +158,9 @@ def handle_missing(
             f"none of its {total:,} images is in {root}: {some(absent, 3)}. Set {option}= to their folder."
         )
     if absent and missing == "error":
-        raise SourceError(
+        error = SourceError(
             f"{len(absent):,} of its {total:,} images are not in {root}: {some(absent)}. "
             f"Check {option}=, or pass missing='skip' to leave them out."
         )
+        raise with_remedy(error, missing="skip")
     build_log.note("absent images were left out", absent[0] if absent else "", len(absent))

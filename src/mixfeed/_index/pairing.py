@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from mixfeed._base.errors import SourceError, some
+from mixfeed._base.errors import SourceError, some, with_remedy
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import ending, has_image_ending, stem
 
@@ -97,7 +97,8 @@ def complete(
     if not pairs or (count and missing != "skip"):
         skip = ", or pass missing='skip' to leave them out" if pairs and missing else ""
         shown = "; ".join(some(kind, 3) for kind in (problems, strays) if kind)
-        raise SourceError(f"{count:,} files are unpaired: {shown}. {advice}{skip}. {other_faults}".strip())
+        error = SourceError(f"{count:,} files are unpaired: {shown}. {advice}{skip}. {other_faults}".strip())
+        raise with_remedy(error, missing="skip") if skip else error
     if other_faults:
         raise SourceError(other_faults)
     build_log.note("unpaired files were left out", [*problems, *strays, ""][0], count)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
+from mixfeed._base.annotations import CollateFunction, NestedSource, Transforms
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.task import Feed
@@ -38,10 +39,10 @@ class EvalLoader(BaseLoader):
 
     def __init__(
         self,
-        source: Any,
+        source: NestedSource,
         *,
         global_batch_size: int,
-        transform: Any = None,
+        transform: Transforms = None,
         seed: int = 0,
         num_workers: int | None = None,
         executor: str = "auto",
@@ -49,7 +50,7 @@ class EvalLoader(BaseLoader):
         multiprocessing_context: Any = None,
         device: torch.device | str | int | None = None,
         pin_memory: bool | None = None,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: CollateFunction | None = None,
         on_error: str = "raise",
         error_budget: float = 0.01,
         timeout: float | None = None,

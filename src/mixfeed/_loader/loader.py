@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
+from mixfeed._base.annotations import CollateFunction, Parts, Transforms
 from mixfeed._base.checks import check_int, check_number
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._batch.task import Feed
@@ -62,10 +63,10 @@ class Loader(BaseLoader):
 
     def __init__(
         self,
-        parts: Any,
+        parts: Parts,
         *,
         global_batch_size: int | None = None,
-        transform: Any = None,
+        transform: Transforms = None,
         mixing: str = "per_step",
         weight_unit: str = "samples",
         temperature: float = 1,
@@ -78,7 +79,7 @@ class Loader(BaseLoader):
         multiprocessing_context: Any = None,
         device: torch.device | str | int | None = None,
         pin_memory: bool | None = None,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: CollateFunction | None = None,
         on_error: str = "raise",
         error_budget: float = 0.01,
         timeout: float | None = None,

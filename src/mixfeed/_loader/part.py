@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mixfeed._base.annotations import ByNumber, NestedSource, Transforms
 from mixfeed._base.checks import check_choice, check_flag, check_int, check_number, check_positive
 from mixfeed._base.errors import MixfeedError
 from mixfeed._plan import factors
@@ -38,11 +39,11 @@ class Part:
         ``Part(lvis, weight={0: 1, 50_000: 4}, repeat_threshold=1e-3)``
     """
 
-    source: Any
+    source: NestedSource
     _: KW_ONLY
-    weight: float | Mapping[int, float] | None = None
+    weight: float | ByNumber[float] | None = None
     global_batch_size: int | None = None
-    transform: Any = None
+    transform: Transforms = None
     shuffle: bool = True
     replacement: bool = False
     repeat_threshold: float | None = None

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from mixfeed._base.annotations import PathOrUrl
 from mixfeed._base.checks import check_choice, check_int
 from mixfeed._base.errors import SourceError
 from mixfeed._index.columns import Columns
@@ -70,7 +70,7 @@ class Cityscapes(Masked):
 
     def __init__(
         self,
-        root: str | os.PathLike[str],
+        root: PathOrUrl,
         *,
         split: str = "train",
         mode: str = "fine",

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
+from mixfeed._base.annotations import PathOrUrl
 from mixfeed._base.checks import check_choice, check_flag, check_int
 from mixfeed._base.errors import BadFile
 from mixfeed._index.classes import check_classes
@@ -63,9 +63,9 @@ class Coco(Source):
 
     def __init__(
         self,
-        annotations: str | os.PathLike[str],
+        annotations: PathOrUrl,
         *,
-        images: str | os.PathLike[str] | None = None,
+        images: PathOrUrl | None = None,
         masks: bool = False,
         keypoints: bool = False,
         min_keypoints: int = 0,

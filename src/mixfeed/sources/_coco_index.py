@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import SourceError, with_remedy
 from mixfeed._base.progress import track
 from mixfeed._index.classes import shared_labels
 from mixfeed._index.columns import Columns, identity_of, offsets_of, pack_bytes, pack_lists, pack_strings
@@ -201,10 +201,11 @@ class Builder:
         if self._options.crowds == "keep":
             crowds[:] = False
         elif len(objects) and crowds.all() and self._options.crowds == "auto":
-            raise SourceError(
+            error = SourceError(
                 f"all its {len(objects):,} objects have iscrowd=1, and crowds are not targets. Some tools, such as "
                 "CVAT, mark every run-length mask so. Pass crowds='keep' to train on them, or crowds='skip'."
             )
+            raise with_remedy(error, crowds="keep")
         self._note("crowd regions were left out", objects[crowds])
         self._note("objects marked `ignore` were left out", objects[ignored & ~crowds])
         return objects[~(crowds | ignored)]

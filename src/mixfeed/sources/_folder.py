@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mixfeed._base.annotations import PathOrUrl
 from mixfeed._base.checks import check_choice
 from mixfeed._base.errors import SourceError
 from mixfeed._base.progress import track
@@ -68,7 +68,7 @@ class ImageFolder(_Images):
 
     def __init__(
         self,
-        root: str | os.PathLike[str],
+        root: PathOrUrl,
         *,
         classes: Sequence[str] | None = None,
         cache: float = 0,
@@ -125,9 +125,9 @@ class ImageList(_Images):
 
     def __init__(
         self,
-        file: str | os.PathLike[str],
+        file: PathOrUrl,
         *,
-        root: str | os.PathLike[str] | None = None,
+        root: PathOrUrl | None = None,
         missing: str = "error",
         cache: float = 0,
         storage_options: Mapping[str, Any] | None = None,

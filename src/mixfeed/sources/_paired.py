@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mixfeed._base.annotations import PathOrUrl
 from mixfeed._base.checks import check_choice, check_int
 from mixfeed._base.errors import BadFile, some
 from mixfeed._index.columns import Columns, identity_of, pack_strings
@@ -56,13 +56,13 @@ class Paired(Source):
 
     def __init__(
         self,
-        lq: str | os.PathLike[str],
-        gt: str | os.PathLike[str],
+        lq: PathOrUrl,
+        gt: PathOrUrl,
         *,
         scale: int,
         template: str = "{}",
         gt_template: str = "{}",
-        meta_info: str | os.PathLike[str] | None = None,
+        meta_info: PathOrUrl | None = None,
         missing: str = "error",
         cache: float = 0,
         storage_options: Mapping[str, Any] | None = None,

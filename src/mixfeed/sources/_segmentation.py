@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mixfeed._base.annotations import ByNumber, PathOrUrl
 from mixfeed._base.checks import check_choice, check_flag, check_int
 from mixfeed._base.errors import BadFile, SourceError
 from mixfeed._index.classes import check_classes
@@ -82,12 +82,12 @@ class MaskFolder(Masked):
 
     def __init__(
         self,
-        images: str | os.PathLike[str],
-        masks: str | os.PathLike[str],
+        images: PathOrUrl,
+        masks: PathOrUrl,
         *,
-        names: str | os.PathLike[str] | None = None,
+        names: PathOrUrl | None = None,
         template: str = "{}",
-        label_map: Mapping[int, int] | None = None,
+        label_map: ByNumber[int] | None = None,
         reduce_zero_label: bool = False,
         ignore_index: int = 255,
         classes: Sequence[str] | None = None,

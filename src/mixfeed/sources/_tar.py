@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import threading
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mixfeed._base import text as _text
+from mixfeed._base.annotations import PathsOrUrls
 from mixfeed._base.checks import check_choice
 from mixfeed._base.errors import BadFile, SourceError
 from mixfeed._base.progress import track
@@ -56,7 +56,7 @@ class Tar(Source):
 
     def __init__(
         self,
-        shards: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+        shards: PathsOrUrls,
         *,
         label_from: str = "auto",
         classes: Sequence[str] | None = None,

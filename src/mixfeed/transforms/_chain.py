@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
+from mixfeed._base.annotations import TransformLists, Transforms
 from mixfeed._base.checks import check_probability
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.keys import Generator
@@ -84,7 +84,7 @@ class RandomApply(_Holder):
         ``RandomApply([GaussianBlur(9)], p=0.5)``
     """
 
-    def __init__(self, transforms: Sequence[Any], p: float = 0.5) -> None:
+    def __init__(self, transforms: Transforms, p: float = 0.5) -> None:
         super().__init__([Chain(transforms)])
         self.transforms, self.p = transforms, check_probability(p)
 
@@ -105,7 +105,7 @@ class Views(_Holder):
         ``[Views([[RandomResizedCrop(224)]] * 2 + [[RandomResizedCrop(96)]] * 8), Normalize()]``
     """
 
-    def __init__(self, views: Sequence[Any]) -> None:
+    def __init__(self, views: TransformLists) -> None:
         if not isinstance(views, (list, tuple)) or not views:
             raise MixfeedError(f"Views takes a list with one list of transforms for each view, not {views!r}.")
         super().__init__([Chain(view) for view in views])
