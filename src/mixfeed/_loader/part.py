@@ -64,6 +64,13 @@ class Part:
             raise MixfeedError("replacement=True draws at random, so it cannot go with shuffle=False.")
 
 
+@dataclass(frozen=True, eq=False)
+class RepeatedPart(Part):
+    """A part whose repeat factors were worked out elsewhere. Unlike sample weights, they are not scaled."""
+
+    repeat_factors: np.ndarray | None = field(default=None, repr=False)
+
+
 def name_parts(parts: Any) -> dict[str, Part]:
     """The parts by name, in sorted order."""
     if isinstance(parts, (list, tuple)) and parts and (isinstance(parts[0], Part) or _dataset.is_built_in(parts[0])):
@@ -123,6 +130,8 @@ def make_spec(
 
 def factors_of(name: str, part: Part) -> np.ndarray | None:
     """How many times each sample comes in a pass; None for once."""
+    if isinstance(part, RepeatedPart):
+        return part.repeat_factors
     weights = None if part.sample_weights is None else _sample_weights(name, part)
     if part.balance_classes:
         balance = factors.balancing_weights(_dataset.labels_of(name, part.source, "balance_classes"))

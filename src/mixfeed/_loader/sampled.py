@@ -13,7 +13,7 @@ from mixfeed._loader.base import BaseLoader
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.pipeline import Workers
 from mixfeed._loader.ranks import Ranks
-from mixfeed._plan.schedule import Listed
+from mixfeed._plan.listed import Listed
 from mixfeed.sources._dataset import length_of
 from mixfeed.transforms._chain import Chain
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -52,27 +51,14 @@ class Evaluation:
         return Job(step, np.zeros(rows, np.int64), samples, keys, substitutes, places < self.length)
 
 
-class Listed:
-    """Steps as an iterator gives them. Each is remembered until it has been delivered."""
+class Schedule(Protocol):
+    """All that a loader's pipeline needs to know of an order."""
 
-    def __init__(self, batches: Iterator[Iterable[int]], key: int, world_size: int) -> None:
-        self._batches, self._key, self.world_size = enumerate(batches), key, world_size
-        self._jobs: dict[int, Job] = {}
-        self._lock = threading.Lock()
+    @property
+    def world_size(self) -> int: ...
 
     def job(self, step: int) -> Job | None:
-        with self._lock:
-            while step not in self._jobs and (entry := next(self._batches, None)):
-                samples = np.fromiter(entry[1], np.int64)
-                keys = fold(fold(self._key, entry[0]), np.arange(len(samples), dtype=np.uint64))
-                self._jobs[entry[0]] = Job(entry[0], np.zeros_like(samples), samples, keys)
-            return self._jobs.get(step)
-
-    def forget(self, step: int) -> None:
-        del self._jobs[step]
-
-
-Schedule = Training | Evaluation | Listed
+        """This rank's job at ``step``, or None past the last."""
 
 
 def _substitute_keys(keys: np.ndarray) -> np.ndarray:
