@@ -8,11 +8,12 @@ import sys
 import pytest
 from support import picture, python, save, unshare, write_coco
 
-from mixfeed.sources import Coco, ImageFolder, ImageList, _index
+from mixfeed._index import index as _index
+from mixfeed.sources import Coco, ImageFolder, ImageList
 
 OPEN = """
 import os, sys, time
-from mixfeed.sources import ImageFolder, _index
+from mixfeed.sources import ImageFolder
 build = ImageFolder._build
 def slow_build(*arguments):
     print("built")
@@ -20,7 +21,7 @@ def slow_build(*arguments):
     return build(*arguments)
 ImageFolder._build = slow_build
 if sys.argv[2:]:
-    _index.os.replace = lambda *_: os.kill(os.getpid(), 9)
+    os.replace = lambda *_: os.kill(os.getpid(), 9)
 print(len(ImageFolder(sys.argv[1])))
 """
 

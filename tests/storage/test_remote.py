@@ -30,7 +30,8 @@ from support import (
 from web_server import Server
 
 import mixfeed as mf
-from mixfeed.sources import Cityscapes, Coco, ImageFolder, ImageList, MaskFolder, Paired, Tar, _remote
+from mixfeed._base import retry
+from mixfeed.sources import Cityscapes, Coco, ImageFolder, ImageList, MaskFolder, Paired, Tar
 
 SECRET = "dummy-5ecret"
 SOURCES = {
@@ -68,7 +69,7 @@ def web(datasets, tmp_path):
 
 @pytest.fixture(autouse=True)
 def _quick_retries_and_no_other_host(monkeypatch, tmp_path):
-    monkeypatch.setattr(_remote, "_RETRY_DELAYS", (0.01,) * 8)
+    monkeypatch.setattr(retry, "FIRST_WAIT", 0.0005)
     monkeypatch.setenv("MIXFEED_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")

@@ -19,15 +19,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import filelock
 import numpy as np
-import platformdirs
 from isal import isal_zlib
 
 from mixfeed._base.errors import BadFile, SourceError, remedy_of, with_remedy
+from mixfeed._base.lock import locked_file
 from mixfeed._base.memory import map_file
 from mixfeed._index.columns import Columns, RaggedColumn, pack_strings
 from mixfeed._storage import files as storage
+from mixfeed._storage.cache_folder import cache_folder
 from mixfeed._storage.locations import Locations
 from mixfeed._storage.url import Url
 
@@ -112,17 +112,13 @@ class Index:
 Build = Callable[[BuildLog], tuple[Columns, dict[str, Any]]]
 
 
-def cache_folder() -> str:
-    return os.environ.get("MIXFEED_CACHE_DIR") or platformdirs.user_cache_dir("mixfeed")
-
-
 def cache_name(key: Any) -> str:
     return hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()[:32]
 
 
 def open_index(title: str, key: Any, build: Build, locations: Locations) -> Index:
     """The index that ``key`` names, from the cache or from ``build``. ``title`` names the source in messages."""
-    path = os.path.join(os.path.abspath(cache_folder()), f"{cache_name(key)}.index")
+    path = os.path.join(cache_folder(), f"{cache_name(key)}.index")
     try:
         index = _load_current(path, locations) or _build_once(path, build, locations)
     except (OSError, BadFile) as error:
@@ -139,9 +135,8 @@ def _build_once(path: str, build: Build, locations: Locations) -> Index:
     """Of all the ranks that get here at once, one builds and the others wait for it."""
     with contextlib.ExitStack() as stack:
         try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            stack.enter_context(filelock.FileLock(f"{path}.lock"))
-        except (OSError, NotImplementedError) as error:
+            stack.enter_context(locked_file(f"{path}.lock"))
+        except OSError as error:
             return _uncached(_run(build), path, error)
         if cached := _load_current(path, locations):
             return cached

@@ -1,35 +1,48 @@
 """Remote bytes on the local disk, within a budget that all of a host's processes share.
 
 As in the decoded cache, nothing is evicted: when every sample comes once a pass, the first that fit serve best.
+
+The diskcache package would do this worse. It unpickles whatever its folder says is a pickle, checks no checksum, and
+keeps no limit on size without evicting. Its SQLite database is unsafe on NFS, where home folders often lie.
 """
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import logging
+import math
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from isal import isal_zlib
 
-from mixfeed._index.index import cache_folder
+from mixfeed._base.lock import locked_file
+from mixfeed._storage.cache_folder import cache_folder
 from mixfeed._storage.files import Extent
 
-_BLOCK = 4096
+_BLOCK_BYTES = 4096  # a file takes a whole number of these
+_CHECKSUM_BYTES = 4
+_LEDGER_BYTES = 256
 _log = logging.getLogger("mixfeed")
 
 
 class DiskCache:
-    """An entry is a file of the bytes and their CRC-32. ``version`` changes with the dataset, and empties the cache."""
+    """One source's downloads. An entry is a file of the bytes and their CRC-32; a ledger counts the room they take.
+
+    Args:
+        source: Names the source's folder in the cache.
+        version: Changes with the dataset, which empties the cache.
+        budget: The most bytes that the entries may take.
+    """
 
     def __init__(self, source: str, version: str, budget: int) -> None:
-        self._source, self._version, self._budget = source, version, budget
-        self._home = Path(cache_folder(), "downloads", source).absolute()
+        self._source = source
+        self._version = version
+        self._budget = budget
+        self._folder = Path(cache_folder(), "downloads", source)
         self._is_full = False
         with contextlib.suppress(OSError):  # `put` tells of a folder that cannot be written
             self._reserve(0)
@@ -38,57 +51,60 @@ class DiskCache:
         return DiskCache, (self._source, self._version, self._budget)  # another host has its own cache folder
 
     def holds(self, extent: Extent) -> bool:
+        """Whether there is an entry, which may yet prove damaged."""
         return os.path.exists(self._path(extent))
 
     def get(self, extent: Extent) -> bytes | None:
+        """The bytes, or None if the entry is absent or damaged."""
         try:
-            stored = self._path(extent).read_bytes()
+            entry = self._path(extent).read_bytes()
         except OSError:
             return None
-        return stored[:-4] if stored[-4:] == _checksum(stored[:-4]) else None
+        data = entry[:-_CHECKSUM_BYTES]
+        return data if entry[-_CHECKSUM_BYTES:] == _checksum(data) else None
 
     def put(self, extent: Extent, data: bytes) -> None:
+        """Keep the bytes if they fit. After the first that do not, nothing more is tried."""
         if self._is_full:
             return
-        path, size = self._path(extent), -(-(len(data) + 4) // _BLOCK) * _BLOCK
+        path = self._path(extent)
+        size = math.ceil((len(data) + _CHECKSUM_BYTES) / _BLOCK_BYTES) * _BLOCK_BYTES
         try:
-            self._is_full = not (path.exists() or self._reserve(size))  # a damaged entry has its room already
-            if not self._is_full:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                descriptor, partial = tempfile.mkstemp(dir=path.parent)
-                with open(descriptor, "wb") as file:
-                    file.write(data + _checksum(data))
-                os.replace(partial, path)
+            if path.exists() or self._reserve(size):  # a damaged entry has its room already
+                _write_atomically(path, data + _checksum(data))
+            else:
+                self._is_full = True
         except OSError as error:
             self._is_full = True
-            _log.warning("The disk cache in %s takes no more (%s). Check MIXFEED_CACHE_DIR.", self._home, error)
+            _log.warning("The disk cache in %s takes no more (%s). Check MIXFEED_CACHE_DIR.", self._folder, error)
 
     def _path(self, extent: Extent) -> Path:
-        name = hashlib.sha256(ascii((self._version, str(extent.path), *extent[1:])).encode()).hexdigest()[:32]
-        return self._home / "entries" / name[:2] / name[2:]
+        key = ascii((self._version, str(extent.path), extent.member, extent.start, extent.stop))
+        name = hashlib.sha256(key.encode()).hexdigest()[:32]
+        return self._folder / "entries" / name[:2] / name[2:]
 
     def _reserve(self, size: int) -> bool:
-        with self._ledger() as ledger:
-            version, _, text = os.pread(ledger, 256, 0).decode("latin-1").partition(" ")
-            used = int(text) if text.strip().isdecimal() else None
+        """Count ``size`` more bytes in the ledger if they fit. Entries of another version or budget go first."""
+        with locked_file(self._folder / "used") as ledger:
+            version, _, count = os.pread(ledger, _LEDGER_BYTES, 0).decode("latin-1").partition(" ")
+            used = int(count) if count.strip().isdecimal() else None
             if used is None or version != self._version or used > self._budget:
-                shutil.rmtree(self._home / "entries", ignore_errors=True)
+                shutil.rmtree(self._folder / "entries", ignore_errors=True)
                 used = 0
             fits = used + size <= self._budget
-            os.pwrite(ledger, f"{self._version} {used + size * fits}".ljust(256).encode(), 0)
+            if fits:
+                used += size
+            os.pwrite(ledger, f"{self._version} {used}".ljust(_LEDGER_BYTES).encode(), 0)
             return fits
 
-    @contextlib.contextmanager
-    def _ledger(self) -> Iterator[int]:
-        self._home.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self._home / "used", os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield descriptor
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that was forked meanwhile would keep it otherwise
-            os.close(descriptor)
+
+def _write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, partial = tempfile.mkstemp(dir=path.parent)
+    with open(descriptor, "wb") as file:
+        file.write(data)
+    os.replace(partial, path)
 
 
 def _checksum(data: bytes) -> bytes:
-    return isal_zlib.crc32(data, 1).to_bytes(4, "little")
+    return isal_zlib.crc32(data, 1).to_bytes(_CHECKSUM_BYTES, "little")  # from 1, so that four zeros are no entry

@@ -3,78 +3,111 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
-import random
-from collections.abc import Coroutine, Iterator, Mapping
+from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
-from typing import Any
+from http import HTTPStatus
+from typing import Any, Literal, cast
 
 import fsspec.asyn
 
 from mixfeed._base.errors import SourceError
+from mixfeed._base.retry import REMOTE_TRIES, retrying_async
+from mixfeed._storage import failures
 from mixfeed._storage.files import Extent
 from mixfeed._storage.protocols import CONNECTIONS, Entry, Store, Web
 from mixfeed._storage.url import Url
 
-_RETRY_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
-_ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
-_MISTAKES = (PermissionError, TypeError, ValueError, LookupError, AttributeError, NotImplementedError)
-_PAST_THE_END = 416
+_Method = Literal["read", "describe", "list"]
+_PAST_THE_END = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+
+
+class _Outage(Exception):
+    """A request failed in a way that may pass. The message holds no credential."""
+
+
+class _Session:
+    """One process's connections to the server."""
+
+    def __init__(self) -> None:
+        self.client: Store | Web | None = None
+        self.slots = asyncio.Semaphore(CONNECTIONS)
+        self.connecting = asyncio.Lock()
 
 
 class Remote:
-    """``origin`` is a scheme and a host or bucket, and ``user`` what stood between them."""
+    """A server. Each method gives None if there is no such thing, and raises ``SourceError`` if it cannot tell.
+
+    Args:
+        origin: A scheme and a host or bucket, such as ``s3://photos``.
+        user: The ``user:password@`` that stood between them, if any.
+        options: fsspec's options.
+    """
 
     def __init__(self, origin: str, user: str, options: dict[str, Any]) -> None:
-        self._origin, self._user, self._options = origin, user, options
-        # A forked child must neither use its parent's connections nor close them, so they stay here untouched.
-        self._lines: dict[int, _Line] = {}
+        self._origin = origin
+        self._user = user
+        self._options = options
+        # By process: a forked child must neither use its parent's connections nor close them.
+        self._sessions: dict[int, _Session] = {}
 
     def __reduce__(self) -> tuple:
         return Remote, (self._origin, self._user, self._options)
 
     def read(self, url: Url, start: int, stop: int | None) -> bytes | None:
-        """As from the other methods, None means that there is no such thing."""
+        """A file's bytes from ``start`` up to ``stop``, or to its end."""
         return _begin(self._request("read", url, start, stop)).result()
 
     def describe(self, url: Url) -> Entry | None:
+        """What is at ``url``."""
         return _begin(self._request("describe", url)).result()
 
     def list(self, url: Url) -> dict[str, Entry] | None:
+        """What a folder holds, by name."""
         return _begin(self._request("list", url)).result()
 
-    async def _request(self, method: str, url: Url, *arguments: Any) -> Any:
-        line = self._lines.get(os.getpid()) or self._lines.setdefault(os.getpid(), _Line())
-        for delay in (*_RETRY_DELAYS, None):
-            try:
-                async with line.slots:
-                    return await getattr(line.client or await self._connect(line, url), method)(url, *arguments)
-            except SourceError:
-                raise
-            except ImportError as error:
-                raise SourceError(
-                    f"{url} needs a package ({error}). The extra `remote` has S3's and HTTP's."
-                ) from error
-            except Exception as error:
-                status, problem, lasting = _status(error), _summary(error), _is_lasting(error)
-                unlisted = method == "list" and url.is_web and status == 403
-                if isinstance(error, _ABSENT) or status in (404, 410) or unlisted:
-                    return None
-                if status == _PAST_THE_END:
-                    return b"" if method == "read" else Entry(False)
-            # Raised out here, so that the library's error, which may quote a signed address, is not attached.
-            if lasting:
-                raise SourceError(f"{url} cannot be read ({problem}). Check the URL and storage_options.")
-            if delay is None:
-                tries = len(_RETRY_DELAYS) + 1
-                raise SourceError(f"{url} cannot be read ({problem}), after {tries} tries. Check its server.")
-            await asyncio.sleep(delay * line.jitter.uniform(0.75, 1.25))
+    async def _request(self, method: _Method, url: Url, *arguments: Any) -> Any:
+        try:
+            return await self._try_once(method, url, *arguments)
+        except _Outage as outage:
+            first_failure = outage
+        try_again = functools.partial(self._try_once, method, url, *arguments)
+        try:
+            return await retrying_async(try_again, first_failure, may_pass=lambda error: isinstance(error, _Outage))
+        except _Outage as outage:
+            message = f"{url} cannot be read ({outage}), after {REMOTE_TRIES} tries. Check its server."
+            raise SourceError(message) from None
 
-    async def _connect(self, line: _Line, url: Url) -> Store | Web:
-        async with line.connecting:
-            if line.client is None:
-                line.client = await asyncio.to_thread(self._make_client, url.is_web)
-            return line.client
+    async def _try_once(self, method: _Method, url: Url, *arguments: Any) -> Any:
+        session = self._sessions.get(os.getpid()) or self._sessions.setdefault(os.getpid(), _Session())
+        try:
+            async with session.slots:
+                client = session.client or await self._connect(session, url)
+                return await getattr(client, method)(url, *arguments)
+        except SourceError:
+            raise
+        except ImportError as error:
+            raise SourceError(f"{url} needs a package ({error}). The extra `remote` has S3's and HTTP's.") from error
+        except Exception as error:
+            status = failures.status_of(error)
+            has_no_index_page = method == "list" and url.is_web and status == HTTPStatus.FORBIDDEN
+            if failures.is_absence(error) or has_no_index_page:
+                return None
+            if status == _PAST_THE_END:
+                return b"" if method == "read" else Entry(is_folder=False)
+            problem = failures.summary(error)
+            is_permanent = failures.is_permanent(error)
+        # Raised out here, so that the library's error, which may quote a signed address, is not attached.
+        if is_permanent:
+            raise SourceError(f"{url} cannot be read ({problem}). Check the URL and storage_options.")
+        raise _Outage(problem)
+
+    async def _connect(self, session: _Session, url: Url) -> Store | Web:
+        async with session.connecting:
+            if session.client is None:
+                session.client = await asyncio.to_thread(self._make_client, url.is_web)
+            return session.client
 
     def _make_client(self, is_web: bool) -> Store | Web:
         if is_web:
@@ -85,56 +118,18 @@ class Remote:
 def begin_reads(wanted: Mapping[Extent, Future[bytes | None]]) -> Future[None]:
     """Fill each future with its extent's bytes. Cancelling the result abandons those that are still under way."""
 
-    async def fill(future: Future[bytes | None], url: Any, start: int, stop: int | None) -> None:
+    async def fill(extent: Extent, future: Future[bytes | None]) -> None:
+        url = cast(Url, extent.path)
         try:
-            future.set_result(await url.remote._request("read", url, start, stop))
+            future.set_result(await url.remote._request("read", url, extent.start, extent.stop))
         except Exception as error:
             future.set_exception(error)
 
     async def fill_all() -> None:
-        await asyncio.gather(*(fill(future, e.path, e.start, e.stop) for e, future in wanted.items()))
+        await asyncio.gather(*(fill(extent, future) for extent, future in wanted.items()))
 
     return _begin(fill_all())
 
 
 def _begin(request: Coroutine[Any, Any, Any]) -> Future[Any]:
     return asyncio.run_coroutine_threadsafe(request, fsspec.asyn.get_loop())
-
-
-class _Line:
-    """One process's way to the server."""
-
-    def __init__(self) -> None:
-        self.client: Store | Web | None = None
-        self.slots, self.connecting, self.jitter = asyncio.Semaphore(CONNECTIONS), asyncio.Lock(), random.Random()
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__
-
-
-def _reply(error: BaseException) -> dict[str, Any]:
-    """What botocore knows of a failed request."""
-    return next((r for cause in _causes(error) if isinstance(r := getattr(cause, "response", None), dict)), {})
-
-
-def _status(error: Exception) -> int | None:
-    status = getattr(error, "status", None) or _reply(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
-    return status if isinstance(status, int) else None
-
-
-def _is_lasting(error: Exception) -> bool:
-    if (status := _status(error)) and not isinstance(error, TimeoutError):
-        return 400 <= status < 500 and status not in (408, 429)
-    return isinstance(error, _MISTAKES) or any(word in type(error).__name__ for word in ("Credentials", "Validation"))
-
-
-def _summary(error: Exception) -> str:
-    """Other people's messages may hold anything, so only those about protocol and option names are passed on."""
-    if str(error).startswith("Protocol not known") or "unexpected keyword" in str(error):
-        return str(error)
-    status = _status(error)
-    words = [f"status {status}" if status else type(error).__name__, _reply(error).get("Error", {}).get("Code")]
-    return ", ".join(word for word in words if word and word != str(status))

@@ -109,8 +109,7 @@ class Source:
     def _draft(self, row: int, read: Read) -> Draft:
         if self._decoded is None:
             return self._compose(row, self._pictures(row, read))
-        channels = 3, 1 if self._second_is_mask else 3
-        return self._compose(row, self._decoded.pictures(row, lambda: self._pictures(row, read), channels))
+        return self._compose(row, self._decoded.pictures(row, lambda: self._pictures(row, read)))
 
     def _pictures(self, row: int, read: Read) -> list[Picture]:
         extents, size = self._extents(row), self._annotated_size(row)

@@ -6,12 +6,11 @@ Nothing is ever evicted: when every image comes once a pass, no policy has more 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import math
 import multiprocessing.context
 import multiprocessing.reduction
 import os
-import threading
+import struct
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,88 +18,118 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import BadFile
+from mixfeed._base.lock import locked
 from mixfeed._base.memory import anonymous_file, map_file
 from mixfeed._pixels.decode.picture import Picture
 
 _BYTES_PER_SLOT = 512  # keeps the table under 2% of the budget, however long the source is
-_ENTRY_HEADER = 64  # int64s: the row, the number of pictures, and each one's height, width and channels
-_EMPTY, _BEING_WRITTEN = 0, -1
+_WORD = 8
+_ENTRY_HEADER = struct.Struct("qq")  # the row, and its number of pictures
+_PICTURE_HEADER = struct.Struct("qqq7sb")  # height, width, channels, dtype and number of axes
+_EMPTY = 0
+_BEING_WRITTEN = -1
 
 
 class DecodedCache:
-    """The memory is: the number of bytes used, a table of the entries' offsets by row, and the entries."""
+    """The pictures of a source's rows, as many as fit.
+
+    The memory holds the number of bytes used, a table of the entries' offsets by row, and the entries. An entry is a
+    header and then, for each picture, a header and the pixels.
+
+    Args:
+        budget: Bytes of memory.
+        rows: The length of the source.
+        descriptor: The memory of the parent's cache, in a child process.
+    """
 
     def __init__(self, budget: int, rows: int, descriptor: Any = None) -> None:
-        self._budget, self._rows = max(budget, _BYTES_PER_SLOT), rows
+        self._budget = max(budget, _BYTES_PER_SLOT)
+        self._rows = rows
         self._descriptor = anonymous_file(self._budget) if descriptor is None else descriptor.detach()
         weakref.finalize(self, os.close, self._descriptor)
         self._memory = map_file(self._descriptor, writable=True)
-        words = self._memory[: 8 * (1 + min(rows, self._budget // _BYTES_PER_SLOT))].view(np.int64)
-        self._used, self._table, self._start = words[:1], words[1:], words.nbytes
-        self._locks: dict[int, threading.Lock] = {}
+        self._bytes = self._memory.data
+
+        slots = min(rows, self._budget // _BYTES_PER_SLOT)
+        words = self._memory[: _WORD * (1 + slots)].view(np.int64)
+        self._used = words[:1]
+        self._table = words[1:]
+        self._entries_start = words.nbytes
 
     def __reduce__(self) -> tuple:
-        shared = multiprocessing.context.get_spawning_popen() is not None
-        return DecodedCache, (
-            self._budget,
-            self._rows,
-            multiprocessing.reduction.DupFd(self._descriptor) if shared else None,
-        )
+        # A child process on this machine shares the memory. Anyone else gets an empty cache.
+        is_for_child = multiprocessing.context.get_spawning_popen() is not None
+        descriptor = multiprocessing.reduction.DupFd(self._descriptor) if is_for_child else None
+        return DecodedCache, (self._budget, self._rows, descriptor)
 
     def holds(self, row: int) -> bool:
-        offset = self._table.item(row % len(self._table))
-        return offset > 0 and self._header(offset).item(0) == row
+        """Whether ``pictures`` would find this row here."""
+        offset = self._table.item(self._slot(row))
+        if offset in (_EMPTY, _BEING_WRITTEN):
+            return False
+        kept_row, _ = _ENTRY_HEADER.unpack_from(self._bytes, offset)
+        return kept_row == row
 
-    def pictures(self, row: int, load: Callable[[], list[Picture]], channels: tuple[int, int]) -> list[Picture]:
-        """A sample's one or two pictures: from here if they are here, else from ``load``, and kept if they fit."""
-        slot = row % len(self._table)
+    def pictures(self, row: int, load: Callable[[], list[Picture]]) -> list[Picture]:
+        """A row's pictures: from here if they are here, else from ``load``, and kept if they fit."""
+        slot = self._slot(row)
         if self.holds(row):
-            return [Picture(pixels) for pixels in self._arrays(self._table.item(slot))]
+            return [Picture(pixels) for pixels in self._read(self._table.item(slot))]
         pictures = load()
-        shapes = [(picture.height, picture.width, count) for picture, count in zip(pictures, channels)]
-        size = _ENTRY_HEADER + -(-sum(map(math.prod, shapes)) // 8) * 8
-        if self._has_room(slot, size):
+        # A byte a value is the least that they can take. Decoding whole what cannot be kept would be wasted.
+        least_size = _entry_size([picture.height * picture.width * picture.channels for picture in pictures])
+        if self._has_room(slot, least_size):
             # A file that is damaged outside the crop must give the batch that it gives without a cache.
             with contextlib.suppress(BadFile):
-                arrays = [picture.whole() for picture in pictures]
-                if all(array.dtype == np.uint8 for array in arrays):
-                    self._store(row, slot, size, shapes, arrays)
+                self._store(row, [picture.whole() for picture in pictures])
         return pictures
 
-    def _has_room(self, slot: int, size: int) -> bool:
-        return self._table.item(slot) == _EMPTY and self._start + self._used.item() + size <= self._budget
+    def _slot(self, row: int) -> int:
+        return row % len(self._table)
 
-    def _store(
-        self, row: int, slot: int, size: int, shapes: list[tuple[int, int, int]], arrays: list[np.ndarray]
-    ) -> None:
-        with self._locked():
+    def _has_room(self, slot: int, size: int) -> bool:
+        return self._table.item(slot) == _EMPTY and self._entries_start + self._used.item() + size <= self._budget
+
+    def _store(self, row: int, arrays: list[np.ndarray]) -> None:
+        slot = self._slot(row)
+        size = _entry_size([array.nbytes for array in arrays])
+        with locked(self._descriptor):
             if not self._has_room(slot, size):
                 return
-            offset = self._start + self._used.item()
+            offset = self._entries_start + self._used.item()
             self._used += size
             self._table[slot] = _BEING_WRITTEN
-        self._header(offset)[: 2 + 3 * len(shapes)] = row, len(shapes), *np.ravel(shapes)
-        for kept, array in zip(self._arrays(offset), arrays):
-            kept[...] = array
-        with self._locked():  # also a barrier: whoever sees the offset sees the pixels
+        self._write(offset, row, arrays)
+        with locked(self._descriptor):  # also a barrier: whoever sees the offset sees the pixels
             self._table[slot] = offset
 
-    def _header(self, offset: int) -> np.ndarray:
-        return self._memory[offset : offset + _ENTRY_HEADER].view(np.int64)
+    def _write(self, offset: int, row: int, arrays: list[np.ndarray]) -> None:
+        _ENTRY_HEADER.pack_into(self._bytes, offset, row, len(arrays))
+        offset += _ENTRY_HEADER.size
+        for array in arrays:
+            height, width = array.shape[:2]
+            channels = math.prod(array.shape[2:])
+            dtype = array.dtype.str.encode()
+            _PICTURE_HEADER.pack_into(self._bytes, offset, height, width, channels, dtype, array.ndim)
+            offset += _PICTURE_HEADER.size
+            np.ndarray(array.shape, array.dtype, self._memory, offset)[...] = array
+            offset += _padded(array.nbytes)
 
-    def _arrays(self, offset: int) -> Iterator[np.ndarray]:
-        _, count, *sizes = self._header(offset).tolist()
-        offset += _ENTRY_HEADER
-        for height, width, channels in (sizes[:3], sizes[3:])[:count]:
-            yield np.ndarray((height, width) if channels == 1 else (height, width, 3), np.uint8, self._memory, offset)
-            offset += height * width * channels
+    def _read(self, offset: int) -> Iterator[np.ndarray]:
+        _, count = _ENTRY_HEADER.unpack_from(self._bytes, offset)
+        offset += _ENTRY_HEADER.size
+        for _ in range(count):
+            height, width, channels, dtype, axes = _PICTURE_HEADER.unpack_from(self._bytes, offset)
+            offset += _PICTURE_HEADER.size
+            pixels = np.ndarray((height, width, channels)[:axes], dtype.rstrip(b"\0").decode(), self._memory, offset)
+            yield pixels
+            offset += _padded(pixels.nbytes)
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        """A file lock is let go when its holder is killed, but does not keep one process's threads apart."""
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
-            try:
-                yield
-            finally:
-                fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
+
+def _entry_size(picture_sizes: list[int]) -> int:
+    return _ENTRY_HEADER.size + sum(_PICTURE_HEADER.size + _padded(size) for size in picture_sizes)
+
+
+def _padded(size: int) -> int:
+    """Rounded up to whole words, so that values of any dtype are aligned."""
+    return size + -size % _WORD

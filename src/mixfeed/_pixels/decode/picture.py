@@ -24,6 +24,12 @@ class Picture:
         self._pixels: np.ndarray | None = np.ascontiguousarray(pixels)
         self.height, self.width = pixels.shape[:2]
 
+    @property
+    def channels(self) -> int:
+        """3 for colours, or 1 for (h, w) values."""
+        assert self._pixels is not None
+        return 1 if self._pixels.ndim == 2 else self._pixels.shape[2]
+
     def patch(self, top: int, bottom: int, right: int) -> tuple[np.ndarray, int]:
         """Pixels that cover at least these rows and columns, and their first row. Valid until the next decode."""
         assert self._pixels is not None
@@ -67,6 +73,10 @@ class EncodedPicture(Picture):
         except Undecodable as error:
             raise BadFile(str(file), str(error)) from error
         self._fast, self.height, self.width = fast, height, width
+
+    @property
+    def channels(self) -> int:
+        return 1 if self._labels else 3
 
     def patch(self, top: int, bottom: int, right: int) -> tuple[np.ndarray, int]:
         if self._pixels is not None:
