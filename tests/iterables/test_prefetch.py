@@ -1,5 +1,6 @@
 """Prefetching and devices. The CUDA cases skip without a GPU."""
 
+import random
 import threading
 import time
 from collections import namedtuple
@@ -68,9 +69,43 @@ def test_state_is_that_of_the_batch_delivered_and_leaving_early_loses_nothing(ph
     assert not hasattr(mf.prefetch([1]), "state_dict")
 
 
-def test_inline_user_code_is_not_moved_to_another_thread():
-    with pytest.raises(mf.MixfeedError, match="Give it workers"):
-        mf.prefetch(mf.Loader(Numbers(4), global_batch_size=2, num_workers=0))
+class Noisy(Numbers):
+    def __getitem__(self, index):
+        time.sleep(0.002)
+        return {"noise": random.random(), "thread": threading.current_thread().name}
+
+
+NESTINGS = {
+    "direct": lambda loader: loader,
+    "combined": lambda loader: mf.combine([loader], steps_per_epoch=len(loader)),
+    "generator": lambda loader: (batch for batch in loader),
+    "peeked": lambda loader: map(loader.batch, range(len(loader))),
+    "twice": lambda loader: mf.combine([mf.prefetch(loader)], steps_per_epoch=len(loader)),
+}
+
+
+@pytest.mark.parametrize("nesting", NESTINGS)
+def test_inline_user_code_at_any_depth_leaves_the_trainer_s_generator_alone(nesting):
+    inner, alone = (mf.Loader(Noisy(40), global_batch_size=4, num_workers=0) for _ in range(2))
+    random.seed(0)
+    batches, drawn = [], []
+    for batch in mf.prefetch(NESTINGS[nesting](inner)):
+        time.sleep(0.003)
+        batches.append(batch)
+        drawn.append(random.random())
+    random.seed(0)
+    assert drawn == [random.random() for _ in range(10)]
+    assert plain(batches) == plain(list(alone))
+
+
+def test_a_change_that_cannot_be_taken_back_is_reported_and_shifts_nothing(caplog):
+    loader = mf.Loader(mf.Part(range(99), shuffle=False), global_batch_size=1, num_workers=0)
+    batches = iter(mf.prefetch((int(batch) for batch in loader), depth=2))
+    assert next(batches) == 0
+    loader.seek(50)
+    assert [next(batches) for _ in range(4)] == [1, 2, 50, 51]
+    assert "2 batches from before the change" in caplog.text
+    batches.close()
 
 
 @devices

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import copy
+import logging
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from mixfeed._base.background import Background
+from mixfeed._base.background import CLOSE_SECONDS, Background
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError
-from mixfeed._loader.base import BaseLoader
 from mixfeed._loader.device import InFlight, Transfer
+
+_log = logging.getLogger("mixfeed")
 
 
 def prefetch(
@@ -26,30 +29,40 @@ def prefetch(
     """Keep ``depth`` batches of ``iterable`` ready on ``device``. Nested batches are moved whole.
 
     An error surfaces at its own batch. If ``iterable`` has ``state_dict``, so has the result: it is the state as of
-    the batch delivered, and leaving a loop early puts ``iterable`` back there.
+    the batch delivered. Leaving a loop early puts ``iterable`` back there, and so does a ``seek`` or ``set_weights``
+    on a ``Loader`` inside it. A loader with ``num_workers=0`` still runs your code on the loop's own thread.
 
     Example:
         ``for images, labels in prefetch(DataLoader(dataset, 64, num_workers=8), device="cuda"): ...``
     """
     if not isinstance(iterable, Iterable):
         raise MixfeedError(f"prefetch needs an iterable, not a {type(iterable).__name__}.")
-    if isinstance(iterable, BaseLoader) and iterable._pipeline.runs_user_code_inline:
-        raise MixfeedError(
-            "This loader runs user code inline, which on another thread would disturb the training process's random "
-            "generators. Give it workers instead: it then prefetches by itself."
-        )
     kind = _StatefulPrefetched if is_stateful(iterable) else Prefetched
     return kind(iterable, check_int("depth", depth, least=1), Transfer(device, pin_memory))
 
 
 def is_stateful(iterable: Any) -> bool:
+    """Whether ``iterable`` can be saved, and put back where it was."""
     return hasattr(iterable, "state_dict") and hasattr(iterable, "load_state_dict")
 
 
+class _Fetched(NamedTuple):
+    """A batch, with the iterable's state and ``last`` just after it."""
+
+    in_flight: InFlight
+    state: Any
+    last: Any
+
+
 class Prefetched:
+    """What ``prefetch`` returns. One loop at a time runs the iterable: a new one takes over from the last."""
+
     def __init__(self, iterable: Any, depth: int, transfer: Transfer) -> None:
-        self._iterable, self._depth, self._transfer = iterable, depth, transfer
-        self._ahead: Background[tuple[InFlight, Any, Any]] | None = None
+        self._iterable = iterable
+        self._depth = depth
+        self._transfer = transfer
+        self._loop: object | None = None
+        self._ahead: Background[_Fetched] | None = None
         self._state: Any = None
         self.last = None
         """The iterable's ``last``, if it has one, as of the batch delivered."""
@@ -66,18 +79,19 @@ class Prefetched:
         return getattr(self._iterable, name)
 
     def __iter__(self) -> Iterator[Any]:
-        self._stop(None)
-        self._state = self._snapshot()
-        self._ahead = ahead = Background(self._fetch(self._transfer.sender()), self._depth, threading.Event())
+        self._stop_thread()
+        self._loop = loop = object()
         try:
-            for in_flight, self._state, self.last in ahead:
-                yield in_flight.land()
-                if self._ahead is not ahead:
-                    raise MixfeedError("A later loop, or a loaded state, has taken this prefetched iterable over.")
-            self._ahead = None
-            ahead.close()
+            while self._loop is loop:
+                fetched = next(self._ahead or self._start_thread(), None)
+                if fetched is None:
+                    return
+                self._state = fetched.state
+                self.last = fetched.last
+                yield fetched.in_flight.land()
+            raise MixfeedError("A later loop, a loaded state or close() has ended this loop over a prefetch.")
         finally:
-            if self._ahead is ahead:
+            if self._loop is loop:
                 self.close()
 
     def __enter__(self) -> Prefetched:
@@ -88,18 +102,43 @@ class Prefetched:
 
     def close(self) -> None:
         """End the thread. The iterable itself stays open."""
-        self._stop(1.0)
+        self._loop = None
+        self._stop_thread(CLOSE_SECONDS)
 
-    def _fetch(self, send: Callable[[Any], InFlight]) -> Iterator[tuple[InFlight, Any, Any]]:
-        for batch in self._iterable:
-            yield send(batch), self._snapshot(), getattr(self._iterable, "last", None)
+    def _start_thread(self) -> Background[_Fetched]:
+        self._state = self._snapshot()
+        batches = self._fetch(self._transfer.sender())
+        self._ahead = Background(batches, self._depth, threading.Event(), self._before_change)
+        return self._ahead
 
-    def _stop(self, seconds: float | None) -> None:
-        """A thread that is stuck in the iterable is left for the next loop to wait for."""
-        if self._ahead is not None and self._ahead.close(seconds):
-            undelivered, self._ahead = self._ahead.has_items(), None
-            if undelivered:
+    def _stop_thread(self, seconds: float = math.inf) -> None:
+        """A thread that outlasts ``seconds`` stays in ``_ahead``, for the iterable's next user to wait for."""
+        ahead = self._ahead
+        if ahead is not None and ahead.close(seconds):
+            self._ahead = None
+            if ahead.has_undelivered():
                 self._rewind()
+
+    def _fetch(self, send: Callable[[Any], InFlight]) -> Iterator[_Fetched]:
+        for batch in self._iterable:
+            yield _Fetched(send(batch), self._snapshot(), getattr(self._iterable, "last", None))
+
+    def _before_change(self) -> None:
+        """A loader inside the iterable is about to be moved or reweighted, so the thread must keep away from it."""
+        if self._loop is None:
+            self._stop_thread()
+        elif self._ahead is not None:
+            self._ahead.wait_until_idle()
+            if self._ahead.has_undelivered():
+                self._take_back()
+
+    def _take_back(self) -> None:
+        _log.warning(
+            "A loader was changed inside a prefetched %s, which has no state_dict, so up to %d batches from before the "
+            "change still come first. Prefetch the loader itself, or change it between loops.",
+            type(self._iterable).__name__,
+            self._depth,
+        )
 
     def _snapshot(self) -> Any:
         return None
@@ -110,11 +149,17 @@ class Prefetched:
 
 class _StatefulPrefetched(Prefetched):
     def state_dict(self) -> Any:
+        """The iterable's state as of the batch delivered."""
         return self._iterable.state_dict() if self._ahead is None else copy.deepcopy(self._state)
 
     def load_state_dict(self, state: Any, **options: Any) -> None:
-        self._stop(None)
+        """End any loop, and load ``state`` into the iterable."""
+        self._loop = None
+        self._stop_thread()
         self._iterable.load_state_dict(state, **options)
+
+    def _take_back(self) -> None:
+        self._stop_thread()  # the loop starts another when it wants its next batch
 
     def _snapshot(self) -> Any:
         return copy.deepcopy(self._iterable.state_dict())

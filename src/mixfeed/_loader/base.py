@@ -76,6 +76,7 @@ class BaseLoader:
 
     def close(self) -> None:
         """End the workers and release their memory. Batches stay valid, and a later loop starts workers anew."""
+        self._pipeline.wait_for_consumers()
         self._pipeline.close()
 
     def __enter__(self) -> Self:

@@ -142,6 +142,7 @@ class Loader(BaseLoader):
     def seek(self, step: int) -> None:
         """Go to ``step``, at the same cost however far it is."""
         step = self._check_step(step)
+        self._pipeline.before_change()
         self._locate()  # a new world size takes over where the run stood, not where it is sent
         self._jump(step)
 
@@ -160,6 +161,7 @@ class Loader(BaseLoader):
         """
         if not isinstance(weights, Mapping):
             raise MixfeedError(f"set_weights takes a mapping from part names to weights, not {weights!r}.")
+        self._pipeline.before_change()
         merged = dict(zip(self._names, self._plan.stage_at(self._step).weights))
         for name, weight in weights.items():
             if name not in merged:
@@ -169,6 +171,7 @@ class Loader(BaseLoader):
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values that are the same on every rank, and load under ``weights_only=True``."""
+        self._pipeline.note_consumers()  # a prefetch saves every loader inside it, even one that it has yet to read
         if not self._has_past:
             self._locate()
         return _state.save(self._plan, self._step)
@@ -179,6 +182,7 @@ class Loader(BaseLoader):
         Any other change to the order raises ``StateError``. With ``allow_changes=True``, each source that is itself
         unchanged goes on from where it was.
         """
+        self._pipeline.before_change()
         self._plan, step = _state.restore(self._plan.spec, state, allow_changes=allow_changes)
         self._has_past = step > 0
         self._jump(step)

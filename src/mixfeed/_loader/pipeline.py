@@ -7,11 +7,12 @@ import multiprocessing
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mixfeed._base.background import Background
+from mixfeed._base.background import CLOSE_SECONDS, Background, on_consumer_thread, running_ahead
 from mixfeed._base.checks import check_choice, check_int, check_positive
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.task import Loaded, Task
@@ -81,6 +82,7 @@ class Pipeline:
     _executor: Executor | None
     _run: Iterator[tuple[Loaded, InFlight]] | None
     _expected: tuple[Schedule, int] | None
+    _consumers: list[weakref.ref[Background]]
 
     def __init__(self, task: Task, workers: Workers, transfer: Transfer) -> None:
         workers.check(task)
@@ -98,14 +100,15 @@ class Pipeline:
 
     def take(self, schedule: Schedule, step: int) -> Loaded:
         """The batch at ``step``. If that is not the one that was expected next, work ahead starts afresh."""
-        if self._owner != os.getpid():
-            self._reset()
+        self.note_consumers()
         if isinstance(self._executor, Threads) and self._executor.stalled and self._workers.may_switch():
             _log.info("Loading threads are being kept waiting, so worker processes take over at step %d.", step)
             self.close()
             self._workers = replace(self._workers, executor="processes")
+        expected = self._expected
+        self._expected = None  # until this batch has come
         try:
-            if self._run is None or self._expected != (schedule, step):
+            if self._run is None or expected != (schedule, step):
                 self._halt()
                 self._run = self._start(schedule, step)
             loaded, in_flight = next(self._run)
@@ -123,30 +126,66 @@ class Pipeline:
         loaded = self._inline().load(job)
         return loaded._replace(batch=self._sender()(loaded.batch).land())
 
+    def note_consumers(self) -> None:
+        """Remember the ``prefetch`` threads, if any, through which this call has come."""
+        if self._owner != os.getpid():
+            self._reset()
+        if running_ahead():
+            self._consumers = [weakref.ref(background) for background in running_ahead()]
+
+    def before_change(self) -> None:
+        """Have any ``prefetch`` around the loader give back what it fetched ahead, and keep away."""
+        for background in self._other_consumers():
+            if background.before_change is not None:
+                background.before_change()
+
+    def wait_for_consumers(self) -> None:
+        """Wait until no loop over a ``prefetch`` is in the middle of taking a batch."""
+        for background in self._other_consumers():
+            if not background.stop.is_set():
+                background.wait_until_idle()
+
     def close(self) -> None:
-        if self._owner == os.getpid():  # a forked copy must leave its parent's workers alone
-            self._halt()
-            if self._executor is not None:
-                self._executor.close()
+        """End the workers. The next ``take`` starts others, which a thread that is left behind cannot reach."""
+        executor = self._executor
+        run = self._run
         self._executor = self._run = None
+        if executor is None or self._owner != os.getpid():  # a forked copy must leave its parent's workers alone
+            return
+        self._stop.set()
+        if isinstance(run, Background):
+            run.ended.add_done_callback(lambda _: executor.close())  # not under the feet of the thread that uses it
+            run.close(CLOSE_SECONDS)
+        else:
+            executor.close()
+
+    def _other_consumers(self) -> list[Background]:
+        if self._owner != os.getpid():
+            return []
+        backgrounds = (reference() for reference in self._consumers)
+        return [background for background in backgrounds if background and background not in running_ahead()]
 
     def _reset(self) -> None:
         self._owner = os.getpid()
         self._executor = self._run = self._expected = None
+        self._consumers = []
+        self._stop = threading.Event()
         self.kind, self.count = "", 0
         self._depth = self._deepest = 0
 
     def _halt(self) -> None:
-        run, self._run = self._run, None
-        if isinstance(run, Background):
-            run.close()
+        """Drop the work ahead. Only one thread may use the executor, so this waits for ours however long it takes."""
+        if isinstance(self._run, Background):
+            self._run.close()
+        self._run = None
         if self._executor is not None:
             self._executor.clear()
 
     def _start(self, schedule: Schedule, step: int) -> Iterator[tuple[Loaded, InFlight]]:
         if self._executor is None:
-            self._executor = self._start_workers(schedule.world_size)
-        stop = threading.Event()
+            # A fork must not catch the training loop's thread with a lock held.
+            self._executor = on_consumer_thread(lambda: self._start_workers(schedule.world_size))
+        self._stop = stop = threading.Event()
         run = self._load(self._executor, schedule, step, self._sender(), stop)
         return Background(run, _DEVICE_DEPTH, stop) if self._needs_sending and self.count else run
 

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from typing import Any
 
+from mixfeed._base.background import on_consumer_thread
 from mixfeed._base.seeding import generators_kept
 from mixfeed._batch.heartbeat import Heartbeat, Watchdog
 from mixfeed._workers.base import TICK, Job, Task, attempt, unwrap
@@ -25,6 +26,11 @@ class Inline:
         return self.load(self._jobs.popleft())
 
     def load(self, job: Job) -> Any:
+        if self._keep_generators:  # the training loop must not draw from them while they are seeded for user code
+            return on_consumer_thread(lambda: self._load(job))
+        return self._load(job)
+
+    def _load(self, job: Job) -> Any:
         heartbeat, done = Heartbeat(), threading.Event()
         watcher = threading.Thread(target=self._watch, args=(heartbeat, done), name="mixfeed-watch", daemon=True)
         watcher.start()
