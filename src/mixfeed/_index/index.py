@@ -1,7 +1,6 @@
 """A source's index: flat arrays, built once, kept in the user's cache folder and mapped by every worker and rank.
 
-An index file is a fixed prefix, a JSON header and the arrays. It is used only if its version and checksum hold and
-nothing that its build looked at has changed since.
+A cached index is used only if nothing that its build looked at has changed since.
 """
 
 from __future__ import annotations
@@ -10,110 +9,67 @@ import contextlib
 import hashlib
 import json
 import logging
-import math
 import multiprocessing.context
 import os
-import struct
-import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from isal import isal_zlib
 
-from mixfeed._base.errors import BadFile, SourceError, remedy_of, with_remedy
+from mixfeed._base.errors import BadFile, SourceError
 from mixfeed._base.lock import locked_file
-from mixfeed._base.memory import map_file
+from mixfeed._index import file_format
+from mixfeed._index.build_log import BuildLog, digest_of
 from mixfeed._index.columns import Columns, RaggedColumn, pack_strings
 from mixfeed._storage import files as storage
 from mixfeed._storage.cache_folder import cache_folder
 from mixfeed._storage.locations import Locations
-from mixfeed._storage.url import Url
 
-VERSION = 1
+Build = Callable[[BuildLog], tuple[Columns, dict[str, Any]]]
+"""Goes through a dataset, and gives its index's columns and facts."""
 
-_MAGIC = b"mixfeed\0"
-_PREFIX = struct.Struct("<8sIIQ")  # magic, version, CRC-32 of all that follows, length of the header
-_ALIGNMENT = 64
 _log = logging.getLogger("mixfeed")
 
 
-class BuildLog:
-    """What a build looked at, and what it repaired or left out."""
-
-    def __init__(self) -> None:
-        self.watched: list[str] = []
-        self.stamps = hashlib.sha256()
-        self.notes: dict[str, tuple[int, str]] = {}
-        self._lock = threading.Lock()
-
-    def watch(self, path: str) -> storage.Stamp | None:
-        """Make the index depend on a file's content. Call this before reading it."""
-        stamp = storage.stamp(path)
-        if stamp is not None:
-            # File times are coarse, so a second edit right after the last could leave the stamp as it is.
-            tick = 0.02 if stamp.changed_ns % 10**9 else 2.0
-            if 0 < (wait := stamp.changed_ns / 1e9 + tick - time.time()) <= tick:
-                time.sleep(wait)
-        self._record(path, stamp)
-        return stamp
-
-    def scan(self, folder: str) -> storage.Listing | None:
-        """List a folder, and make the index depend on its names."""
-        if not isinstance(folder, Url):
-            stamp = self.watch(folder)
-            listing = stamp and storage.scan(folder)
-            return listing and listing._replace(stamp=stamp)
-        listing = storage.scan(folder)
-        self._record(f"{folder}/", listing and listing.stamp)
-        return listing
-
-    def note(self, what: str, example: object, count: int = 1) -> None:
-        """Count something that was repaired or left out. ``what`` reads on from a number."""
-        if count:
-            with self._lock:
-                earlier, first = self.notes.get(what, (0, str(example)))
-                self.notes[what] = earlier + int(count), first
-
-    def _record(self, path: str, stamp: storage.Stamp | None) -> None:
-        with self._lock:
-            self.watched.append(path)
-            self.stamps.update(repr(stamp).encode())
-
-
 class Index:
-    """``columns`` are read-only arrays; ``facts`` and ``notes`` are plain values."""
+    """What a source knows of its samples without reading one.
 
-    def __init__(self, columns: Columns, header: dict[str, Any], file: tuple[str, Any] | None = None) -> None:
-        self.columns, self._header, self._file = columns, header, file
+    Attributes:
+        columns: Read-only arrays, by name.
+        facts: Plain values, such as the class names.
+        notes: How often each kind of thing was repaired or left out, and the first of them.
+        stamps: A digest that changes with the files that the build looked at.
+    """
+
+    def __init__(
+        self, columns: Columns, header: dict[str, Any], path: str | None = None, file_stamp: storage.Stamp | None = None
+    ) -> None:
+        self.columns = columns
         self.facts: dict[str, Any] = header["facts"]
         self.notes: dict[str, tuple[int, str]] = header["notes"]
         self.stamps: str = header["stamps"]
+        self.header = header
+        self._path = path
+        self._file_stamp = file_stamp
 
     def __reduce__(self) -> tuple:
         # A child process on this machine maps the same file. Anyone else may have no such file, and gets the arrays.
-        starting_child = multiprocessing.context.get_spawning_popen() is not None
-        if starting_child and self._file and storage.stamp(self._file[0]) == self._file[1]:
-            return _reopen, (self._file[0], self.stamps)
-        return Index, (self.columns, self._header)
+        is_for_child = multiprocessing.context.get_spawning_popen() is not None
+        if is_for_child and self._path and storage.stamp(self._path) == self._file_stamp:
+            return _reopen, (self._path, self.stamps)
+        return Index, (self.columns, self.header)
 
     def is_current(self, locations: Locations) -> bool:
-        stamps, paths = hashlib.sha256(), RaggedColumn(self.columns, "watched").strings()
-        for stamp in (
-            storage.concurrently(storage.stamp, map(locations.revive, paths))
-            if locations.any_remote
-            else map(storage.stamp, paths)
-        ):
-            stamps.update(repr(stamp).encode())
-        return stamps.hexdigest() == self.stamps
-
-
-Build = Callable[[BuildLog], tuple[Columns, dict[str, Any]]]
+        """Whether all that the build looked at is still as it was."""
+        paths = RaggedColumn(self.columns, "watched").strings()
+        if locations.any_remote:
+            return digest_of(storage.concurrently(storage.stamp, map(locations.revive, paths))) == self.stamps
+        return digest_of(map(storage.stamp, paths)) == self.stamps
 
 
 def cache_name(key: Any) -> str:
-    return hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()[:32]
+    """A file name for ``key``, which is anything that JSON can hold."""
+    return hashlib.sha256(json.dumps([file_format.VERSION, key]).encode()).hexdigest()[:32]
 
 
 def open_index(title: str, key: Any, build: Build, locations: Locations) -> Index:
@@ -124,7 +80,8 @@ def open_index(title: str, key: Any, build: Build, locations: Locations) -> Inde
     except (OSError, BadFile) as error:
         raise SourceError(f"{title} cannot be opened: {error}.") from error
     except SourceError as error:
-        raise with_remedy(SourceError(f"{title}: {error}"), **remedy_of(error)) from error.__cause__
+        error.args = (f"{title}: {error}",)  # the same error goes on, so that it keeps its remedy
+        raise
     if index.notes:
         notes = "; ".join(f"{count:,} {what} (first: {first})" for what, (count, first) in index.notes.items())
         _log.warning("%s: %s.", title, notes, extra={"notes": index.notes})
@@ -137,66 +94,36 @@ def _build_once(path: str, build: Build, locations: Locations) -> Index:
         try:
             stack.enter_context(locked_file(f"{path}.lock"))
         except OSError as error:
-            return _uncached(_run(build), path, error)
-        if cached := _load_current(path, locations):
-            return cached
-        index = _run(build)
+            _warn_uncached(path, error)
+            return _build(build)
+        built_meanwhile = _load_current(path, locations)
+        if built_meanwhile:
+            return built_meanwhile
+        index = _build(build)
         try:
-            _write(index, path)
+            file_format.write(path, index.columns, index.header)
         except OSError as error:
-            return _uncached(index, path, error)
+            _warn_uncached(path, error)
+            return index
         return _load(path) or index
 
 
-def _uncached(index: Index, path: str, error: Exception) -> Index:
+def _warn_uncached(path: str, error: Exception) -> None:
     advice = "It is held in memory and will be built again next time. Set MIXFEED_CACHE_DIR to a writable folder."
     _log.warning("The index cannot be cached in %s (%s). %s", os.path.dirname(path), error, advice)
-    return index
 
 
-def _run(build: Build) -> Index:
-    columns, facts = build(build_log := BuildLog())
+def _build(build: Build) -> Index:
+    build_log = BuildLog()
+    columns, facts = build(build_log)
     columns = {**columns, **pack_strings("watched", build_log.watched)}
-    header = {"facts": facts, "notes": build_log.notes, "stamps": build_log.stamps.hexdigest()}
+    header = {"facts": facts, "notes": build_log.notes, "stamps": build_log.stamps}
     return Index({name: np.ascontiguousarray(column) for name, column in columns.items()}, header)
 
 
-def _write(index: Index, path: str) -> None:
-    layout = {name: (column.dtype.str, column.shape) for name, column in index.columns.items()}
-    header = json.dumps({**index._header, "layout": layout}).encode()
-    partial, checksum = f"{path}.partial", 0  # the lock makes this name ours, and a killed build's is written over
-    try:
-        with open(partial, "wb") as file:
-            file.seek(_PREFIX.size)
-            arrays = (column.reshape(-1).view(np.uint8).data for column in index.columns.values())
-            for piece in (memoryview(header), *arrays):
-                for data in (piece, memoryview(bytes(-(file.tell() + len(piece)) % _ALIGNMENT))):
-                    file.write(data)
-                    checksum = isal_zlib.crc32(data, checksum)
-            file.seek(0)
-            file.write(_PREFIX.pack(_MAGIC, VERSION, checksum, len(header)))
-        os.replace(partial, path)
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(partial)
-
-
 def _load(path: str) -> Index | None:
-    try:
-        with open(path, "rb") as file:
-            stamp, data = storage.stamp(path), map_file(file.fileno(), writable=False)
-        magic, version, checksum, length = _PREFIX.unpack_from(data.data)
-        if (magic, version, checksum) != (_MAGIC, VERSION, isal_zlib.crc32(data[_PREFIX.size :].data)):
-            return None
-        at = _PREFIX.size + length
-        header, columns = json.loads(data[_PREFIX.size : at].tobytes()), {}
-    except (OSError, ValueError, struct.error):
-        return None
-    for name, (dtype, shape) in header.pop("layout").items():
-        at += -at % _ALIGNMENT
-        columns[name] = np.frombuffer(data, dtype, math.prod(shape), at).reshape(shape)
-        at += columns[name].nbytes
-    return Index(columns, header, (path, stamp))
+    file = file_format.read(path)
+    return Index(file.columns, file.header, path, file.stamp) if file else None
 
 
 def _load_current(path: str, locations: Locations) -> Index | None:

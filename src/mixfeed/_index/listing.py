@@ -12,7 +12,7 @@ from PIL import Image
 
 from mixfeed._base.errors import BadFile, SourceError, some, with_remedy
 from mixfeed._base.progress import track
-from mixfeed._index.index import BuildLog
+from mixfeed._index.build_log import BuildLog
 from mixfeed._storage import files as storage
 from mixfeed._storage.url import Url
 

@@ -1,40 +1,74 @@
-"""Reading annotation files, and the lines of those that are lists."""
+"""Reading annotation files, and the lines of those that are lists.
+
+``csv.Sniffer`` would find separators worse. It takes the commas of ``a.png (480,480,3)`` for separators, finds none in
+a list of bare paths, and cannot tell the space before a label from those in a path. So a line is read from its end.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from mixfeed._base import text as _text
 from mixfeed._base.errors import SourceError
-from mixfeed._index.index import BuildLog
+from mixfeed._base.progress import track
+from mixfeed._index.build_log import BuildLog
+from mixfeed._index.listing import Finder, has_image_ending
 from mixfeed._storage import files as storage
 
 MAX_ANNOTATION_BYTES = 32 * 2**30
 
-_ARCHIVES = {
+_ARCHIVE_MARKS = {
     b"\x1f\x8b": "gzip",
     b"PK\x03\x04": "zip",
     b"BZh9": "bzip2",
     b"\xfd7zXZ": "xz",
     b"\x28\xb5\x2f\xfd": "zstd",
 }
+_LABELLED_LINE = re.compile(
+    r"""
+    (?P<name>.*?)
+    (?:\s*[,;|]\s*|\s+)
+    ["']?(?P<label>[-+]?[0-9]{1,18})(?:\.0+)?["']?  # pandas writes 3.0 for 3
+    [\s,;]*                                         # a spreadsheet's empty columns
+    """,
+    re.VERBOSE,
+)
+_SEPARATORS = re.compile(r"[\s,;|\"']+")
+_WORDS_ONLY = re.compile(r"[A-Za-z_\s,;|\"']+")
+_SHAPE_AND_LEVEL = re.compile(r"[\s,;]*\"?\(\s*\d+\s*,\s*\d+\s*(,\s*\d+\s*)?\)\"?[\s,;]*\d*$")  # " (480,480,3) 1"
+
+
+class ListEntry(NamedTuple):
+    """One line of a list of images."""
+
+    number: int
+    """The line's, from 1."""
+    name: str
+    """The path as it is written, which may not exist."""
+    label: int | None
 
 
 def compression_of(start: bytes) -> str | None:
-    return next((kind for mark, kind in _ARCHIVES.items() if start.startswith(mark)), None)
+    """The kind of archive that a file with these first bytes is, if it is one."""
+    return next((kind for mark, kind in _ARCHIVE_MARKS.items() if start.startswith(mark)), None)
 
 
 def read_annotations(path: str, build_log: BuildLog) -> bytes:
+    """A file's bytes. Refuses what is often given by mistake: an archive, or a Git LFS pointer."""
     stamp = build_log.watch(path)
-    if stamp and stamp.size > MAX_ANNOTATION_BYTES:
+    size = stamp.size if stamp else 0
+    if size > MAX_ANNOTATION_BYTES:
         raise SourceError(
-            f"{path} has {stamp.size:,} bytes, which is over the limit of {MAX_ANNOTATION_BYTES // 2**30} GiB. "
+            f"{path} has {size:,} bytes, which is over the limit of {MAX_ANNOTATION_BYTES // 2**30} GiB. "
             "Split it into several files, each a part of its own."
         )
-    with storage.open_file(path, stamp.size if stamp else 0) as file:
+    with storage.open_file(path, size) as file:
         data = file.read()
-    if kind := compression_of(data):
-        raise SourceError(f"{path} is a {kind} archive. Unpack it first.")
+    compression = compression_of(data)
+    if compression:
+        raise SourceError(f"{path} is a {compression} archive. Unpack it first.")
     if data.startswith(b"version https://git-lfs"):
         raise SourceError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
     return data
@@ -42,15 +76,71 @@ def read_annotations(path: str, build_log: BuildLog) -> bytes:
 
 def read_lines(path: str, build_log: BuildLog) -> Iterator[tuple[int, str]]:
     """Each line's number and stripped text, apart from blank lines and those that begin with ``#`` and a space."""
-    text = _text.decode(read_annotations(path, build_log))
+    text = _text.decode(read_annotations(path, build_log), name=path)
     if "\0" in text:
         raise SourceError(f"{path} is not a text file.")
     for number, line in enumerate(text.split("\n"), 1):
-        line = line.strip().lstrip("\ufeff")
+        line = line.strip().lstrip("\ufeff")  # files joined by `cat` have a byte-order mark each
         if line and not (line[0] == "#" and line[1:2] in ("", " ", "\t", "#")):
             yield number, line
 
 
+def read_image_list(path: str, finder: Finder, build_log: BuildLog) -> Iterator[ListEntry]:
+    """The lines of a list, which are ``path`` or ``path label``. There is at least one, and all have a label or none.
+
+    ``finder`` settles whether ``photo 12`` is a file, or the file ``photo`` and a label.
+    """
+    lines = list(read_lines(path, build_log))
+    if len(lines) > 1:
+        (_, first), (_, second) = lines[:2]
+        if _is_heading(first, second, finder):
+            build_log.note("heading was passed over", first)
+            del lines[0]
+    if not lines:
+        raise SourceError("it names no images. Write a line for each: `path`, or `path label`.")
+
+    first_labelled = None
+    first_unlabelled = None
+    for number, line in track(lines, f"Reading {path}"):
+        name = unquote(line)
+        match = _LABELLED_LINE.fullmatch(line)
+        if match and not finder.holds(name):
+            entry = ListEntry(number, unquote(match["name"]), int(match["label"]))
+            first_labelled = first_labelled or number
+        else:
+            entry = ListEntry(number, name, None)
+            first_unlabelled = first_unlabelled or number
+        if first_labelled and first_unlabelled:
+            raise SourceError(
+                f"line {first_labelled} ends in a whole-number label but line {first_unlabelled} does not. "
+                "Give every line a label, or none."
+            )
+        yield entry
+
+
+def _is_heading(line: str, next_line: str, finder: Finder) -> bool:
+    """Whether this is a line such as ``path,label``: words only, above a line that names an image."""
+    names_image = any(map(has_image_ending, _SEPARATORS.split(next_line)))
+    return names_image and bool(_WORDS_ONLY.fullmatch(line)) and not finder.holds(line)
+
+
+def read_meta_info(file: str, build_log: BuildLog) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number, and the one or two names on it. BasicSR's shape and compression level are dropped."""
+    for number, line in read_lines(file, build_log):
+        yield number, _split_pair(_SHAPE_AND_LEVEL.sub("", line).rstrip(",; \t"))
+
+
+def _split_pair(line: str) -> list[str]:
+    """Names may hold spaces and commas, so a line is split only where that gives two images."""
+    for separator in (r"\s*[,;\t]\s*", r"\s+"):
+        names = [unquote(name) for name in re.split(separator, line)]
+        if len(names) == 2 and all(map(has_image_ending, names)):
+            return names
+    return [unquote(line)]
+
+
 def unquote(field: str) -> str:
+    """Without the spaces and the pair of quotes around it."""
     field = field.strip()
-    return field[1:-1] if len(field) > 1 and field[0] == field[-1] and field[0] in "\"'" else field
+    is_quoted = len(field) > 1 and field[0] == field[-1] and field[0] in "\"'"
+    return field[1:-1] if is_quoted else field

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mixfeed._base.errors import SourceError, some, with_remedy
-from mixfeed._index.index import BuildLog
+from mixfeed._index.build_log import BuildLog
 from mixfeed._index.listing import ending, has_image_ending, stem
 
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from mixfeed._base.errors import SourceError, with_remedy
 from mixfeed._base.progress import track
+from mixfeed._index.build_log import BuildLog
 from mixfeed._index.classes import shared_labels
 from mixfeed._index.columns import Columns, identity_of, offsets_of, pack_bytes, pack_lists, pack_strings
-from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import Finder, handle_missing
 from mixfeed.sources._coco_file import (
     Annotation,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +10,11 @@ import numpy as np
 from mixfeed._base.annotations import PathOrUrl
 from mixfeed._base.checks import check_choice
 from mixfeed._base.errors import SourceError
-from mixfeed._base.progress import track
 from mixfeed._index.classes import check_classes, shared_labels
 from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
-from mixfeed._index.listing import Finder, handle_missing, has_image_ending, list_images, subfolders
-from mixfeed._index.lists import read_lines, unquote
+from mixfeed._index.listing import Finder, handle_missing, list_images, subfolders
+from mixfeed._index.lists import read_image_list
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Extent
 from mixfeed._storage.locations import Locations
@@ -26,8 +24,6 @@ from mixfeed.sources._base import Source
 if TYPE_CHECKING:
     from mixfeed._pixels.decode.picture import Picture
     from mixfeed._sample.draft import Draft
-
-_LABELLED_LINE = re.compile(r"(.*?)(?:\s*[,;|]\s*|\s+)[\"']?([-+]?[0-9]{1,18})(?:\.0+)?[\"']?[\s,;]*")
 
 
 class _Images(Source):
@@ -146,34 +142,13 @@ class ImageList(_Images):
         )
 
     def _build(self, path: str, missing: str, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
-        finder, lines = Finder(self._root, build_log), list(read_lines(path, build_log))
-        if len(lines) > 1 and _is_heading(lines[0][1], lines[1][1], finder):
-            build_log.note("heading was passed over", lines.pop(0)[1])
-        if not lines:
-            raise SourceError("it names no images. Write a line for each: `path`, or `path label`.")
-
+        finder = Finder(self._root, build_log)
         names, labels, absent = [], [], []
-        first_line: dict[bool, int] = {}
-        for number, line in track(lines, f"Reading {path}"):
-            name, label = unquote(line), None
-            if (match := _LABELLED_LINE.fullmatch(line)) and not finder.holds(name):
-                name, label = unquote(match[1]), int(match[2])
-            first_line.setdefault(label is not None, number)
-            if len(first_line) > 1:
-                raise SourceError(
-                    f"line {first_line[True]} ends in a whole-number label but line {first_line[False]} does not. "
-                    "Give every line a label, or none."
-                )
-            if found := finder.find(name):
+        for entry in read_image_list(path, finder, build_log):
+            if found := finder.find(entry.name):
                 names.append(found.removeprefix("./"))
-                labels.append(label or 0)
+                labels.append(entry.label or 0)
             else:
-                absent.append(f"{name!r} (line {number})")
-        handle_missing(absent, len(lines), self._root, missing, "root", build_log)
-        return _indexed(names, labels if True in first_line else None)
-
-
-def _is_heading(line: str, next_line: str, finder: Finder) -> bool:
-    """Whether this is a line such as ``path,label``: words only, above a line that names an image."""
-    names_image = any(map(has_image_ending, re.split(r"[\s,;|\"']+", next_line)))
-    return names_image and bool(re.fullmatch(r"[A-Za-z_\s,;|\"']+", line)) and not finder.holds(line)
+                absent.append(f"{entry.name!r} (line {entry.number})")
+        handle_missing(absent, len(names) + len(absent), self._root, missing, "root", build_log)
+        return _indexed(names, None if entry.label is None else labels)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +13,8 @@ from mixfeed._base.checks import check_choice, check_int
 from mixfeed._base.errors import BadFile, some
 from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
-from mixfeed._index.listing import has_image_ending, list_images
-from mixfeed._index.lists import read_lines, unquote
+from mixfeed._index.listing import list_images
+from mixfeed._index.lists import read_meta_info
 from mixfeed._index.pairing import Match, Side, bare, check_template, complete, fill, strip
 from mixfeed._storage import files as storage
 from mixfeed._storage import lmdb
@@ -27,8 +26,6 @@ from mixfeed.sources._base import Source, read_sizes
 if TYPE_CHECKING:
     from mixfeed._pixels.decode.picture import Picture
     from mixfeed._sample.draft import Draft
-
-_SHAPE_AND_LEVEL = re.compile(r"[\s,;]*\"?\(\s*\d+\s*,\s*\d+\s*(,\s*\d+\s*)?\)\"?[\s,;]*\d*$")
 
 
 class Paired(Source):
@@ -157,16 +154,3 @@ class Paired(Source):
 
     def _sizes(self) -> np.ndarray:
         return self._index.columns["sizes"]
-
-
-def read_meta_info(file: str, build_log: BuildLog) -> Iterator[tuple[int, list[str]]]:
-    """Each line's number, and the one or two names on it."""
-    for number, line in read_lines(file, build_log):
-        line = _SHAPE_AND_LEVEL.sub("", line).rstrip(",; \t")
-        for separator in (r"\s*[,;\t]\s*", r"\s+"):
-            names = [unquote(name) for name in re.split(separator, line)]
-            if len(names) == 2 and all(map(has_image_ending, names)):
-                break
-        else:
-            names = [unquote(line)]
-        yield number, names

@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from mixfeed._base.errors import SourceError
-from mixfeed._index.index import BuildLog
+from mixfeed._index.build_log import BuildLog
 from mixfeed._index.listing import ending, has_image_ending, is_litter, stem
 from mixfeed._index.lists import compression_of
 from mixfeed._storage import files as storage

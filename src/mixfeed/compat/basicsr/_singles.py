@@ -9,6 +9,7 @@ from mixfeed._base.errors import SourceError
 from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import list_images
+from mixfeed._index.lists import read_meta_info
 from mixfeed._pixels.decode.picture import Picture
 from mixfeed._sample.draft import Draft
 from mixfeed._storage import files as storage
@@ -16,7 +17,6 @@ from mixfeed._storage import lmdb
 from mixfeed._storage.files import Extent, Read
 from mixfeed._storage.locations import Locations
 from mixfeed.sources._base import Source
-from mixfeed.sources._paired import read_meta_info
 
 
 class Singles(Source):
