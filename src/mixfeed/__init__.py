@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from mixfeed._loader.evaluation import EvalLoader
     from mixfeed._loader.loader import Loader
     from mixfeed._loader.part import Part
-    from mixfeed._recipe.recipe import from_recipe, register
+    from mixfeed._recipe.recipe import from_recipe
+    from mixfeed._recipe.registry import register
 
 __version__ = "0.1.0"
 
@@ -46,7 +47,7 @@ _HOMES = {
     "from_recipe": "_recipe.recipe",
     "prefetch": "_iterables.prefetch",
     "preview": "_export.preview",
-    "register": "_recipe.recipe",
+    "register": "_recipe.registry",
     "to_torchvision": "_export.torchvision",
 }
 
