@@ -50,7 +50,8 @@ def write_recipe(tmp_path, photos, scenes):
         transform = [{"Resize": [32, 32]}, {"Normalize": {"mean": 0.1, "std": 3}}]
         train = {"global_batch_size": 8, "steps_per_epoch": 30, "transform": transform, "parts": parts, **settings}
         val = {"global_batch_size": 10, "source": parts["photos"]["source"]}
-        (path := tmp_path / "recipe.json").write_text(json.dumps({"train": train, "val": val}))
+        path = tmp_path / "recipe.json"
+        path.write_text(json.dumps({"train": train, "val": val}))
         return path
 
     return write
@@ -155,6 +156,30 @@ def test_a_deep_check_lists_every_bad_file(tmp_path):
     assert [entry["file"] for entry in report["splits"]["train"]["parts"]["photos"]["bad"]] == [*map(str, bad)]
 
 
+def test_a_deep_check_tells_apart_sources_that_share_their_files(tmp_path):
+    for number in range(3):
+        save(tmp_path / f"images/{number}.jpg", picture(16, 16, number))
+        save(tmp_path / f"masks/{number}.png", np.full((16, 16), min(number, 1), np.uint8))
+    (tmp_path / "images/2.jpg").write_bytes(b"<html>")
+    source = {"type": "MaskFolder", "images": "images", "masks": "masks"}
+    parts = {
+        "plain": {"source": source},
+        "again": {"source": source},
+        "mapped": {"source": {**source, "label_map": {0: 7, 1: 7}}},
+        "ignoring": {"source": {**source, "ignore_index": 0}},
+    }
+    (tmp_path / "r.json").write_text(json.dumps({"train": {"global_batch_size": 2, "parts": parts}}))
+    [report] = records("check", tmp_path / "r.json", "--deep", fails=True)
+    histograms = {name: part["images_per_class"] for name, part in report["splits"]["train"]["parts"].items()}
+    assert histograms == {
+        "plain": {"0": 1, "1": 1},
+        "again": {"0": 1, "1": 1},
+        "mapped": {"7": 2},
+        "ignoring": {"1": 1},
+    }
+    assert report["bad_samples"] == 3  # the two equal sources are decoded once
+
+
 def test_preview_draws_that_batch_in_its_true_colours(write_recipe, tmp_path, scenes):
     recipe = write_recipe()
     loader = mf.from_recipe(recipe, transform=[mf.transforms.Resize((32, 32))])
@@ -225,6 +250,33 @@ def shards(root):
         write_shards(write_folder(root.parent / split, count), root / split, size=2)
 
 
+def voc(root):
+    root /= "VOCdevkit/VOC2012"
+    for i in range(9):
+        save(root / f"JPEGImages/{i}.jpg", picture(40, 40, i))
+        save(root / f"SegmentationClass/{i}.png", np.full((40, 40), i, np.uint8))
+    (root / "ImageSets/Segmentation").mkdir(parents=True)
+    (root / "ImageSets/Segmentation/train.txt").write_text("\n".join("012345"))
+    (root / "ImageSets/Segmentation/val.txt").write_text("\n".join("678"))
+
+
+def set5(root):
+    write_pairs(root / "LRbicx4", root / "GTmod12", 6)
+
+
+def pairs_with_an_absent_input(root):
+    write_pairs(root / "LR", root / "HR", 7)
+    max((root / "LR").iterdir()).unlink()
+
+
+def coco_of_crowds(root):
+    file = write_coco(root, 6)
+    content = json.loads(file.read_text())
+    for annotation in content["annotations"]:
+        annotation["iscrowd"] = 1
+    file.write_text(json.dumps(content))
+
+
 def a_list(root):
     write_folder(root / "train", 6)
     (root / "meta").mkdir()
@@ -242,12 +294,17 @@ def a_list(root):
         (ade, "mask", 3),
         (cityscapes, "mask", 3),
         (div2k, "target", 3),
+        (voc, "mask", 3),
+        (set5, "target", None),
+        (pairs_with_an_absent_input, "target", None),
+        (coco_of_crowds, "boxes", None),
         (shards, "label", 3),
         (a_list, "label", None),
     ],
 )
 def test_init_writes_a_recipe_that_moves_with_its_data(write, key, held_out, tmp_path):
-    (root := tmp_path / "before" / "my: data #1").mkdir(parents=True)
+    root = tmp_path / "before" / "my: data #1"
+    root.mkdir(parents=True)
     [report] = records("init", write(root) or root, "-o", tmp_path / "before/recipe.yaml")
     assert [part["samples"] for part in report["parts"].values()] == [6]
     recipe = shutil.move(tmp_path / "before", tmp_path / "after") / "recipe.yaml"
@@ -257,7 +314,8 @@ def test_init_writes_a_recipe_that_moves_with_its_data(write, key, held_out, tmp
 
 
 def test_init_keeps_an_existing_recipe(photos, tmp_path):
-    (recipe := tmp_path / "recipe.yaml").write_text("mine")
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text("mine")
     assert "--force" in mixfeed("init", photos, "-o", recipe, fails=True).stderr and recipe.read_text() == "mine"
     [report] = records("init", photos, photos, "-o", recipe, "--force")
     assert len(report["parts"]) == 2

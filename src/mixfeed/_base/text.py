@@ -44,6 +44,4 @@ def decode(data: bytes, name: object = None) -> str:
 
 @functools.lru_cache(maxsize=1024)  # a caption is decoded again in every pass
 def _warn_once(name: str) -> None:
-    _log.warning(
-        "%s is not Unicode, so it was read as Windows-1252. If letters look wrong, save it as UTF-8.", name
-    )
+    _log.warning("%s is not Unicode, so it was read as Windows-1252. If letters look wrong, save it as UTF-8.", name)

@@ -88,11 +88,12 @@ def plan(
     With --json, each line is one sample's step, source, index and id.
     """
     with reporting(json) as output:
-        from mixfeed._cli.opening import Replay, open_recipe
+        from mixfeed._cli.opening import inspect_split, open_recipe
         from mixfeed._cli.plan import parse_steps, run
 
-        chosen = parse_steps(steps)
-        run(output, Replay(open_recipe(recipe, imports), split, world_size, state), chosen, rank, plot)
+        chosen_steps = parse_steps(steps)
+        inspection = inspect_split(open_recipe(recipe, imports), split, world_size, state)
+        run(output, inspection, chosen_steps, rank, plot)
 
 
 @app.command()
@@ -110,10 +111,11 @@ def preview(
 ) -> None:
     """Draw one batch as the model gets it, with its boxes, masks, keypoints, pairs or views."""
     with reporting(json) as output:
-        from mixfeed._cli.opening import Replay, open_recipe
+        from mixfeed._cli.opening import inspect_split, open_recipe
         from mixfeed._cli.preview import run
 
-        run(output, Replay(open_recipe(recipe, imports), split, world_size, state), step, rank, limit, out)
+        inspection = inspect_split(open_recipe(recipe, imports), split, world_size, state)
+        run(output, inspection, step, rank, limit, out)
 
 
 @app.command()
@@ -134,4 +136,5 @@ def bench(
 
 
 def main() -> None:
+    """The entry point of ``mixfeed`` and of ``python -m mixfeed``."""
     app(prog_name="mixfeed")

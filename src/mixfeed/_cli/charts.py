@@ -10,24 +10,27 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._cli.opening import class_names, known_labels
 from mixfeed._export.preview import class_name
-from mixfeed._loader.loader import Loader
-from mixfeed._loader.part import factors_of
+from mixfeed._loader.inspection import InspectedPart, Inspection, StageShares
 
-_MOST_NAMED = 24
+_MOST_NAMED_CLASSES = 24
 
 
-def draw_plan(loader: Loader, steps: range | None, path: Path) -> None:
+def draw_plan(inspection: Inspection, steps: range | None, next_step: int, path: Path) -> None:
     """Each part's share of the samples over ``steps``, and under it a chart for each part that has classes."""
-    labelled = [(feed, labels) for feed in loader._pipeline.task.feeds if (labels := known_labels(feed))]
-    figure = Figure(figsize=(10, 3.2 * (1 + len(labelled))), layout="constrained")
-    top, *others = figure.subplots(1 + len(labelled), squeeze=False)[:, 0]
-    _draw_shares(top, loader, steps)
-    for axes, (feed, labels) in zip(others, labelled):
-        factors = factors_of(feed.name, loader._parts[feed.name])
-        after = None if factors is None else labels.images_per_class(factors)
-        _draw_classes(axes, feed.name, class_names(feed), labels.images_per_class(), after)
+    stages = inspection.stages()
+    if steps is None:  # an epoch, all the steps so far, and some way into the last stage
+        first = stages[0].first_step
+        steps = range(first, max(first + len(inspection.loader), next_step, stages[-1].first_step * 5 // 4 + 1))
+    counts = {part: part.images_per_class() for part in inspection.parts.values()}
+    labelled = {part: in_data for part, in_data in counts.items() if in_data is not None}
+
+    charts = 1 + len(labelled)
+    figure = Figure(figsize=(10, 3.2 * charts), layout="constrained")
+    top, *others = figure.subplots(charts, squeeze=False)[:, 0]
+    _draw_shares(top, stages, steps)
+    for axes, (part, in_data) in zip(others, labelled.items()):
+        _draw_classes(axes, part, in_data)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     try:
@@ -36,30 +39,34 @@ def draw_plan(loader: Loader, steps: range | None, path: Path) -> None:
         raise MixfeedError(f"{path} cannot be written ({error}). End its name in .png, .svg or .pdf.") from error
 
 
-def _draw_shares(axes: Any, loader: Loader, steps: range | None) -> None:
-    plan = loader._plan
-    changes = [stage.first_step for stage in plan.stages]
-    steps = steps or range(changes[0], max(changes[0] + len(loader), loader.step, changes[-1] * 5 // 4 + 1))
-    edges = [steps.start, *(step for step in changes if steps.start < step < steps.stop), steps.stop]
-    shares = np.array([[samples for samples, _ in plan.stage_at(step).shares()] for step in edges])
+def _draw_shares(axes: Any, stages: list[StageShares], steps: range) -> None:
+    def shares_at(step: int) -> list[float]:
+        begun = [stage for stage in stages if stage.first_step <= step] or stages[:1]
+        return [share.share_of_samples for share in begun[-1].parts.values()]
+
+    changes = [stage.first_step for stage in stages if steps.start < stage.first_step < steps.stop]
+    edges = [steps.start, *changes, steps.stop]
+    shares = np.array([shares_at(step) for step in edges])
     bands = axes.stackplot(edges, shares.T, step="post", alpha=0.85)
     axes.set(title="Share of samples", xlabel="step", xlim=(steps.start, steps.stop), ylim=(0, 1))
     axes.xaxis.set(major_locator=MaxNLocator(integer=True), major_formatter=StrMethodFormatter("{x:,.0f}"))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(bands[::-1], loader._names[::-1], loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    axes.legend(bands[::-1], list(stages[0].parts)[::-1], loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 
 
-def _draw_classes(axes: Any, part: str, names: list[str], before: np.ndarray, after: np.ndarray | None) -> None:
-    order = np.argsort(-before, kind="stable")[: np.count_nonzero(before)]
+def _draw_classes(axes: Any, part: InspectedPart, in_data: np.ndarray) -> None:
+    as_drawn = part.draws_per_class()
+    order = np.argsort(-in_data, kind="stable")[: np.count_nonzero(in_data)]
     edges = np.arange(len(order) + 1) + 0.5
-    axes.stairs(before[order], edges, fill=True, color="0.75", label="in the data")
-    if after is not None:
-        axes.stairs(after[order], edges, baseline=None, color="C3", linewidth=2, label="as drawn")
-    axes.set(title=f"Classes of {part}", ylabel="images in a pass", xlim=(edges[0], edges[-1]))
-    if before.max() > 100 * before[order[-1]]:
+    axes.stairs(in_data[order], edges, fill=True, color="0.75", label="in the data")
+    if as_drawn is not None:
+        axes.stairs(as_drawn[order], edges, baseline=None, color="C3", linewidth=2, label="as drawn")
+    axes.set(title=f"Classes of {part.name}", ylabel="images in a pass", xlim=(edges[0], edges[-1]))
+    if in_data.max() > 100 * in_data[order[-1]]:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter(LogFormatter())
-    if len(order) <= _MOST_NAMED:
+    if len(order) <= _MOST_NAMED_CLASSES:
+        names = part.class_names
         shown = [class_name(names, label) for label in order]
         axes.set_xticks(edges[:-1] + 0.5, shown, rotation=30, ha="right", parse_math=False)
     else:

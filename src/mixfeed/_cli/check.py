@@ -1,4 +1,4 @@
-"""``mixfeed check``."""
+"""``mixfeed check``. The report is made as plain data, which ``--json`` writes and the ``_show`` functions print."""
 
 from __future__ import annotations
 
@@ -8,72 +8,85 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._batch.task import Feed
-from mixfeed._cli.inspection import Findings, inspect
-from mixfeed._cli.opening import class_names, known_labels, onlooker
+from mixfeed._cli.opening import inspect_split
 from mixfeed._cli.output import Output
 from mixfeed._export.preview import class_name
-from mixfeed._loader.loader import Loader
+from mixfeed._loader.inspection import Findings, InspectedPart, StageShares
 from mixfeed._recipe.recipe import Recipe
-from mixfeed.sources._base import Source
 
-_CLASSES_SHOWN, _BAR, _BAD_SHOWN = 10, 30, 50
+_CLASSES_SHOWN = 10
+_BAD_SAMPLES_SHOWN = 50
+_LONGEST_BAR = 30
 
 
-def run(output: Output, recipe: Recipe, only: str | None, deep: bool) -> None:
+def run(output: Output, recipe: Recipe, only_split: str | None, deep: bool) -> None:
+    """Report on each split. With ``deep``, decode every file, and fail if any is bad."""
     output.warnings.addFilter(lambda record: not hasattr(record, "notes"))  # the report has them
-    inspected: dict[str, Findings] = {}
-    splits = {}
-    for split in [only] if only else recipe.splits or ["train"]:
-        loader = onlooker(recipe, split)
+    decoded: dict[str, Findings] = {}
+    reports = {}
+    for split in [only_split] if only_split else recipe.splits or ["train"]:
+        inspection = inspect_split(recipe, split)
         parts = {}
-        for feed in loader._pipeline.task.feeds:
-            key = repr(getattr(feed.source, "_key", (split, feed.name)))  # parts often share a source
-            if deep and key not in inspected:
-                inspected[key] = inspect(feed)
-            parts[feed.name] = _describe(feed, inspected.get(key))
-        splits[split] = {"steps_per_epoch": len(loader), "parts": parts}
-        if isinstance(loader, Loader):
-            splits[split]["stages"] = _stages(loader)
-        _show_split(output, split, splits[split])
+        for name, part in inspection.parts.items():
+            # Parts often share a source. Any argument may change what is decoded, so all must be the same.
+            source = repr(recipe.source_as_written(split, name))
+            if deep and source not in decoded:
+                decoded[source] = part.decode_all()
+            parts[name] = _describe_part(part, decoded.get(source))
+        report = {"steps_per_epoch": len(inspection.loader), "parts": parts}
+        stages = inspection.stages()
+        if stages:
+            report["stages"] = [_describe_stage(stage) for stage in stages]
+        _show_split(output, split, report)
+        reports[split] = report
 
-    bad = sum(len(findings.bad) for findings in inspected.values())
-    output.record({"splits": splits, "bad_samples": bad if deep else None})
+    bad = sum(len(findings.bad) for findings in decoded.values())
+    output.record({"splits": reports, "bad_samples": bad if deep else None})
     if bad:
         raise MixfeedError(f"{bad:,} samples cannot be loaded. Mend or remove them, or set on_error: replace.")
     output.say("Every file was decoded." if deep else "Every source opens. Add --deep to decode every file.", "green")
 
 
-def _describe(feed: Feed, findings: Findings | None) -> dict[str, Any]:
-    source, built_in = feed.source, isinstance(feed.source, Source)
-    sizes = findings.sizes if findings else source._index.columns.get("sizes") if built_in else None
-    notes = source._index.notes if built_in else {}
+def _describe_part(part: InspectedPart, findings: Findings | None) -> dict[str, Any]:
+    sizes = findings.sizes if findings else part.indexed_sizes
     described = {
-        "source": source._title if built_in else type(source).__name__,
-        "samples": len(source),
-        "image_sizes": None if sizes is None else _size_range(np.asarray(sizes).reshape(-1, 2)),
-        "images_per_class": _histogram(feed, findings),
-        "notes": [{"count": count, "what": what, "first": first} for what, (count, first) in notes.items()],
+        "source": part.title,
+        "samples": len(part),
+        "image_sizes": None if sizes is None else _size_range(np.reshape(sizes, (-1, 2))),
+        "images_per_class": _histogram(part, findings),
+        "notes": [{"count": note.times, "what": note.what, "first": note.first} for note in part.notes],
     }
-    return described | ({"bad": findings.bad} if findings else {})
+    if findings:
+        described["bad"] = [{"index": bad.sample, "file": bad.file, "problem": bad.problem} for bad in findings.bad]
+    return described
+
+
+def _describe_stage(stage: StageShares) -> dict[str, Any]:
+    return {"first_step": stage.first_step, "parts": {name: share._asdict() for name, share in stage.parts.items()}}
 
 
 def _size_range(sizes: np.ndarray) -> dict[str, list[int]] | None:
-    if not len(sizes := sizes[sizes.all(axis=1)]):
+    known = sizes[sizes.all(axis=1)]
+    if not len(known):
         return None
-    order = np.argsort(sizes.prod(axis=1, dtype=np.int64))
-    return dict(zip(("smallest", "median", "largest"), sizes[order[[0, len(order) // 2, -1]]].tolist()))
+    by_area = known[np.argsort(known.prod(axis=1, dtype=np.int64))]
+    return {
+        "smallest": by_area[0].tolist(),
+        "median": by_area[len(by_area) // 2].tolist(),
+        "largest": by_area[-1].tolist(),
+    }
 
 
-def _histogram(feed: Feed, findings: Findings | None) -> dict[str, int]:
+def _histogram(part: InspectedPart, findings: Findings | None) -> dict[str, int]:
     """From the commonest class to the rarest. Masks' classes are known only once they have been decoded."""
-    labels, names = known_labels(feed), class_names(feed)
-    if labels is not None:
-        counts = dict(enumerate(labels.images_per_class().tolist()))
+    indexed = part.images_per_class()
+    if indexed is not None:
+        counts = dict(enumerate(indexed.tolist()))
     elif findings and findings.mask_classes:
         counts = findings.mask_classes
     else:
         return {}
+    names = part.class_names
     named = Counter(dict.fromkeys(names, 0))
     for label, count in counts.items():
         if count:
@@ -81,57 +94,53 @@ def _histogram(feed: Feed, findings: Findings | None) -> dict[str, int]:
     return dict(named.most_common())
 
 
-def _stages(loader: Loader) -> list[dict[str, Any]]:
-    stages = []
-    for stage in loader._plan.stages:
-        draws, parts = float(stage.mean_batch_size) * len(loader), {}
-        for part, (samples, steps) in zip(stage.spec.parts, stage.shares()):
-            pass_length = float(sum(stream.mass for stream in part.streams))
-            parts[part.name] = {
-                "global_batch_size": part.batch_size,
-                "share_of_samples": samples,
-                "share_of_steps": steps,
-                "passes_per_epoch": samples * draws / pass_length,
-            }
-        stages.append({"first_step": stage.first_step, "parts": parts})
-    return stages
-
-
 def _show_split(output: Output, name: str, split: dict[str, Any]) -> None:
     output.say(f"{name}: {split['steps_per_epoch']:,} steps an epoch", "bold underline")
-    for stage in split.get("stages", ()):
-        if len(split["stages"]) > 1:
+    stages = split.get("stages", [])
+    for stage in stages:
+        if len(stages) > 1:
             output.say(f"From step {stage['first_step']:,}:")
         rows = [
             [
                 part,
                 split["parts"][part]["samples"],
-                figures["global_batch_size"],
-                f"{figures['share_of_samples']:.1%}",
-                f"{figures['share_of_steps']:.1%}",
-                f"{figures['passes_per_epoch']:,.2f}",
+                share["global_batch_size"],
+                f"{share['share_of_samples']:.1%}",
+                f"{share['share_of_steps']:.1%}",
+                f"{share['passes_per_epoch']:,.2f}",
             ]
-            for part, figures in stage["parts"].items()
+            for part, share in stage["parts"].items()
         ]
-        output.table("Part|>Samples|>Batch|>Of samples|>Of steps|>Passes an epoch", rows)
+        output.table(["Part", ">Samples", ">Batch", ">Of samples", ">Of steps", ">Passes an epoch"], rows)
     for part, described in split["parts"].items():
         output.say()
-        output.say((f"{part}: " if "stages" in split else "") + described["source"], "bold")
-        _show_source(output, described)
+        output.say(f"{part}: {described['source']}" if stages else described["source"], "bold")
+        _show_part(output, described)
     output.say()
 
 
-def _show_source(output: Output, source: dict[str, Any]) -> None:
-    sizes = [f"{which} {width} x {height}" for which, (height, width) in (source["image_sizes"] or {}).items()]
-    output.say("  " + ", ".join([f"{source['samples']:,} samples", *sizes]))
-    for note in source["notes"]:
+def _show_part(output: Output, part: dict[str, Any]) -> None:
+    sizes = [f"{which} {width} x {height}" for which, (height, width) in (part["image_sizes"] or {}).items()]
+    output.say("  " + ", ".join([f"{part['samples']:,} samples", *sizes]))
+    for note in part["notes"]:
         output.say(f"  {note['count']:,} {note['what']} (first: {note['first']})", "yellow")
-    if used := [(name, count) for name, count in source["images_per_class"].items() if count]:
-        empty, half = len(source["images_per_class"]) - len(used), _CLASSES_SHOWN // 2
-        output.say(f"  {len(used):,} classes" + (f", and {empty:,} more with no image" if empty else ""))
-        rows = [[name, count, "█" * max(1, round(_BAR * count / used[0][1]))] for name, count in used]
-        output.table("Class|>Images|", rows if len(rows) <= _CLASSES_SHOWN else [*rows[:half], ["…"], *rows[-half:]])
-    for bad in (all_bad := source.get("bad", []))[:_BAD_SHOWN]:
+    _show_classes(output, part["images_per_class"])
+    bad_samples = part.get("bad", [])
+    for bad in bad_samples[:_BAD_SAMPLES_SHOWN]:
         output.say(f"  Bad: sample {bad['index']}, {bad['file'] or 'which'} {bad['problem']}", "red")
-    if len(all_bad) > _BAD_SHOWN:
-        output.say(f"  And {len(all_bad) - _BAD_SHOWN:,} more, which --json lists.", "red")
+    if len(bad_samples) > _BAD_SAMPLES_SHOWN:
+        output.say(f"  And {len(bad_samples) - _BAD_SAMPLES_SHOWN:,} more, which --json lists.", "red")
+
+
+def _show_classes(output: Output, images_per_class: dict[str, int]) -> None:
+    used = {name: count for name, count in images_per_class.items() if count}
+    if not used:
+        return
+    unused = len(images_per_class) - len(used)
+    output.say(f"  {len(used):,} classes" + (f", and {unused:,} more with no image" if unused else ""))
+    most = max(used.values())
+    rows = [[name, count, "█" * max(1, round(_LONGEST_BAR * count / most))] for name, count in used.items()]
+    if len(rows) > _CLASSES_SHOWN:
+        half = _CLASSES_SHOWN // 2
+        rows = [*rows[:half], ["…"], *rows[-half:]]
+    output.table(["Class", ">Images", ""], rows)

@@ -15,16 +15,18 @@ from mixfeed._cli import shapes
 from mixfeed._cli.output import Output
 
 _WEIGHTS = {"scenes": 1, "portraits": 4}
-_STEPS, _COMPARED_STEPS = 120, 20
+_STEPS = 120
+_COMPARED_STEPS = 20
 
 
 def run(output: Output, out: Path) -> None:
+    """Write two datasets under ``out``, train on their mix, and resume on another world size."""
     with output.status("Writing two datasets"):
         annotations = shapes.write_scenes(out / "scenes", 120)
         portraits = shapes.write_portraits(out / "portraits", 60)
     output.say(f"Wrote a COCO dataset and an image folder to {out}/")
 
-    def make_loader(**place: Any) -> mf.Loader:
+    def make_loader(**options: Any) -> mf.Loader:
         jitter = [T.ScaleJitter((160, 160), (0.9, 1.6)), T.RandomCrop(160), T.RandomHorizontalFlip(), T.Normalize()]
         scenes = mf.sources.Coco(annotations, images=out / "scenes/images", masks=True)
         parts = {
@@ -34,12 +36,15 @@ def run(output: Output, out: Path) -> None:
             "portraits": mf.Part(mf.sources.ImageFolder(portraits), weight=_WEIGHTS["portraits"]),
         }
         crop = [T.RandomResizedCrop(64, (0.5, 1)), T.RandomHorizontalFlip(), T.Normalize()]
-        return mf.Loader(parts, global_batch_size=16, transform=crop, steps_per_epoch=_STEPS, **place)
+        return mf.Loader(parts, global_batch_size=16, transform=crop, steps_per_epoch=_STEPS, **options)
 
     with make_loader(rank=0, world_size=1) as loader:
-        losses, stats = _train(loader), loader.stats()
+        losses = _train(loader)
+        stats = loader.stats()
         output.say(f"Trained for {_STEPS} steps: the loss fell from {losses[0]:.2f} to {losses[-1]:.2f}.")
-        output.table("Source|>Wanted|>Seen|>Samples|>Batches", [_shares(name, stats) for name in _WEIGHTS])
+        output.table(
+            ["Source", ">Wanted", ">Seen", ">Samples", ">Batches"], [_shares(name, stats) for name in _WEIGHTS]
+        )
         torch.save(loader.state_dict(), out / "loader.pt")
         unbroken = [batch for _, batch in zip(range(_COMPARED_STEPS), loader)]
 
@@ -61,7 +66,8 @@ def _train(loader: mf.Loader) -> list[float]:
     torch.manual_seed(0)
     layers = [layer for width in (3, 16) for layer in (nn.Conv2d(width, 16, 3, 2), nn.ReLU())]
     model = nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(16, len(shapes.CLASSES)))
-    optimizer, losses = torch.optim.Adam(model.parameters(), 1e-2), []
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+    losses = []
     for batch in track(loader, "Training"):
         present = torch.zeros(len(batch["image"]), len(shapes.CLASSES))
         for row, classes in enumerate(batch.get("classes") or batch["label"]):
@@ -75,11 +81,14 @@ def _train(loader: mf.Loader) -> list[float]:
 
 
 def _shares(name: str, stats: dict[str, Any]) -> list[Any]:
-    wanted, seen = _WEIGHTS[name] / sum(_WEIGHTS.values()), stats["shares"][name]
+    wanted = _WEIGHTS[name] / sum(_WEIGHTS.values())
+    seen = stats["shares"][name]
     return [name, f"{wanted:.1%}", f"{seen:.1%}", stats["samples"][name], stats["batches"][name]]
 
 
 def _same(whole: dict[str, Any], halves: list[dict[str, Any]]) -> bool:
+    """Whether two ranks' batches, joined, are one rank's bit for bit."""
+
     def rows(batch: dict[str, Any], key: str) -> list[Any]:
         return [row.numpy().tobytes() if isinstance(row, torch.Tensor) else row for row in batch[key]]
 

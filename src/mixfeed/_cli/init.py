@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 import yaml
 
 from mixfeed._base.errors import MixfeedError, SourceError
-from mixfeed._cli.layouts import Guess, first_that_opens, recognise
+from mixfeed._cli.layouts import Guess, Layout, first_that_opens, recognise
 from mixfeed._cli.output import Output
 from mixfeed._recipe.recipe import VERSION
 
 
 class _Defaults(NamedTuple):
+    """What a new recipe begins with. The lists hold lines of YAML."""
+
     batch_size: int
     train: list[str]
     val: list[str]
@@ -71,70 +73,88 @@ train:
 
 
 def run(output: Output, paths: list[Path], out: Path, force: bool) -> None:
+    """Write a recipe with a part for each dataset, and a validation split for each that has one."""
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise MixfeedError(f"init writes YAML, so end the name of {out} in .yaml.")
     if out.exists() and not force:
         raise MixfeedError(f"{out} exists. Pass --force to write over it, or name another file with -o.")
-    home = Path(os.path.abspath(out)).parent
+    recipe_folder = Path(os.path.abspath(out)).parent
     parts: list[str] = []
-    held_out: list[str] = []
+    validation_splits: list[str] = []
     found: dict[str, dict[str, Any]] = {}
-    for path in (Path(os.path.abspath(path.expanduser())) for path in paths):
-        name, layout = _unused(path, found), recognise(path)
+    for given in paths:
+        path = Path(os.path.abspath(given.expanduser()))
+        name = _unused_name(path, found)
+        layout = recognise(path)
         try:
             guess, source = first_that_opens(layout.train)
         except SourceError as error:
             raise SourceError(f"{path} was taken for {layout.description}, but does not open. {error}") from error
-        defaults = _DEFAULTS[layout.job]
         found[name] = {"layout": layout.description, "type": guess["type"], "samples": len(source), "val": None}
-        lines = [
-            "weight: 1  # its share of the samples, relative to the other parts' weights",
-            f"global_batch_size: {defaults.batch_size}  # summed over all GPUs",
-            *defaults.hints,
-        ]
-        part = _block(
-            f"{_flow(name)}:  # {layout.description}, {len(source):,} samples", guess, lines, defaults.train, home
-        )
-        parts.append(textwrap.indent(part, "    "))
-        if layout.val:
-            try:
-                guess, _ = first_that_opens(layout.val)
-            except SourceError as error:
-                found[name]["val_error"] = str(error)
-                output.say(f"The validation data of {name} was left out. {error}", "yellow")
-                continue
-            found[name]["val"] = split = f"val_{name}" if held_out else "val"
-            lines = [f"global_batch_size: {defaults.batch_size}"]
-            held_out.append(_block(f"{_flow(split)}:  # each sample of {name} once", guess, lines, defaults.val, home))
+        parts.append(_part(name, layout, guess, len(source), recipe_folder))
+        if not layout.val:
+            continue
+        try:
+            guess, _ = first_that_opens(layout.val)
+        except SourceError as error:
+            found[name]["val_error"] = str(error)
+            output.say(f"The validation data of {name} was left out. {error}", "yellow")
+            continue
+        split = f"val_{name}" if validation_splits else "val"
+        found[name]["val"] = split
+        validation_splits.append(_validation_split(split, name, layout, guess, recipe_folder))
 
-    out.write_text(_HEAD + "".join(parts) + "".join(held_out), encoding="utf-8")
+    out.write_text(_HEAD + "".join(parts) + "".join(validation_splits), encoding="utf-8")
     rows = [[name, part["layout"], part["samples"], part["val"] or ""] for name, part in found.items()]
-    output.table("Part|Layout|>Samples|Validation split", rows)
+    output.table(["Part", "Layout", ">Samples", "Validation split"], rows)
     recipe = shlex.quote(str(out))
     output.say(f"Wrote {out}. Next: `mixfeed check {recipe}`, and `mixfeed preview {recipe}`.")
     output.record({"recipe": str(out), "parts": found})
 
 
-def _unused(path: Path, taken: dict[str, Any]) -> str:
-    name = re.sub(r"[^\w.-]+", "_", path.stem if path.is_file() else path.name).lower() or "data"
-    return next(n for n in (name, *(f"{name}_{i + 2}" for i in range(len(taken)))) if n not in taken)
+def _unused_name(path: Path, taken: dict[str, Any]) -> str:
+    stem = re.sub(r"[^\w.-]+", "_", path.stem if path.is_file() else path.name).lower() or "data"
+    name = stem
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{stem}_{number}"
+    return name
 
 
-def _block(heading: str, source: Guess, settings: list[str], transforms: list[str], home: Path) -> str:
-    arguments = [
-        f"  {key}: {_flow(_relative(value, home))}" + (f"  # {_REASONS[key]}" if key in _REASONS else "")
-        for key, value in source.items()
+def _part(name: str, layout: Layout, source: Guess, samples: int, recipe_folder: Path) -> str:
+    defaults = _DEFAULTS[layout.task]
+    heading = f"{_flow(name)}:  # {layout.description}, {samples:,} samples"
+    settings = [
+        "weight: 1  # its share of the samples, relative to the other parts' weights",
+        f"global_batch_size: {defaults.batch_size}  # summed over all GPUs",
+        *defaults.hints,
     ]
-    arguments += ["  # masks: true  # adds instance_masks"] if source["type"] == "Coco" else []
-    lines = ["source:", *arguments, *settings, "transform:", *(f"  - {transform}" for transform in transforms)]
+    return textwrap.indent(_block(heading, source, settings, defaults.train, recipe_folder), "    ")
+
+
+def _validation_split(split: str, part: str, layout: Layout, source: Guess, recipe_folder: Path) -> str:
+    defaults = _DEFAULTS[layout.task]
+    heading = f"{_flow(split)}:  # each sample of {part} once"
+    return _block(heading, source, [f"global_batch_size: {defaults.batch_size}"], defaults.val, recipe_folder)
+
+
+def _block(heading: str, source: Guess, settings: list[str], transforms: list[str], recipe_folder: Path) -> str:
+    lines = ["source:"]
+    for key, value in source.items():
+        comment = f"  # {_REASONS[key]}" if key in _REASONS else ""
+        lines.append(f"  {key}: {_flow(_relative(value, recipe_folder))}{comment}")
+    if source["type"] == "Coco":
+        lines.append("  # masks: true  # adds instance_masks")
+    lines += [*settings, "transform:", *(f"  - {transform}" for transform in transforms)]
     return heading + "\n" + "".join(f"  {line}\n" for line in lines)
 
 
-def _relative(value: Any, home: Path) -> Any:
+def _relative(value: Any, folder: Path) -> Any:
     if isinstance(value, list):
-        return [_relative(item, home) for item in value]
+        return [_relative(item, folder) for item in value]
     if isinstance(value, Path):
-        return str(value.relative_to(home) if value.is_relative_to(home) else value)
+        return str(value.relative_to(folder) if value.is_relative_to(folder) else value)
     return value
 
 

@@ -16,8 +16,10 @@ from mixfeed._index.listing import has_image_ending, is_litter
 Guess = dict[str, Any]
 """A source, as a recipe has it."""
 
-_TRAIN, _VAL = r"(?<![a-z])train(ing)?(?![a-z])", r"(?<![a-z])val(id|idation)?(?![a-z])"
-_TARGETS, _INPUTS = r"(?<![a-z])(hr|gt|hq)(mod\d+)?(?![a-z])", r"(?<![a-z])(lr|lq)(bic)?(x\d)?(?![a-z])"
+_TRAIN = r"(?<![a-z])train(ing)?(?![a-z])"
+_VAL = r"(?<![a-z])val(id|idation)?(?![a-z])"
+_TARGETS = r"(?<![a-z])(hr|gt|hq)(mod\d+)?(?![a-z])"
+_INPUTS = r"(?<![a-z])(lr|lq)(bic)?(x\d)?(?![a-z])"
 _VOC_CLASSES = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person "
     "pottedplant sheep sofa train tvmonitor"
@@ -26,8 +28,10 @@ _VOC_CLASSES = (
 
 @dataclass
 class Layout:
+    """What a dataset was taken for, and the sources that might read it."""
+
     description: str
-    job: str
+    task: str
     """``classification``, ``detection``, ``segmentation`` or ``restoration``."""
     train: list[Guess]
     """Guesses, the likeliest first."""
@@ -43,27 +47,33 @@ def recognise(path: Path) -> Layout:
     recognisers: list[Callable[[Path], Layout | None]] = [_cityscapes, _voc, _masks, _coco, _pairs, _shards]
     for folder in _unwrapped(path):
         for recogniser in recognisers:
-            if layout := recogniser(folder):
+            layout = recogniser(folder)
+            if layout:
                 return layout
-    train, val = ([{"type": "ImageFolder", "root": root} for root in roots[:1]] for roots in _split(_folders(path)))
-    whole = [{"type": "ImageFolder", "root": path}]
-    return Layout("an image folder", "classification", train or whole, val if train else [])
+    return _class_folders(path)
 
 
 def first_that_opens(guesses: Iterable[Guess]) -> tuple[Guess, Any]:
     """The guess, with any option that its error asked for, and its source. Raises the first error if none opens."""
     errors = []
     for guess in guesses:
-        while True:
-            try:
-                return guess, getattr(sources, guess["type"])(**{k: v for k, v in guess.items() if k != "type"})
-            except SourceError as error:
-                mended = guess | remedy_of(error)
-                if mended == guess:
-                    errors.append(error)
-                    break
-                guess = mended
+        try:
+            return _open_with_remedies(guess)
+        except SourceError as error:
+            errors.append(error)
     raise errors[0]
+
+
+def _open_with_remedies(guess: Guess) -> tuple[Guess, Any]:
+    arguments = dict(guess)
+    source_class = getattr(sources, arguments.pop("type"))
+    try:
+        return guess, source_class(**arguments)
+    except SourceError as error:
+        mended = guess | remedy_of(error)
+        if mended == guess:
+            raise
+    return _open_with_remedies(mended)
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -83,10 +93,12 @@ def _shared_start(names: list[str]) -> str:
 
 
 def _split(paths: list[Path]) -> tuple[list[Path], list[Path]]:
+    """Those named for training, and those named for validation."""
     return _named(_TRAIN, paths), _named(_VAL, paths)
 
 
 def _unwrapped(folder: Path) -> Iterator[Path]:
+    """The folder, and then each lone folder inside it. Of several years of VOC, the last counts as alone."""
     for _ in range(3):
         yield folder
         inner = _named(r"^voc20\d\d$", _folders(folder))[-1:] or _folders(folder)
@@ -105,23 +117,45 @@ def _file(path: Path) -> Layout:
     return Layout("a list of images", "classification", guesses, [])
 
 
+def _class_folders(folder: Path) -> Layout:
+    train, val = _split(_folders(folder))
+    if not train:
+        train = [folder]
+        val = []
+    return Layout(
+        "an image folder",
+        "classification",
+        train=[{"type": "ImageFolder", "root": root} for root in train[:1]],
+        val=[{"type": "ImageFolder", "root": root} for root in val[:1]],
+    )
+
+
 def _cityscapes(folder: Path) -> Layout | None:
-    if not (images := _named(r"^leftimg8bit(_trainvaltest)?$", _folders(folder))):
+    images = _named(r"^leftimg8bit(_trainvaltest)?$", _folders(folder))
+    if not images:
         return None
     has_val = (images[0] / "val").is_dir() or (images[0] / "leftImg8bit/val").is_dir()
-    train, val = ([{"type": "Cityscapes", "root": folder, "split": split}] for split in ("train", "val"))
-    return Layout("Cityscapes", "segmentation", train, val if has_val else [])
+    source: Guess = {"type": "Cityscapes", "root": folder}
+    train = [source | {"split": "train"}]
+    val = [source | {"split": "val"}] if has_val else []
+    return Layout("Cityscapes", "segmentation", train, val)
 
 
 def _voc(folder: Path) -> Layout | None:
-    images, masks = folder / "JPEGImages", folder / "SegmentationClass"
+    images = folder / "JPEGImages"
+    masks = folder / "SegmentationClass"
     if not (images.is_dir() and masks.is_dir()):
         return None
     source: Guess = {"type": "MaskFolder", "images": images, "masks": masks}
-    source |= {"classes": _VOC_CLASSES.split()} if re.fullmatch(r"VOC20\d\d", folder.name) else {}
-    lists = (folder / "ImageSets/Segmentation" / name for name in ("train.txt", "val.txt"))
-    train, val = ([source | {"names": file}] if file.is_file() else [] for file in lists)
-    return Layout("Pascal VOC", "segmentation", train or [source], val if train else [])
+    if re.fullmatch(r"VOC20\d\d", folder.name):
+        source["classes"] = _VOC_CLASSES.split()
+
+    def listed(split: str) -> list[Guess]:
+        names = folder / f"ImageSets/Segmentation/{split}.txt"
+        return [source | {"names": names}] if names.is_file() else []
+
+    train = listed("train")
+    return Layout("Pascal VOC", "segmentation", train or [source], listed("val") if train else [])
 
 
 def _masks(folder: Path) -> Layout | None:
@@ -137,14 +171,15 @@ def _masks(folder: Path) -> Layout | None:
         source = {"type": "MaskFolder", "images": images[0] / split, "masks": masks[0] / split}
         return source | ({"reduce_zero_label": True} if is_ade else {})
 
-    train, val = ([guess(split.name) for split in splits[:1]] for splits in _split(_folders(masks[0])))
-    return Layout(
-        "ADE20K" if is_ade else "images with masks", "segmentation", train or [guess("")], val if train else []
-    )
+    description = "ADE20K" if is_ade else "images with masks"
+    train, val = _split(_folders(masks[0]))
+    if not train:
+        return Layout(description, "segmentation", [guess("")], [])
+    return Layout(description, "segmentation", [guess(train[0].name)], [guess(split.name) for split in val[:1]])
 
 
 def _coco(folder: Path) -> Layout | None:
-    def splits(file: Path) -> str:
+    def name_with_folder(file: Path) -> str:
         return (file.name if file.parent == folder else f"{file.parent.name}/{file.name}").lower()
 
     places = [folder, *_named(f"^annotations$|{_TRAIN}|{_VAL}", _folders(folder))]
@@ -152,20 +187,21 @@ def _coco(folder: Path) -> Layout | None:
     if not files:
         return None
     files.sort(key=lambda file: not re.search("instances|lvis", file.name))
-    train, val = ([file for file in files if re.search(pattern, splits(file))] for pattern in (_TRAIN, _VAL))
-    held_out = [file for file in val if train and file != train[0]]
-    return Layout(
-        "COCO", "detection", _coco_guesses((train or files)[0]), _coco_guesses(held_out[0]) if held_out else []
-    )
+    train = [file for file in files if re.search(_TRAIN, name_with_folder(file))]
+    if not train:
+        return Layout("COCO", "detection", _coco_guesses(files[0]), [])
+    val = [file for file in files if re.search(_VAL, name_with_folder(file)) and file != train[0]]
+    return Layout("COCO", "detection", _coco_guesses(train[0]), _coco_guesses(val[0]) if val else [])
 
 
 def _looks_like_coco(file: Path) -> bool:
     with open(file, "rb") as opened:
-        start = opened.read(1 << 16).replace(b"\0", b"")
+        start = opened.read(1 << 16).replace(b"\0", b"")  # UTF-16 then reads as ASCII
     return bool(re.search(rb'"(images|annotations|categories)"\s*:\s*\[', start))
 
 
 def _coco_guesses(file: Path) -> list[Guess]:
+    """One for each folder that might hold the file's images."""
     root = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
     folders = [folder for place in (root, root / "images") for folder in _folders(place)]
     named = [folder for folder in folders if folder.name in file.stem and folder != file.parent]
@@ -188,8 +224,10 @@ def _pairs(folder: Path) -> Layout | None:
 
 
 def _pair_guesses(lq: Path, gt: Path) -> list[Guess]:
+    """One for each likely scale. The templates come from the two names that are most alike."""
     source: Guess = {"type": "Paired", "lq": lq, "gt": gt}
-    if target := next(_image_names(gt), None):
+    target = next(_image_names(gt), None)
+    if target:
         given = max(_image_names(lq), key=lambda name: len(_shared_start([name, target])), default=target)
         shared = len(_shared_start([given, target]))
         templates = {"template": "{}" + given[shared:], "gt_template": "{}" + target[shared:]}
@@ -213,10 +251,14 @@ def _shards(folder: Path) -> Layout | None:
         exact = sorted(shards[0].parent.glob(pattern)) == shards
         return [{"type": "Tar", "shards": shards[0].parent / pattern if exact else shards}]
 
-    if shards := _named(r"\.tar$", _entries(folder)):
+    def shards_in_first(folders: list[Path]) -> list[Path]:
+        return _named(r"\.tar$", _entries(folders[0])) if folders else []
+
+    shards = shards_in_first([folder])
+    if shards:
         train, val = _split(shards)
     else:
-        train, val = (_named(r"\.tar$", _entries(found[0])) if found else [] for found in _split(_folders(folder)))
+        train, val = map(shards_in_first, _split(_folders(folder)))
     if not (train or shards):
         return None
     return Layout("tar shards", "classification", guess(train or shards), guess(val if train else []))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
 import json
 import sys
@@ -12,105 +11,77 @@ from typing import Any
 
 import torch
 
-from mixfeed._base.errors import MixfeedError, SourceError, StateError
-from mixfeed._batch.task import Feed
+from mixfeed._base.errors import MixfeedError, StateError
 from mixfeed._loader.evaluation import EvalLoader
+from mixfeed._loader.inspection import Inspection, is_state, saved_world_size
 from mixfeed._loader.loader import Loader
-from mixfeed._plan import state as _state
-from mixfeed._plan.factors import Labels
-from mixfeed._plan.job import Job
 from mixfeed._recipe.recipe import Recipe
-from mixfeed.sources._dataset import labels_of
+
+State = Mapping[str, Any]
 
 
 def open_recipe(path: Path, imports: list[str] | None) -> Recipe:
+    """Read a recipe, after importing the modules or ``.py`` files that register the user's names."""
     for name in imports or ():
-        folder, module = (Path(name).parent, Path(name).stem) if name.endswith(".py") else (Path(), name)
+        is_file = name.endswith(".py")
+        folder = Path(name).parent if is_file else Path()
         sys.path.insert(0, str(folder.absolute()))
         try:
-            importlib.import_module(module)
+            importlib.import_module(Path(name).stem if is_file else name)
         except Exception as error:
             raise MixfeedError(f"--import {name} failed with {type(error).__name__}: {error}") from error
     return Recipe(path)
 
 
-def onlooker(recipe: Recipe, split: str, world_size: int = 1) -> Loader | EvalLoader:
+def inspect_split(
+    recipe: Recipe, split: str, world_size: int | None = None, checkpoint: Path | None = None
+) -> Inspection:
+    """Build a split to look at. With a checkpoint, it stands where that run stood."""
+    states = [] if checkpoint is None else _read_states(checkpoint)
+    if world_size is None:
+        world_size = saved_world_size(states[0]) if states else 1
     overrides = {"device": None, "pin_memory": False, "collate_fn": None, "executor": "auto"}
-    return recipe.build(split, {**overrides, "rank": 0, "world_size": world_size})
+    loader = recipe.build(split, {**overrides, "rank": 0, "world_size": world_size})
+    if states:
+        _restore(loader, states)
+    return Inspection(loader)
 
 
-def class_names(feed: Feed) -> list[str]:
-    classes = getattr(feed.source, "classes", None)
-    return [str(name) for name in classes] if isinstance(classes, (list, tuple)) else []
-
-
-def known_labels(feed: Feed) -> Labels | None:
-    try:
-        return labels_of(feed.name, feed.source, "A histogram")
-    except SourceError:
-        return None
-
-
-class Replay:
-    """What any rank of a run gets at any step."""
-
-    def __init__(self, recipe: Recipe, split: str, world_size: int | None, checkpoint: Path | None) -> None:
-        states = [] if checkpoint is None else _read_states(checkpoint)
-        if states and world_size is None:
-            world_size = max(_state.decode(states[0], "world_sizes")[1]["world_sizes"], default=(0, 1))[1]
-        self.loader = onlooker(recipe, split, world_size or 1)
-        self.feeds = self.loader._pipeline.task.feeds
-        self.saved_step = self._restore(states) if states else 0
-        self._schedule = self.loader._locate()
-
-    def ranks_at(self, step: int) -> int:
-        if isinstance(self.loader, Loader) and self.loader._plan.spec.mixing == "per_rank":
-            return self.loader._plan.stage_at(step).teams
-        return self._schedule.world_size
-
-    def job(self, step: int, rank: int) -> Job:
-        if isinstance(self.loader, Loader):
-            self.loader._check_step(step)
-        if rank >= (ranks := self.ranks_at(step)):
-            raise MixfeedError(f"Step {step} has {ranks} rank(s), so there is no rank {rank}. Set --world-size.")
-        if (job := dataclasses.replace(self._schedule, rank=rank).job(step)) is None:
-            raise MixfeedError(f"There is no step {step}: this split has {len(self.loader)}.")
-        return job
-
-    def _restore(self, states: list[Mapping[str, Any]]) -> int:
-        """Load whichever of a checkpoint's states is this loader's."""
-        if not isinstance(self.loader, Loader):
-            raise MixfeedError("An evaluation split has no state. Leave out --state.")
-        errors = []
-        for state in states:
-            try:
-                self.loader.load_state_dict(state)
-                return self.loader.step
-            except StateError as error:
-                errors.append(error)
-        raise errors[0]
-
-
-def _read_states(path: Path) -> list[Mapping[str, Any]]:
-    with open(path, "rb") as file:
+def _restore(loader: Loader | EvalLoader, states: list[State]) -> None:
+    """Load whichever of a checkpoint's states is this loader's."""
+    if not isinstance(loader, Loader):
+        raise MixfeedError("An evaluation split has no state. Leave out --state.")
+    errors = []
+    for state in states:
         try:
-            if file.read(1) == b"{":
-                content = json.loads(path.read_bytes())
-            else:
-                content = torch.load(path, map_location="meta", weights_only=True)
-        except Exception as error:
-            raise StateError(
-                f"{path} is neither JSON nor a checkpoint of plain values and tensors ({type(error).__name__}). "
-                "Save the loader's state alone: torch.save(loader.state_dict(), FILE)."
-            ) from error
-    if not (states := list(_states_in(content))):
+            loader.load_state_dict(state)
+            return
+        except StateError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _read_states(path: Path) -> list[State]:
+    with open(path, "rb") as file:
+        is_json = file.read(1) == b"{"
+    try:
+        content = json.loads(path.read_bytes()) if is_json else torch.load(path, "meta", weights_only=True)
+    except Exception as error:
+        raise StateError(
+            f"{path} is neither JSON nor a checkpoint of plain values and tensors ({type(error).__name__}). "
+            "Save the loader's state alone: torch.save(loader.state_dict(), FILE)."
+        ) from error
+    states = list(_states_in(content))
+    if not states:
         raise StateError(f"{path} holds no loader's state. Save loader.state_dict() in your checkpoints.")
     return states
 
 
-def _states_in(value: Any) -> Iterator[Mapping[str, Any]]:
-    if isinstance(value, Mapping) and {"version", "step", "plan"} <= value.keys():
+def _states_in(value: Any) -> Iterator[State]:
+    if is_state(value):
         yield value
-    elif isinstance(value, (Mapping, list, tuple)):
-        for item in value.values() if isinstance(value, Mapping) else value:
+    elif isinstance(value, Mapping):
+        yield from _states_in(list(value.values()))
+    elif isinstance(value, (list, tuple)):
+        for item in value:
             yield from _states_in(item)

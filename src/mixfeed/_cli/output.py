@@ -19,8 +19,11 @@ from mixfeed._base.errors import MixfeedError
 
 
 class Output:
+    """A command says everything in both forms, and only the one that was asked for is written."""
+
     def __init__(self, as_json: bool) -> None:
-        self.as_json, self._file = as_json, sys.stdout
+        self.as_json = as_json
+        self._file = sys.stdout
         self.warnings = logging.StreamHandler()
         self.warnings.setFormatter(logging.Formatter("Warning: %(message)s"))
         self.warnings.addFilter(_Once())
@@ -28,13 +31,14 @@ class Output:
         self._console = Console(file=self._file, markup=False, highlight=False, emoji=False, width=width, quiet=as_json)
 
     def say(self, text: str = "", style: str | None = None) -> None:
+        """One line for people."""
         self._console.print(_printable(text), style=style, soft_wrap=True)
 
-    def table(self, headings: str, rows: list[list[Any]]) -> None:
-        """``headings`` are separated by ``|``. Those that begin with ``>`` are of numbers."""
+    def table(self, headings: list[str], rows: list[list[Any]]) -> None:
+        """A table for people. A column whose heading begins with ``>`` is aligned to the right."""
         columns = [
             Column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
-            for heading in headings.split("|")
+            for heading in headings
         ]
         table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
         for row in rows:
@@ -47,6 +51,7 @@ class Output:
             self._file.write(json.dumps(content) + "\n")
 
     def status(self, text: str) -> contextlib.AbstractContextManager[Any]:
+        """A spinner, for as long as the ``with`` block runs."""
         return Console(stderr=True).status(text)
 
 
@@ -69,7 +74,7 @@ def reporting(as_json: bool) -> Iterator[Output]:
 
 
 class _Once(logging.Filter):
-    """A command may open a source several times."""
+    """Lets each message through once: a command may open a source several times."""
 
     def __init__(self) -> None:
         self._seen: set[str] = set()

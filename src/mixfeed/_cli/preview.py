@@ -2,56 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._cli.opening import Replay, class_names
 from mixfeed._cli.output import Output
 from mixfeed._export.preview import preview
+from mixfeed._loader.inspection import Inspection
 from mixfeed.transforms import Normalize
-from mixfeed.transforms._chain import Chain
 
 
-def run(output: Output, replay: Replay, step: int, rank: int, limit: int, out: Path) -> None:
-    job = replay.job(step, rank)
+def run(output: Output, inspection: Inspection, step: int, rank: int, limit: int, out: Path) -> None:
+    """Save a picture of the first ``limit`` rows of one rank's batch."""
+    parts = [inspection.parts[row.part] for row in inspection.rows(step, rank)]
     with output.status(f"Loading step {step}"):
-        batch = replay.loader._peek(job)
+        batch = inspection.batch(step, rank)
     if isinstance(batch, dict):
-        batch = _undo_normalize(batch, [replay.feeds[part].chain for part in job.part.tolist()])
-    picture = preview(batch, classes={feed.name: class_names(feed) for feed in replay.feeds}, limit=limit)
+        batch = _undo_normalize(batch, [part.normalize for part in parts])
+    classes = {name: part.class_names for name, part in inspection.parts.items()}
+    picture = preview(batch, classes=classes, limit=limit)
     try:
         picture.save(out)
     except ValueError as error:
         raise MixfeedError(f"{out} cannot be written ({error}). End its name in .png or .jpg.") from error
-    drawn, sources = min(limit, len(job.part)), sorted(set(batch["source"]))
-    output.say(f"Saved {drawn} of the {len(job.part)} rows of step {step}, from {', '.join(sources)}, to {out}")
-    output.record({"picture": str(out), "step": step, "sources": sources, "rows": len(job.part), "drawn": drawn})
+    drawn = min(limit, len(parts))
+    sources = sorted({part.name for part in parts})
+    output.say(f"Saved {drawn} of the {len(parts)} rows of step {step}, from {', '.join(sources)}, to {out}")
+    output.record({"picture": str(out), "step": step, "sources": sources, "rows": len(parts), "drawn": drawn})
 
 
-def _undo_normalize(batch: dict[str, Any], chains: Sequence[Chain]) -> dict[str, Any]:
-    """The chains tell what ``preview`` could only guess from the values."""
+def _undo_normalize(batch: dict[str, Any], by_row: Sequence[Normalize | None]) -> dict[str, Any]:
+    """Each row's ``Normalize`` tells what ``preview`` could only guess from the values."""
 
-    def undo(stack: Any) -> Any:
-        if not (isinstance(stack, torch.Tensor) and stack.is_floating_point() and stack.ndim == 4):
-            return stack
-        stack = stack.float().clone()
-        for image, chain in zip(stack, chains):
-            if step := next(_normalizers(chain), None):
-                mean, std = torch.tensor([step.mean, step.std])[:, : len(image), None, None]
+    def undo(images: Any) -> Any:
+        if not (isinstance(images, torch.Tensor) and images.is_floating_point() and images.ndim == 4):
+            return images
+        images = images.float().clone()
+        for image, normalize in zip(images, by_row):
+            if normalize is not None:
+                mean = torch.tensor(normalize.mean)[: len(image), None, None]
+                std = torch.tensor(normalize.std)[: len(image), None, None]
                 image.mul_(std).add_(mean).clamp_(0, 1)
-        return stack
+        return images
 
-    undone = {key: undo(batch[key]) for key in ("image", "target") if key in batch}
-    return batch | undone | ({"views": [*map(undo, batch["views"])]} if "views" in batch else {})
-
-
-def _normalizers(chain: Chain) -> Iterator[Normalize]:
-    for step in chain._steps:
-        if isinstance(step, Normalize):
-            yield step
-        for inner in getattr(step, "_chains", ()):
-            yield from _normalizers(inner)
+    undone = dict(batch)
+    for key in batch.keys() & {"image", "target"}:
+        undone[key] = undo(batch[key])
+    if "views" in batch:
+        undone["views"] = [undo(view) for view in batch["views"]]
+    return undone

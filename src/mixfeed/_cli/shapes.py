@@ -14,7 +14,7 @@ CLASSES = ["disc", "square", "star", "triangle"]
 
 _CORNERS = {"disc": 24, "square": 4, "star": 10, "triangle": 3}
 _SCENE_SHARES = (10, 6, 1, 6)  # stars are rare, for repeat factors to act on
-_SMOOTHING = 2
+_SMOOTHING = 2  # pictures are painted this many times too large, and then reduced
 
 
 def write_scenes(folder: Path, count: int) -> Path:
@@ -28,12 +28,12 @@ def write_scenes(folder: Path, count: int) -> Path:
         spots = generator.sample([(x, y) for x in (0.27, 0.73) for y in (0.27, 0.73)], generator.randint(2, 4))
         names = generator.choices(CLASSES, _SCENE_SHARES, k=len(spots))
         outlines = [_outline(name, x * width, y * height, 44, generator) for name, (x, y) in zip(names, spots)]
-        _paint((width, height), dict(zip(outlines, names)), generator).save(
-            folder / f"images/{number:04}.jpg", quality=92
-        )
+        picture = _paint((width, height), dict(zip(outlines, names)), generator)
+        picture.save(folder / f"images/{number:04}.jpg", quality=92)
         images.append({"id": number, "file_name": f"{number:04}.jpg", "width": width, "height": height})
         for name, outline in zip(names, outlines):
-            xs, ys = outline[::2], outline[1::2]
+            xs = outline[0::2]
+            ys = outline[1::2]
             box = [min(xs), min(ys), round(max(xs) - min(xs), 2), round(max(ys) - min(ys), 2)]
             links = {"id": len(annotations) + 1, "image_id": number, "category_id": CLASSES.index(name) + 1}
             annotations.append({**links, "bbox": box, "segmentation": [outline], "iscrowd": 0})
@@ -55,10 +55,15 @@ def write_portraits(folder: Path, per_class: int) -> Path:
 
 
 def _outline(name: str, x: float, y: float, reach: float, generator: random.Random) -> tuple[float, ...]:
-    radius, turn, corners = reach * generator.uniform(0.6, 1), generator.uniform(0, math.tau), _CORNERS[name]
+    """A shape around (x, y), as COCO's flat list of corners."""
+    radius = reach * generator.uniform(0.6, 1)
+    turn = generator.uniform(0, math.tau)
+    corners = _CORNERS[name]
     points = []
     for corner in range(corners):
-        length, angle = radius * (0.45 if name == "star" and corner % 2 else 1), turn + math.tau * corner / corners
+        is_dent = name == "star" and corner % 2
+        length = 0.45 * radius if is_dent else radius
+        angle = turn + math.tau * corner / corners
         points += [round(x + length * math.cos(angle), 2), round(y + length * math.sin(angle), 2)]
     return tuple(points)
 

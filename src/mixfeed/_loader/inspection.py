@@ -1,0 +1,264 @@
+"""A loader seen from outside: its parts, its plan, and any rank's batch at any step.
+
+The command line sees loaders through this file alone. Everything here returns plain values, and nothing here moves
+the loader on.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mixfeed._base.errors import BadFile, MixfeedError, SourceError
+from mixfeed._base.progress import track
+from mixfeed._batch.task import Feed
+from mixfeed._loader.evaluation import EvalLoader
+from mixfeed._loader.loader import Loader
+from mixfeed._loader.part import Part, factors_of
+from mixfeed._plan import state as saved_state
+from mixfeed._plan.factors import Labels
+from mixfeed._plan.job import Job
+from mixfeed._sample.adopt import as_sample
+from mixfeed.sources._base import Source
+from mixfeed.sources._dataset import labels_of
+from mixfeed.transforms import Normalize
+from mixfeed.transforms._chain import Chain
+
+_SAMPLES_PER_TRIAL_BATCH = 32
+
+
+class Note(NamedTuple):
+    """Something that was repaired or left out when a source was indexed."""
+
+    times: int
+    what: str
+    first: str
+
+
+class BadSample(NamedTuple):
+    sample: int
+    file: str | None
+    problem: str
+    """Reads on from the file's name."""
+
+
+@dataclass
+class Findings:
+    """What decoding some samples has shown."""
+
+    bad: list[BadSample] = field(default_factory=list)
+    sizes: list[tuple[int, int]] = field(default_factory=list)
+    """Heights and widths."""
+    mask_classes: Counter[int] = field(default_factory=Counter)
+    """The number of masks that hold each label."""
+
+
+class PartShare(NamedTuple):
+    """What a part gets during one stage."""
+
+    global_batch_size: int
+    share_of_samples: float
+    share_of_steps: float
+    passes_per_epoch: float
+
+
+class StageShares(NamedTuple):
+    first_step: int
+    parts: dict[str, PartShare]
+
+
+class PlannedRow(NamedTuple):
+    part: str
+    sample: int
+    id: Any
+    valid: bool | None
+    """None in training, where every row counts."""
+
+
+class InspectedPart:
+    """One part of a loader. Only ``decode_all`` reads its images."""
+
+    def __init__(self, feed: Feed, part: Part | None) -> None:
+        self._feed = feed
+        self._part = part
+        self._source = feed.source
+        self.name = feed.name
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    @property
+    def title(self) -> str:
+        """Such as ``ImageFolder(photos)``."""
+        return self._source._title if isinstance(self._source, Source) else type(self._source).__name__
+
+    @property
+    def class_names(self) -> list[str]:
+        classes = getattr(self._source, "classes", None)
+        return [str(name) for name in classes] if isinstance(classes, (list, tuple)) else []
+
+    @property
+    def notes(self) -> list[Note]:
+        if not isinstance(self._source, Source):
+            return []
+        return [Note(times, what, first) for what, (times, first) in self._source._index.notes.items()]
+
+    @property
+    def indexed_sizes(self) -> np.ndarray | None:
+        """``(n, 2)`` heights and widths, if the source's index has them."""
+        return self._source._index.columns.get("sizes") if isinstance(self._source, Source) else None
+
+    @property
+    def normalize(self) -> Normalize | None:
+        """The first ``Normalize`` in the part's chain."""
+        return next((step for step in _all_steps(self._feed.chain) if isinstance(step, Normalize)), None)
+
+    def images_per_class(self) -> np.ndarray | None:
+        """The number of images that hold each class, if that is known without decoding."""
+        labels = self._labels()
+        return None if labels is None else labels.images_per_class()
+
+    def draws_per_class(self) -> np.ndarray | None:
+        """``images_per_class`` as one pass draws them. None if a pass draws every image once."""
+        labels = self._labels()
+        if labels is None or self._part is None:
+            return None
+        factors = factors_of(self.name, self._part)
+        return None if factors is None else labels.images_per_class(factors)
+
+    def decode_all(self) -> Findings:
+        """Load every sample, with no transform."""
+        total = Findings()
+        trials = _Trials(self._feed)
+        loader = EvalLoader(trials, global_batch_size=_SAMPLES_PER_TRIAL_BATCH, collate_fn=list, rank=0, world_size=1)
+        with loader:
+            for batch in track(loader, f"Decoding {self.name}"):
+                assert loader.last is not None
+                for findings in itertools.compress(batch, loader.last.valid):
+                    total.bad += findings.bad
+                    total.sizes += findings.sizes
+                    total.mask_classes.update(findings.mask_classes)
+        return total
+
+    def _labels(self) -> Labels | None:
+        try:
+            return labels_of(self.name, self._source, "A histogram")
+        except SourceError:
+            return None
+
+
+class Inspection:
+    """A view of ``loader`` that follows it when it loads a state.
+
+    Example:
+        ``Inspection(loader).rows(step=1200, rank=3)``
+    """
+
+    def __init__(self, loader: Loader | EvalLoader) -> None:
+        self.loader = loader
+        self._feeds = loader._pipeline.task.feeds
+        parts = loader._parts if isinstance(loader, Loader) else {}
+        self.parts = {feed.name: InspectedPart(feed, parts.get(feed.name)) for feed in self._feeds}
+
+    def stages(self) -> list[StageShares]:
+        """The stretches of steps between changes of weight, in order. An evaluation has none."""
+        if not isinstance(self.loader, Loader):
+            return []
+        stages = []
+        for stage in self.loader._plan.stages:
+            draws_per_epoch = float(stage.mean_batch_size) * len(self.loader)
+            parts = {}
+            for part, (share_of_samples, share_of_steps) in zip(stage.spec.parts, stage.shares()):
+                draws_per_pass = float(sum(stream.mass for stream in part.streams))
+                passes = share_of_samples * draws_per_epoch / draws_per_pass
+                parts[part.name] = PartShare(part.batch_size, share_of_samples, share_of_steps, passes)
+            stages.append(StageShares(stage.first_step, parts))
+        return stages
+
+    def world_size_at(self, step: int) -> int:
+        """Under ``mixing="per_rank"``, past steps keep the world size that they ran with."""
+        if isinstance(self.loader, Loader) and self.loader._plan.spec.mixing == "per_rank":
+            return self.loader._plan.stage_at(step).teams
+        return self.loader._locate().world_size
+
+    def rows(self, step: int, rank: int) -> list[PlannedRow]:
+        """What one rank draws at one step. Nothing is loaded."""
+        job = self._job(step, rank)
+        rows = []
+        for row, (part, sample) in enumerate(zip(job.part.tolist(), job.sample.tolist())):
+            feed = self._feeds[part]
+            valid = None if job.valid is None else bool(job.valid[row])
+            rows.append(PlannedRow(feed.name, sample, feed.id_of(sample), valid))
+        return rows
+
+    def batch(self, step: int, rank: int) -> Any:
+        """The batch that one rank gets at one step."""
+        return self.loader._peek(self._job(step, rank))
+
+    def _job(self, step: int, rank: int) -> Job:
+        if isinstance(self.loader, Loader):
+            self.loader._check_step(step)
+        world_size = self.world_size_at(step)
+        if rank >= world_size:
+            raise MixfeedError(f"Step {step} has {world_size} rank(s), so there is no rank {rank}. Set --world-size.")
+        job = dataclasses.replace(self.loader._locate(), rank=rank).job(step)
+        if job is None:
+            raise MixfeedError(f"There is no step {step}: this split has {len(self.loader)}.")
+        return job
+
+
+def is_state(value: Any) -> bool:
+    """Whether something in a checkpoint is a ``Loader``'s state."""
+    return isinstance(value, Mapping) and {"version", "step", "plan"} <= value.keys()
+
+
+def saved_world_size(state: Mapping[str, Any]) -> int:
+    """The latest world size that a state records, or 1."""
+    _, plan = saved_state.decode(state, "world_sizes")
+    _, world_size = max(plan["world_sizes"], default=(0, 1))
+    return world_size
+
+
+def _all_steps(chain: Chain) -> Iterator[Any]:
+    """A chain's steps, with those inside ``RandomApply`` and ``Views``."""
+    for step in chain._steps:
+        yield step
+        for inner in getattr(step, "_chains", ()):
+            yield from _all_steps(inner)
+
+
+class _Trials:
+    """A dataset of what loading each of a source's samples finds. So a loader's workers do the work."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+
+    def __len__(self) -> int:
+        return len(self._feed.source)
+
+    def __getitem__(self, index: int) -> Findings:
+        try:
+            sample = as_sample(self._feed.source[index]) or {}
+            image = np.asarray(sample.get("image"))  # which makes Pillow decode a lazy image
+        except Exception as error:
+            return Findings(bad=[self._blame(index, error)])
+        findings = Findings()
+        if self._feed.built_in:
+            _, height, width = image.shape
+            findings.sizes.append((height, width))
+            if "mask" in sample:
+                labels = set(sample["mask"].unique().tolist())
+                findings.mask_classes.update(labels - {self._feed.conventions["ignore_index"]})
+        return findings
+
+    def _blame(self, index: int, error: Exception) -> BadSample:
+        cause = error.__cause__
+        if isinstance(cause, BadFile):
+            return BadSample(index, cause.file, cause.reason)
+        return BadSample(index, self._feed.file_of(index), f"failed with {type(error).__name__}: {error}")
