@@ -11,6 +11,7 @@ from pycocotools import mask as coco_mask
 from support import picture, plain, python, save, write_coco, write_json, write_pairs
 
 import mixfeed as mf
+from mixfeed._base.text import decode
 from mixfeed.sources import Coco, ImageList, Paired
 
 EXPORTS = {
@@ -185,3 +186,23 @@ def test_past_a_limit_the_refusal_needs_little_time_or_memory(tmp_path, photos):
     said = dict(line.split(" ", 1) for line in python("-c", UNDER_CAPS, tmp_path, photos).stdout.splitlines())
     for name, (_, cause) in files.items():
         assert cause in said[name.partition("/")[0]]
+
+
+def test_a_spreadsheet_s_own_lines_name_no_image(tmp_path):
+    for name in ("#1.png", "b.png"):
+        save(tmp_path / name, picture(4, 4))
+    (tmp_path / "list.csv").write_text("sep=;\npath;label\n# a comment\n#1.png;3\n;\nb.png;4\n;\n")
+    assert [(sample["id"], sample["label"]) for sample in ImageList(tmp_path / "list.csv")] == [
+        ("#1.png", 3),
+        ("b.png", 4),
+    ]
+
+
+def test_text_that_is_not_unicode_is_told_of_once_by_name(tmp_path, caplog):
+    name = str(tmp_path / "caption.txt")
+    for encoding in ("utf-8", "utf-16", "utf-16-be", "utf-32"):
+        assert decode("ÅÄÖ.jpg".encode(encoding), name) == "ÅÄÖ.jpg"
+    assert not caplog.records
+    assert [decode("café".encode("cp1252"), name) for _ in range(2)] == ["café"] * 2
+    [record] = caplog.records
+    assert f"{name} is not Unicode" in record.message

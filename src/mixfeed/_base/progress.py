@@ -19,7 +19,8 @@ def track(items: Iterable[_T], description: str, total: int | None = None) -> It
 
 
 def _tracked(items: Iterator[_T], description: str, total: int | None) -> Iterator[_T]:
-    deadline, done = time.monotonic() + _QUIET_SECONDS, 0
+    deadline = time.monotonic() + _QUIET_SECONDS
+    done = 0
     for item in items:
         yield item
         done += 1
@@ -28,9 +29,11 @@ def _tracked(items: Iterator[_T], description: str, total: int | None) -> Iterat
     else:
         return
 
+    # Imported late: most work is over before a bar is due.
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 
+    remaining = total - done if total else None
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
-        yield from bar.track(items, total=total and total - done, description=escape(description))
+        yield from bar.track(items, total=remaining, description=escape(description))

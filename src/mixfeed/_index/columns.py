@@ -15,11 +15,13 @@ _ROWS_AT_ONCE = 4096
 
 
 def offsets_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
+    """Where each row starts, and where the last ends: ``[2, 3]`` gives ``[0, 2, 5]``."""
     lengths = lengths if isinstance(lengths, np.ndarray) else np.fromiter(lengths, np.int64)
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
 
 
 def pack_bytes(name: str, rows: Sequence[Any]) -> Columns:
+    """The columns ``name`` and ``name.offsets``, for rows of bytes."""
     offsets = offsets_of(map(len, rows))
     values = np.empty(offsets[-1], np.uint8)
     for start in range(0, len(rows), _ROWS_AT_ONCE):  # one join would need 80 bytes more for each row
@@ -29,10 +31,12 @@ def pack_bytes(name: str, rows: Sequence[Any]) -> Columns:
 
 
 def pack_strings(name: str, rows: Iterable[str]) -> Columns:
+    """``pack_bytes`` for text, which may be a file name that is not valid Unicode."""
     return pack_bytes(name, [row.encode("utf-8", "surrogatepass") for row in rows])
 
 
 def pack_lists(name: str, rows: Sequence[Sequence[int]]) -> Columns:
+    """The columns ``name`` and ``name.offsets``, for rows of integers."""
     return {name: np.fromiter(chain.from_iterable(rows), np.int64), f"{name}.offsets": offsets_of(map(len, rows))}
 
 
@@ -40,7 +44,8 @@ class RaggedColumn:
     """Reads what a ``pack_`` function wrote. Memory views keep a look-up cheap."""
 
     def __init__(self, columns: Mapping[str, np.ndarray], name: str) -> None:
-        self._values, self._offsets = columns[name].data, columns[f"{name}.offsets"].data
+        self._values = columns[name].data
+        self._offsets = columns[f"{name}.offsets"].data
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -49,9 +54,11 @@ class RaggedColumn:
         return self._values[self._offsets[row] : self._offsets[row + 1]]
 
     def string(self, row: int) -> str:
+        """One row of what ``pack_strings`` wrote."""
         return str(self._values[self._offsets[row] : self._offsets[row + 1]], "utf-8", "surrogatepass")
 
     def strings(self) -> Iterator[str]:
+        """Every row of what ``pack_strings`` wrote."""
         return map(self.string, range(len(self)))
 
 

@@ -7,6 +7,7 @@ import os
 import posixpath
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -24,25 +25,33 @@ _OTHER_ENDINGS = {"txt", "json", "xml", "csv", "yaml", "npy", "npz", "mat", "pkl
 
 
 def is_litter(name: str) -> bool:
+    """Whether this is a hidden file, or one that an operating system leaves behind."""
     return name.startswith(".") or name.lower() in _LITTER or name.endswith(":Zone.Identifier")
 
 
 def ending(name: str) -> str:
+    """``ending("a.b.JPG")`` is ``"jpg"``."""
     return posixpath.splitext(name)[1][1:].lower()
 
 
 def stem(name: str) -> str:
+    """``stem("cats/a.b.jpg")`` is ``"cats/a.b"``."""
     return posixpath.splitext(name)[0]
 
 
 def has_image_ending(name: str) -> bool:
+    """Whether the name alone shows that this is an image."""
     return name.rpartition(".")[2].lower() in _IMAGE_ENDINGS
 
 
 def _is_image(folder: str, name: str, build_log: BuildLog) -> bool:
+    """By its ending, or else by its first bytes."""
     if has_image_ending(name):
         return True
-    if ending(name) in _OTHER_ENDINGS or not build_log.watch(path := storage.join(folder, name)):
+    if ending(name) in _OTHER_ENDINGS:
+        return False
+    path = storage.join(folder, name)
+    if not build_log.watch(path):
         return False
     try:
         start = storage.read(storage.Extent(path, stop=16)).tobytes()
@@ -53,6 +62,7 @@ def _is_image(folder: str, name: str, build_log: BuildLog) -> bool:
 
 
 def subfolders(folder: str, build_log: BuildLog) -> list[str]:
+    """The sorted names of the folders just inside ``folder``."""
     listing = build_log.scan(folder)
     return [name for name in listing.folders if not is_litter(name)] if listing else []
 
@@ -65,15 +75,18 @@ def list_images(root: str, build_log: BuildLog) -> list[str]:
 
 
 def _walk(root: str, inside: str, ancestors: tuple, build_log: BuildLog) -> Iterator[tuple[str, list[str]]]:
+    """Each folder from ``inside`` down, with its images. ``ancestors`` are the stamps of the folders above it."""
     folder = _subfolder(root, inside)
-    if (listing := build_log.scan(folder)) is None:
+    listing = build_log.scan(folder)
+    if listing is None:
         return
-    folders, files, stamp = listing
-    if not isinstance(folder, Url) and stamp and stamp.identity and stamp in ancestors:
+    stamp = listing.stamp
+    is_remote = isinstance(folder, Url)
+    if not is_remote and stamp and stamp.identity and stamp in ancestors:
         build_log.note("links to a folder above them were not followed", inside)
         return
     images = []
-    for name in files:
+    for name in listing.files:
         if is_litter(name):
             continue
         if _is_image(folder, name, build_log):
@@ -81,10 +94,12 @@ def _walk(root: str, inside: str, ancestors: tuple, build_log: BuildLog) -> Iter
         else:
             build_log.note("files that are not images were left out", inside + name)
     yield inside, images
-    walks: Iterable = (
-        _walk(root, f"{inside}{n}/", (*ancestors, stamp), build_log) for n in folders if not is_litter(n)
-    )
-    for walk in storage.concurrently(list, walks) if isinstance(folder, Url) and not inside else walks:
+
+    below = [f"{inside}{name}/" for name in listing.folders if not is_litter(name)]
+    walks: Iterable = (_walk(root, path, (*ancestors, stamp), build_log) for path in below)
+    if is_remote and not inside:
+        walks = storage.concurrently(list, walks)
+    for walk in walks:
         yield from walk
 
 
@@ -93,18 +108,26 @@ def _subfolder(root: str, inside: str) -> str:
     return storage.join(root, inside.rstrip("/") or "/") if inside else root
 
 
+class _Names(NamedTuple):
+    folders: set[str]
+    files: set[str]
+
+
 class Finder:
     """Tells which of the names in a list exist under ``root``, with one listing of each folder."""
 
     def __init__(self, root: str, build_log: BuildLog) -> None:
-        self.root, self._build_log = root, build_log
+        self.root = root
+        self._build_log = build_log
         self._listing = functools.cache(self._list)
         self._folded = functools.cache(self._fold_names)
         self._unlisted: set[str] = set()
 
     def holds(self, name: str) -> bool:
+        """Whether there is a file with exactly this relative path."""
         folder, slash, file = name.rpartition("/")
-        return file in self._listing(folder + slash)[1] or (folder + slash in self._unlisted and has_image_ending(file))
+        folder += slash
+        return file in self._listing(folder).files or (folder in self._unlisted and has_image_ending(file))
 
     def find(self, *spellings: str) -> str | None:
         """The first of these relative paths that exists, allowing for the way that Windows and macOS write names."""
@@ -112,37 +135,51 @@ class Finder:
             if self.holds(name):
                 return name
         for name in spellings:
-            if "\\" in name and (found := self.find(name.replace("\\", "/"))):
-                return found
-            if not name.isascii() and self.holds(stored := os.fsdecode(name.encode(errors="replace"))):
-                return stored  # the locale is not UTF-8, but the file's name is
-            if found := self._find_folded(name):
-                self._build_log.note("names match a file only apart from letter case or accents' encoding", name)
+            found = self._find_respelt(name)
+            if found:
                 return found
         return None
 
-    def _list(self, folder: str) -> tuple[set[str], set[str]]:
-        if listing := self._build_log.scan(path := _subfolder(self.root, folder)):
-            return set(listing.folders), set(listing.files)
+    def _find_respelt(self, name: str) -> str | None:
+        found = self.find(name.replace("\\", "/")) if "\\" in name else None
+        if found:
+            return found
+        stored = os.fsdecode(name.encode(errors="replace"))  # the locale may not be UTF-8, though the file's name is
+        if stored != name and self.holds(stored):
+            return stored
+        found = self._find_folded(name)
+        if found:
+            self._build_log.note("names match a file only apart from letter case or accents' encoding", name)
+        return found
+
+    def _list(self, folder: str) -> _Names:
+        path = _subfolder(self.root, folder)
+        listing = self._build_log.scan(path)
+        if listing:
+            return _Names(set(listing.folders), set(listing.files))
         if isinstance(path, Url) and path.is_web:
             self._unlisted.add(folder)
             self._build_log.note("folders have no index page, so their images were taken to be there", path)
-        return set(), set()
+        return _Names(set(), set())
 
     def _fold_names(self, folder: str) -> dict[str, str | None]:
+        """A folder's names by their folded form. None where several share one."""
+        names = self._listing(folder)
         folded: dict[str, str | None] = {}
-        for name in set.union(*self._listing(folder)):
+        for name in names.folders | names.files:
             folded[_fold(name)] = None if _fold(name) in folded else name
         return folded
 
     def _find_folded(self, name: str) -> str | None:
         path = ""
         for part in name.split("/"):
-            exact = part in ("", ".", "..") or part in self._listing(path)[0]
-            if (match := part if exact else self._folded(path).get(_fold(part))) is None:
+            is_exact = part in ("", ".", "..") or part in self._listing(path).folders
+            match = part if is_exact else self._folded(path).get(_fold(part))
+            if match is None:
                 return None
             path += match + "/"
-        return path[:-1] if self.holds(path[:-1]) else None
+        path = path.removesuffix("/")
+        return path if self.holds(path) else None
 
 
 def _fold(name: str) -> str:

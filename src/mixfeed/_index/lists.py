@@ -35,6 +35,14 @@ _LABELLED_LINE = re.compile(
     """,
     re.VERBOSE,
 )
+_NOTHING_LISTED = re.compile(
+    r"""
+    [\s,;]*$          # blank, or a spreadsheet's empty row
+    | \#(?:[ \t\#]|$)  # a comment, which "#1.png" is not
+    | sep=.?$         # tells Excel the separator
+    """,
+    re.VERBOSE,
+)
 _SEPARATORS = re.compile(r"[\s,;|\"']+")
 _WORDS_ONLY = re.compile(r"[A-Za-z_\s,;|\"']+")
 _SHAPE_AND_LEVEL = re.compile(r"[\s,;]*\"?\(\s*\d+\s*,\s*\d+\s*(,\s*\d+\s*)?\)\"?[\s,;]*\d*$")  # " (480,480,3) 1"
@@ -75,13 +83,13 @@ def read_annotations(path: str, build_log: BuildLog) -> bytes:
 
 
 def read_lines(path: str, build_log: BuildLog) -> Iterator[tuple[int, str]]:
-    """Each line's number and stripped text, apart from blank lines and those that begin with ``#`` and a space."""
+    """Each line's number and stripped text, apart from blank lines, comments and what spreadsheets add."""
     text = _text.decode(read_annotations(path, build_log), name=path)
     if "\0" in text:
         raise SourceError(f"{path} is not a text file.")
     for number, line in enumerate(text.split("\n"), 1):
         line = line.strip().lstrip("\ufeff")  # files joined by `cat` have a byte-order mark each
-        if line and not (line[0] == "#" and line[1:2] in ("", " ", "\t", "#")):
+        if not _NOTHING_LISTED.match(line):
             yield number, line
 
 

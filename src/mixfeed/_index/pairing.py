@@ -13,6 +13,7 @@ from mixfeed._index.listing import ending, has_image_ending, stem
 
 
 def check_template(name: str, template: Any) -> str:
+    """The argument called ``name`` as a template without an image ending."""
     if not isinstance(template, str) or template.count("{}") != 1:
         raise SourceError(f"{name} must hold '{{}}' once, as '{{}}x4' does, not {template!r}.")
     return stem(template) if has_image_ending(template) else template
@@ -24,25 +25,28 @@ def bare(name: str) -> str:
 
 
 def fill(template: str, name: str) -> str:
+    """``fill("{}x4", "set5/baby")`` is ``"set5/babyx4"``."""
     folder, file = posixpath.split(name)
     return posixpath.join(folder, template.replace("{}", file))
 
 
 def strip(template: str, name: str) -> str | None:
     """What ``fill`` was given, or None if ``name`` does not follow the template."""
-    (folder, file), (before, after) = posixpath.split(name), template.split("{}")
+    folder, file = posixpath.split(name)
+    before, after = template.split("{}")
     if len(file) > len(before + after) and file.startswith(before) and file.endswith(after):
         return posixpath.join(folder, file[len(before) : len(file) - len(after)])
     return None
 
 
 class Side:
-    """The images in one place, to be looked up without their endings."""
+    """The images in one folder or database, whose path is ``place``, to be looked up without their endings."""
 
     def __init__(self, place: str, names: Sequence[str]) -> None:
         if not names:
             raise SourceError(f"{place} holds no images. Check the path.")
-        self.place, self.names = place, names
+        self.place = place
+        self.names = names
         self._exact: dict[str, list[str]] = defaultdict(list)
         self._folded: dict[str, list[str]] = defaultdict(list)
         for name in names:
@@ -62,6 +66,8 @@ class Side:
 
 
 class Match(NamedTuple):
+    """The file on each side, or None where it is absent."""
+
     first: str | None
     second: str | None
     wanted: str
@@ -80,26 +86,40 @@ def complete(
 ) -> list[tuple[str, str]]:
     """The matches that have both files. Unless a list chose them, files that no match took are unpaired too.
 
-    ``check`` says what else is wrong with the pairs, so that one error tells of everything.
+    Args:
+        matches: What was found for each file that was looked for.
+        sides: Where the first and the second files lie.
+        listed: Whether a list chose the files.
+        missing: ``"error"``, ``"skip"``, or None if the source has no such argument.
+        advice: What an error tells the user to check.
+        build_log: Counts what is left out.
+        check: Says what else is wrong with the pairs, so that one error tells of everything.
     """
-    pairs, problems = [], []
-    unclaimed = dict.fromkeys(() if listed else sides[1].names)
-    for first, second, wanted in matches:
-        unclaimed.pop(second or "", None)
-        if first and second:
-            pairs.append((first, second))
+    first_side, second_side = sides
+    pairs = []
+    incomplete = []
+    unclaimed = dict.fromkeys(() if listed else second_side.names)
+    for match in matches:
+        if match.second:
+            unclaimed.pop(match.second, None)
+        if match.first and match.second:
+            pairs.append((match.first, match.second))
         else:
-            problems.append(f"{wanted} has no match in {sides[bool(first)].place}")
-    strays = [f"{sides[1].place}/{name} has no match in {sides[0].place}" for name in unclaimed]
-    count, other_faults = len(problems) + len(strays), check(pairs) if pairs else ""
-    if not (pairs or count):
+            lacking = second_side if match.first else first_side
+            incomplete.append(f"{match.wanted} has no match in {lacking.place}")
+    strays = [f"{second_side.place}/{name} has no match in {first_side.place}" for name in unclaimed]
+    unpaired = incomplete + strays
+    if not (pairs or unpaired):
         raise SourceError("its list names no images. Write a line for each.")
-    if not pairs or (count and missing != "skip"):
+
+    other_faults = check(pairs) if pairs else ""
+    if not pairs or (unpaired and missing != "skip"):
         skip = ", or pass missing='skip' to leave them out" if pairs and missing else ""
-        shown = "; ".join(some(kind, 3) for kind in (problems, strays) if kind)
-        error = SourceError(f"{count:,} files are unpaired: {shown}. {advice}{skip}. {other_faults}".strip())
+        shown = "; ".join(some(kind, 3) for kind in (incomplete, strays) if kind)
+        error = SourceError(f"{len(unpaired):,} files are unpaired: {shown}. {advice}{skip}. {other_faults}".strip())
         raise with_remedy(error, missing="skip") if skip else error
     if other_faults:
         raise SourceError(other_faults)
-    build_log.note("unpaired files were left out", [*problems, *strays, ""][0], count)
+    if unpaired:
+        build_log.note("unpaired files were left out", unpaired[0], len(unpaired))
     return pairs

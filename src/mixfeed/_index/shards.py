@@ -1,4 +1,9 @@
-"""From what a user gives as ``shards`` to a list of files."""
+"""From what a user gives as ``shards`` to a list of files.
+
+braceexpand would do this worse: it spells out every range before it can be counted, so a mistyped one fills the
+memory. So would fsspec's ``glob``, which passes over linked folders in silence, and would go to a server without the
+retries and the care for credentials that ``storage.scan`` has.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from mixfeed._base.errors import SourceError
 from mixfeed._index.listing import is_litter
@@ -18,24 +23,27 @@ from mixfeed._storage.url import Url
 
 MAX_SHARDS = 10**6
 
-_BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")
+_BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")  # {000..127} or {a,b}
 _WILDCARD = re.compile(r"[*?]|\[[^/]+\]")
 _ARCHIVE = re.compile(r".*\.(tar(\.(gz|bz2|xz|zst))?|tgz)", re.I)  # compressed ones are refused, not missed
 
 
+class _Choices(NamedTuple):
+    """What one piece of a pattern may stand for. Numbers are padded with zeros to ``digits``."""
+
+    values: Sequence[int] | Sequence[str]
+    digits: int = 0
+
+
 def find_shards(given: Any, locations: Locations) -> list[str]:
     """Lists and braces keep their order. What a folder or a wildcard gives is sorted."""
-    patterns = [given] if isinstance(given, (str, os.PathLike)) or not isinstance(given, Iterable) else list(given)
+    is_list = isinstance(given, Iterable) and not isinstance(given, (str, os.PathLike))
     shards: list[str] = []
-    for pattern in (locations.locate("Tar's shards", pattern) for pattern in patterns):
-        is_literal = not isinstance(pattern, Url) and os.path.exists(pattern)
-        for path in [pattern] if is_literal else _expand(pattern):
-            if not is_literal and _WILDCARD.search(path.split("://")[-1].partition("/")[2]):
-                found = list(_glob(path))
-            elif not _ARCHIVE.fullmatch(path) and (listing := storage.scan(path)):
-                found = [storage.join(path, n) for n in listing.files if _ARCHIVE.fullmatch(n) and not is_litter(n)]
-            else:
-                found = [path]
+    for written in given if is_list else [given]:
+        pattern = locations.locate("Tar's shards", written)
+        is_literal = not isinstance(pattern, Url) and os.path.exists(pattern)  # a real name may hold braces or stars
+        for path in [pattern] if is_literal else _expand_braces(pattern):
+            found = list(_glob(path)) if not is_literal and _has_wildcard(path) else _archives_at(path)
             if not found:
                 raise SourceError(f"Tar's shards {path} names no .tar file. Check the path.")
             shards += found
@@ -50,34 +58,53 @@ def _check_count(count: int) -> None:
         raise SourceError(f"Tar's shards names {count:,} files, over the limit of {MAX_SHARDS:,}. Use several parts.")
 
 
-def _expand(pattern: str) -> Iterator[str]:
-    def choices(group: str) -> tuple[Sequence[Any], str]:
-        if "," in group:
-            return group.split(","), "{}"
-        first, last = group.split("..")
-        return range(int(first), int(last) + 1), f"{{:0{len(first)}}}"
+def _archives_at(path: str) -> list[str]:
+    """A folder's archives, or else ``path`` itself."""
+    listing = None if _ARCHIVE.fullmatch(path) else storage.scan(path)
+    if listing is None:
+        return [path]
+    return [storage.join(path, name) for name in listing.files if _ARCHIVE.fullmatch(name) and not is_litter(name)]
 
-    pieces = _BRACES.split(pattern)
-    groups = [choices(piece) if place % 2 else ([piece], "{}") for place, piece in enumerate(pieces)]
-    if not (count := math.prod(len(values) for values, _ in groups)):
+
+def _expand_braces(pattern: str) -> Iterator[str]:
+    texts = _BRACES.split(pattern)  # plain text and the insides of braces, by turns
+    pieces = [_read_braces(text) if number % 2 else _Choices([text]) for number, text in enumerate(texts)]
+    count = math.prod(len(piece.values) for piece in pieces)
+    if not count:
         raise SourceError(f"Tar's shards {pattern} has a range that runs backwards.")
     _check_count(count)
-    for chosen in itertools.product(*([form.format(value) for value in values] for values, form in groups)):
+    spellings = [[str(value).zfill(piece.digits) for value in piece.values] for piece in pieces]
+    for chosen in itertools.product(*spellings):
         yield storage.beside(pattern, "".join(chosen))
+
+
+def _read_braces(inside: str) -> _Choices:
+    if "," in inside:
+        return _Choices(inside.split(","))
+    first, last = inside.split("..")
+    return _Choices(range(int(first), int(last) + 1), digits=len(first))
+
+
+def _has_wildcard(path: str) -> bool:
+    after_host = path.split("://")[-1].partition("/")[2]  # a host may have brackets
+    return bool(_WILDCARD.search(after_host))
 
 
 def _glob(pattern: str) -> Iterator[str]:
     parts = pattern.split("/")
-    fixed = 3 if isinstance(pattern, Url) else 1  # a host may have brackets
-    first = next(place for place, part in enumerate(parts) if place >= fixed and _WILDCARD.search(part))
-    yield from _matches(storage.beside(pattern, "/".join(parts[:first]) or "/"), parts[first:])
+    fixed = 3 if isinstance(pattern, Url) else 1  # the scheme and the host, or the root
+    while not _WILDCARD.search(parts[fixed]):
+        fixed += 1
+    folder = storage.beside(pattern, "/".join(parts[:fixed]) or "/")
+    return _matches(folder, parts[fixed:])
 
 
 def _matches(folder: str, parts: list[str]) -> Iterator[str]:
-    if not parts or (listing := storage.scan(folder)) is None:
+    listing = storage.scan(folder)
+    if listing is None:
         return
     part, *rest = parts
-    if part == "**":
+    if part == "**":  # no folder at all, or any folder and then `**` again
         yield from _matches(folder, rest or ["*.tar"])
         rest = parts
     for name in listing.folders if rest else listing.files:

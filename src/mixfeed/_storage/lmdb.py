@@ -16,6 +16,7 @@ from mixfeed._storage.url import Url
 
 
 def is_database(folder: str) -> bool:
+    """Whether ``folder`` is an LMDB database. A remote one is refused."""
     if isinstance(folder, Url):
         if folder.endswith(".lmdb"):
             raise SourceError(f"{folder} is an LMDB database, which cannot be read remotely. Copy it to a local disk.")
@@ -35,7 +36,8 @@ class Database:
             self._environment: Any = lmdb.open(folder, readonly=True, lock=False, readahead=False, create=False)
         except lmdb.Error as error:
             raise SourceError(f"{folder} cannot be opened as an LMDB database: {error}.") from error
-        self._folder, self._error = folder, lmdb.Error
+        self._folder = folder
+        self._error = lmdb.Error
         # LMDB maps the file, so reading past a truncated end would kill the process.
         needed = (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
         if os.path.getsize(f"{folder}/data.mdb") < needed:
@@ -45,13 +47,16 @@ class Database:
         return open_database, (self._folder,)
 
     def keys(self) -> list[str]:
+        """Every key, in the database's order."""
         with self._environment.begin() as transaction:
             return [os.fsdecode(key) for key in transaction.cursor().iternext(values=False)]
 
     def read(self, extent: Extent) -> np.ndarray:
+        """The value whose key is ``extent.member``, as ``storage.read`` gives a file."""
         try:
             with self._environment.begin(buffers=True) as transaction:
-                if (value := transaction.get(os.fsencode(extent.member))) is None:
+                value = transaction.get(os.fsencode(extent.member))
+                if value is None:
                     raise BadFile(str(extent), "is no longer in its database")
                 return np.frombuffer(value, np.uint8)[: extent.stop].copy()
         except self._error as error:
@@ -64,7 +69,10 @@ _opening = threading.Lock()
 
 def open_database(folder: str) -> Database:
     """LMDB allows a process to open a database only once, so sources share it."""
+    real_path = os.path.realpath(folder)
     with _opening:
-        if (database := _open.get(key := os.path.realpath(folder))) is None:
-            database = _open[key] = Database(folder)
+        database = _open.get(real_path)
+        if database is None:
+            database = Database(folder)
+            _open[real_path] = database
         return database

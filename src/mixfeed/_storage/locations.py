@@ -26,10 +26,11 @@ class Locations:
 
     @property
     def any_remote(self) -> bool:
+        """Whether a URL has been located."""
         return bool(self._remotes)
 
     def locate(self, what: str, path: Any) -> str:
-        """A ``Url``, or a path that still holds after a change of working directory."""
+        """A ``Url``, or a path that still holds after a change of working directory. ``what`` names it in errors."""
         if not isinstance(path, (str, os.PathLike)):
             raise SourceError(f"{what} must be a path or a URL, not a {type(path).__name__}.")
         text = os.fspath(path).removeprefix("file://")
@@ -47,31 +48,35 @@ class Locations:
         return url
 
     def file(self, what: str, path: Any) -> str:
+        """``locate`` for a file that must exist."""
         return _require(what, self.locate(what, path), "file")
 
     def folder(self, what: str, path: Any) -> str:
+        """``locate`` for a folder that must exist."""
         located = self.locate(what, path)
         # A web server need not list its folders, or even admit to them.
         return located if isinstance(located, Url) and located.is_web else _require(what, located, "folder")
 
     def revive(self, text: str) -> str:
-        """A path or URL that an index has stored, with the credentials of the place that it lies in."""
-        if not is_url(place := text):
+        """A path or URL that an index has stored, with the credentials of the nearest located URL above it."""
+        if not is_url(text):
             return text
-        while place and place not in self._urls:
-            place = place.rpartition("/")[0]
-        return self._urls[place].beside(text)
+        above = text
+        while above and above not in self._urls:
+            above = above.rpartition("/")[0]
+        return self._urls[above].beside(text)
 
     def _remote(self, origin: str, user: str) -> Remote:
         if (origin, user) not in self._remotes:
-            from mixfeed._storage.remote import Remote
+            from mixfeed._storage.remote import Remote  # which needs the extra `remote`
 
             self._remotes[origin, user] = Remote(origin, user, self._options)
         return self._remotes[origin, user]
 
 
 def _require(what: str, path: str, kind: str) -> str:
-    if (found := storage.kind_of(path)) is None:
+    found = storage.kind_of(path)
+    if found is None:
         raise SourceError(f"{what} {path} does not exist. Check the path.")
     if found != kind:
         raise SourceError(f"{what} {path} must be a {kind}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import html
 import re
+from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
@@ -21,6 +22,8 @@ _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.I)
 
 
 class Entry(NamedTuple):
+    """What a server says of a file or a folder."""
+
     is_folder: bool
     size: int = 0
     version: str = ""
@@ -58,8 +61,9 @@ class Store:
 
 def _entry(details: dict[str, Any]) -> Entry:
     if details["type"] == "directory":
-        return Entry(True)
-    return Entry(False, details["size"] or 0, str(next((details[k] for k in _VERSION_KEYS if details.get(k)), "")))
+        return Entry(is_folder=True)
+    version = next((details[key] for key in _VERSION_KEYS if details.get(key)), "")
+    return Entry(is_folder=False, size=details["size"] or 0, version=str(version))
 
 
 class Web:
@@ -75,12 +79,14 @@ class Web:
         patience = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)  # and none on the whole of a large download
         options = {**options, "client_kwargs": {"timeout": patience, **options.get("client_kwargs", {})}}
         self._system = fsspec.filesystem("http", **{**options, "skip_instance_cache": True})
-        self._user, self._parse = user, yarl.URL
+        self._user = user
+        self._parse = yarl.URL
 
     async def read(self, url: Url, start: int, stop: int | None) -> bytes:
         is_part = start > 0 or stop is not None
-        async with await self._get(url, f"{start}-{'' if stop is None else stop - 1}" if is_part else None) as reply:
-            if reply.status == 206 or not is_part:
+        last_byte = "" if stop is None else stop - 1
+        async with await self._get(url, f"{start}-{last_byte}" if is_part else None) as reply:
+            if reply.status == HTTPStatus.PARTIAL_CONTENT or not is_part:
                 return await reply.read()
             if start or stop is None:
                 raise SourceError(f"the server of {url} ignores Range requests. Use one that honours them.")
@@ -93,25 +99,29 @@ class Web:
         async with await self._get(url, "0-0") as reply:  # a signed address allows no HEAD
             headers = reply.headers
             size = headers.get("Content-Range", "").rpartition("/")[2] or headers.get("Content-Length", "")
-            return Entry(
-                False, int(size) if size.isdigit() else 0, headers.get("ETag") or headers.get("Last-Modified", "")
-            )
+            version = headers.get("ETag") or headers.get("Last-Modified", "")
+            return Entry(is_folder=False, size=int(size) if size.isdigit() else 0, version=version)
 
     async def list(self, url: Url) -> dict[str, Entry]:
         """The links of an index page that lead just inside its folder."""
         async with await self._get(url.beside(f"{url}/"), None) as reply:
             page = await reply.text(errors="replace")
-        folder, entries = unquote(f"{url}/", errors="surrogateescape"), {}
+        folder = unquote(f"{url}/", errors="surrogateescape")
+        entries = {}
         for _, link in _LINK.findall(page):
-            target = unquote(urljoin(f"{url}/", re.split("[?#]", html.unescape(link))[0]), errors="surrogateescape")
-            if target.startswith(folder) and re.fullmatch("[^/]+/?", name := target[len(folder) :]):
-                entries[name.rstrip("/")] = Entry(name.endswith("/"))
+            path = re.split("[?#]", html.unescape(link))[0]
+            target = unquote(urljoin(f"{url}/", path), errors="surrogateescape")
+            name = target.removeprefix(folder)
+            if target.startswith(folder) and re.fullmatch("[^/]+/?", name):
+                entries[name.rstrip("/")] = Entry(is_folder=name.endswith("/"))
         return entries
 
-    async def _get(self, url: Url, span: str | None) -> Any:
+    async def _get(self, url: Url, byte_range: str | None) -> Any:
         address = self._parse(url.replace("://", f"://{self._user}", 1))
-        address = self._parse(f"{address}{url.query}", encoded=True) if url.query else address
+        if url.query:  # a signature holds only for the query as it was written
+            address = self._parse(f"{address}{url.query}", encoded=True)
         headers = {**self._system.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-        headers |= {"Range": f"bytes={span}"} if span else {}
+        if byte_range:
+            headers["Range"] = f"bytes={byte_range}"
         session = await self._system.set_session()
         return await session.get(address, **{**self._system.kwargs, "headers": headers, "raise_for_status": True})

@@ -17,6 +17,7 @@ _WEB_USER = re.compile(r"[^/?]*@")
 
 
 def is_url(path: Any) -> bool:
+    """Whether this is a string that begins with a scheme, such as ``s3://``."""
     return isinstance(path, str) and bool(_SCHEME.match(path))
 
 
@@ -26,8 +27,9 @@ def split_credentials(url: str) -> tuple[str, str, str]:
     is_web = scheme.lower() in ("http", "https")
     found = _PASSWORD.match(rest) or (is_web and _WEB_USER.match(rest))
     user = found[0] if found else ""
-    rest, mark, query = rest[len(user) :].partition("?") if is_web else (rest[len(user) :], "", "")
-    return f"{scheme.lower()}://{rest}", user, mark + query
+    rest = rest.removeprefix(user)
+    public = rest.partition("?")[0] if is_web else rest
+    return f"{scheme.lower()}://{public}", user, rest.removeprefix(public)
 
 
 class Url(str):
@@ -38,7 +40,8 @@ class Url(str):
 
     def __new__(cls, text: str, remote: Remote, query: str = "") -> Url:
         url = super().__new__(cls, text)
-        url.remote, url.query = remote, query
+        url.remote = remote
+        url.query = query
         return url
 
     def __reduce__(self) -> tuple:
@@ -50,6 +53,7 @@ class Url(str):
 
     @property
     def name(self) -> str:
+        """The last part, as a folder's listing spells it."""
         name = self.rpartition("/")[2]
         return unquote(name, errors="surrogateescape") if self.is_web else name
 
@@ -58,6 +62,8 @@ class Url(str):
         return Url(text, self.remote, self.query)
 
     def inside(self, name: str) -> Url:
-        if (name := posixpath.normpath(name)) == ".":
+        """The URL of the relative path ``name`` in this folder."""
+        name = posixpath.normpath(name)
+        if name == ".":
             return self
         return self.beside(f"{self}/{quote(name, errors='surrogateescape') if self.is_web else name}")

@@ -21,10 +21,21 @@ TEXTS = ("txt", "json")
 """The members beside an image that are read with it."""
 
 _LONGEST_LABEL = 64
-_ABSENT = (-1, -1)
+
+
+class _Span(NamedTuple):
+    """Where a member's bytes lie in its archive."""
+
+    start: int
+    stop: int
+
+
+_ABSENT = _Span(-1, -1)
 
 
 class Contents(NamedTuple):
+    """One archive's samples."""
+
     names: list[str]
     """Each sample's image."""
     spans: np.ndarray
@@ -34,43 +45,56 @@ class Contents(NamedTuple):
 
 
 def read_contents(shard: str, build_log: BuildLog, abandoned: threading.Event) -> Contents:
-    if (stamp := build_log.watch(shard)) is None:
+    """Read an archive's headers and labels. Stops early once ``abandoned`` is set."""
+    stamp = build_log.watch(shard)
+    if stamp is None:
         raise SourceError(f"{shard} does not exist. Check the path or the pattern.")
-    members: dict[str, tuple[int, int]] = {}
+    members: dict[str, _Span] = {}
     labels: dict[str, int] = {}
     with storage.open_file(shard, stamp.size) as file:
         for member in _members(shard, file, stamp.size):
             if abandoned.is_set():
                 break
-            name, target = (text.removeprefix("./") for text in (member.name, member.linkname))
+            name = member.name.removeprefix("./")
+            target = member.linkname.removeprefix("./")
             if member.isdir() or any(is_litter(part) and part != ".." for part in name.split("/")):
                 continue
             build_log.note("members are hidden by later ones of the same name", f"{shard}:{name}", name in members)
             if member.islnk() and target in members:  # tar stores a file with two names once
                 members[name] = members[target]
             elif member.isfile() and not member.issparse():
-                members[name] = member.offset_data, member.offset_data + member.size
+                members[name] = _Span(member.offset_data, member.offset_data + member.size)
             else:
                 build_log.note("members are not plain files, and were left out", f"{shard}:{name}")
                 continue
             if ending(name) == "cls":
-                labels[name] = _read_label(file, *members[name], f"{shard}:{name}")
+                labels[name] = _read_label(file, members[name], f"{shard}:{name}")
     return _group(shard, members, labels, build_log)
 
 
 def _members(shard: str, file: IO[bytes], size: int) -> Iterator[tarfile.TarInfo]:
     """``tarfile`` takes a damaged header or a missing end for the end, so what follows the last member is checked."""
     start = file.read(tarfile.BLOCKSIZE)
-    if (kind := compression_of(start)) and start[257:262] != b"ustar":
+    kind = compression_of(start)
+    if kind and start[257:262] != b"ustar":  # a plain archive begins with a name, which may look like a mark
         raise SourceError(f"{shard} is compressed ({kind}), so it cannot be read in place. Unpack it to a plain .tar.")
-    file.seek(end := 0)
+    file.seek(0)
+    end = 0
     try:
         with tarfile.open(fileobj=file, mode="r:") as archive:
-            while (member := archive.next()) and (end := archive.offset) <= size:
+            for member in iter(archive.next, None):
+                end = archive.offset
+                if end > size:
+                    break
                 yield member
     except tarfile.TarError as error:
         if not end:
             raise SourceError(f"{shard} is not a tar archive, or is truncated ({error}). Copy it again.") from error
+    _check_end(shard, file, end, size)
+
+
+def _check_end(shard: str, file: IO[bytes], end: int, size: int) -> None:
+    """After the last member, which ends at ``end``, must come a block of zeros and nothing else."""
     file.seek(end)
     rest = file.read(min(max(size - end, 0), 1 << 20))
     if len(rest) < tarfile.BLOCKSIZE:
@@ -81,9 +105,9 @@ def _members(shard: str, file: IO[bytes], size: int) -> Iterator[tarfile.TarInfo
         raise SourceError(f"{shard} goes on after its end, as archives joined by `cat` do. Join them with `tar -A`.")
 
 
-def _read_label(file: IO[bytes], start: int, stop: int, name: str) -> int:
-    file.seek(start)
-    text = file.read(min(stop - start, _LONGEST_LABEL)).decode("utf-8-sig", "replace").strip()
+def _read_label(file: IO[bytes], span: _Span, name: str) -> int:
+    file.seek(span.start)
+    text = file.read(min(span.stop - span.start, _LONGEST_LABEL)).decode("utf-8-sig", "replace").strip()
     if not re.fullmatch(r"-?[0-9]{1,18}", text):
         raise SourceError(f"{name} must hold a whole number, not {text!r}. Names belong in a .txt member.")
     return max(int(text), -1)
@@ -95,7 +119,8 @@ def _key(name: str) -> str:
     return folder + slash + file.partition(".")[0]
 
 
-def _group(shard: str, members: dict[str, tuple[int, int]], labels: dict[str, int], build_log: BuildLog) -> Contents:
+def _group(shard: str, members: dict[str, _Span], labels: dict[str, int], build_log: BuildLog) -> Contents:
+    """Make a sample of each image, with the members that share its name."""
     images: dict[str, str] = {}
     beside: dict[str, dict[str, str]] = defaultdict(dict)
     for name in members:
@@ -104,17 +129,22 @@ def _group(shard: str, members: dict[str, tuple[int, int]], labels: dict[str, in
         elif ending(name) in ("cls", *TEXTS):
             beside[stem(name)][ending(name)] = name
 
-    names, spans, classes, unused = [], [], [], dict.fromkeys(members)
-    for key, name in images.items():
-        # `a.depth.png` belongs to `a.jpg`. Without one, dots are just part of a name.
-        if key == _key(name) or _key(name) not in images:
-            own = beside.get(key) or beside.get(_key(name), {})
-            names.append(name)
-            spans.append([members[name], *(members[own[kind]] if kind in own else _ABSENT for kind in TEXTS)])
-            classes.append(labels[own["cls"]] if "cls" in own else -1)
-            for used in (name, *own.values()):
-                unused.pop(used, None)
+    names = []
+    spans = []
+    sample_labels = []
+    unused = dict.fromkeys(members)
+    for image_stem, name in images.items():
+        key = _key(name)
+        if image_stem != key and key in images:
+            continue  # `a.depth.png` belongs to `a.jpg`. Without one, dots are just part of a name.
+        own = beside.get(image_stem) or beside.get(key, {})
+        texts = [members[own[kind]] if kind in own else _ABSENT for kind in TEXTS]
+        names.append(name)
+        spans.append([members[name], *texts])
+        sample_labels.append(labels[own["cls"]] if "cls" in own else -1)
+        for used in (name, *own.values()):
+            unused.pop(used, None)
     what = "members are neither a sample's image nor its cls, txt or json, and were left out"
     build_log.note(what, f"{shard}:{next(iter(unused), '')}", len(unused))
     build_log.note("shards hold no image", shard, not names)
-    return Contents(names, np.array(spans, np.int64).reshape(-1, 1 + len(TEXTS), 2), np.array(classes, np.int64))
+    return Contents(names, np.array(spans, np.int64).reshape(-1, 1 + len(TEXTS), 2), np.array(sample_labels, np.int64))

@@ -1,0 +1,125 @@
+"""The bytes of files, local or remote."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+from collections.abc import Callable
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from mixfeed._base.errors import BadFile
+from mixfeed._storage.url import Url
+
+MAX_FILE_BYTES = 2**31 - 2**12
+"""The largest image file that is read. It is also the most that Linux reads in one call."""
+
+_REMOTE_BLOCK_BYTES = 4 << 20
+_PERMANENT = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG}
+
+
+class Extent(NamedTuple):
+    """A file, or a named part of one: its bytes from ``start`` up to ``stop``, or to its end."""
+
+    path: str
+    member: str = ""
+    start: int = 0
+    stop: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.member}" if self.member else str(self.path)
+
+
+Read = Callable[[Extent], np.ndarray]
+"""``read``, or something that stands in for it."""
+
+
+def is_permanent(error: OSError) -> bool:
+    """Whether trying again is pointless."""
+    return error.errno in _PERMANENT
+
+
+def read(extent: Extent) -> np.ndarray:
+    """A writable uint8 array. Raises ``BadFile`` for a lasting failure, and ``OSError`` for one that may pass."""
+    path = extent.path
+    if isinstance(path, Url):
+        return received(extent, path.remote.read(path, extent.start, extent.stop))
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return _read_open_file(descriptor, extent)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if is_permanent(error):
+            raise BadFile(str(extent), f"cannot be read ({error.strerror})") from error
+        raise
+
+
+def _read_open_file(descriptor: int, extent: Extent) -> np.ndarray:
+    stop = os.lseek(descriptor, 0, os.SEEK_END) if extent.stop is None else extent.stop
+    size = stop - extent.start
+    if size > MAX_FILE_BYTES:
+        if os.path.isdir(extent.path):  # whose end is far away
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        raise BadFile(str(extent), f"is over the limit of {MAX_FILE_BYTES:,} bytes for an image")
+    data = np.empty(size, np.uint8)
+    done = os.preadv(descriptor, [data.data], extent.start)
+    while done < size:
+        more = os.preadv(descriptor, [data.data[done:]], extent.start + done)
+        if not more:
+            return data[:done]
+        done += more
+    return data
+
+
+def received(extent: Extent, data: bytes | None) -> np.ndarray:
+    """What a remote read gave, as ``read`` returns it."""
+    if data is None:
+        raise BadFile(str(extent), "is not on its server")
+    return np.frombuffer(bytearray(data), np.uint8)
+
+
+def open_file(path: str, size: int) -> IO[bytes]:
+    """A seekable file, for going through it once. ``size`` is its length in bytes."""
+    if isinstance(path, Url):
+        return io.BufferedReader(_RemoteFile(path, size), _REMOTE_BLOCK_BYTES)
+    return open(path, "rb")
+
+
+class _RemoteFile(io.RawIOBase):
+    """Each read is a request for a range."""
+
+    def __init__(self, url: Url, size: int) -> None:
+        self._url = url
+        self._size = size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = origins[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        stop = min(self._position + len(buffer), self._size)
+        data = self._read_up_to(stop) if stop > self._position else b""
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self._read_up_to(None)
+
+    def _read_up_to(self, stop: int | None) -> bytes:
+        data = self._url.remote.read(self._url, self._position, stop)
+        if data is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self._url))
+        self._position += len(data)
+        return data
