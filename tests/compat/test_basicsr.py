@@ -58,10 +58,51 @@ def blocks(data, name):
     return {key: {**block, "phase": key, "scale": options["scale"]} for key, block in options["datasets"].items()}
 
 
+def write_lmdb(folder):
+    """The folder's files as a database beside it, laid out as BasicSR's script does."""
+    database = folder.with_suffix(".lmdb")
+    files = sorted(folder.iterdir())
+    with lmdb.open(str(database)) as environment, environment.begin(write=True) as transaction:
+        for file in files:
+            transaction.put(file.stem.encode(), file.read_bytes())
+    (database / "meta_info.txt").write_text(meta_info(files, " 1"))
+
+
+def meta_info(files, ending=""):
+    return "".join(f"{file.name} ({Image.open(file).height},{Image.open(file).width},3){ending}\n" for file in files)
+
+
+@pytest.fixture(scope="module")
+def generated(tmp_path_factory):
+    """Two pairs at scale 4, as folders, as databases and as a meta file."""
+    root = tmp_path_factory.mktemp("pairs")
+    for seed, stem in enumerate(["baboon", "comic"]):
+        small = picture(50, 60, seed)
+        save(root / "lq" / f"{stem}.png", small)
+        save(root / "gt" / f"{stem}.png", small.repeat(4, 0).repeat(4, 1))
+    write_lmdb(root / "lq")
+    write_lmdb(root / "gt")
+    (root / "meta_info_gt.txt").write_text(meta_info(sorted((root / "gt").iterdir())))
+    return root
+
+
 @pytest.mark.parametrize("storage", ["disk", "lmdb", "lmdb called disk"])
+@pytest.mark.parametrize("extra", [{}, {"meta_info_file": "to be changed"}])
+def test_option_blocks_work_on_each_kind_of_storage(generated, extra, storage):
+    common = {"type": "PairedImageDataset", "scale": 4, "io_backend": {"type": "disk"}}
+    augmentation = {"gt_size": 192, "use_hflip": True, "use_rot": True}
+    train = {**common, **TRAIN, **augmentation, **extra, "num_worker_per_gpu": 2}
+    check_blocks({"train": train, "val": {**common, "phase": "val"}}, generated, storage)
+
+
+@pytest.mark.parametrize("storage", ["disk", "lmdb"])
 @pytest.mark.parametrize("name", ["train_EDSR_Mx4.yml", "train_SwinIR_SRx4_scratch.yml"])
 def test_real_option_files_work_with_only_their_paths_changed(data, name, storage):
-    root, ending, options = data / "sr" / "basicsr", "" if storage == "disk" else ".lmdb", blocks(data, name)
+    check_blocks(blocks(data, name), data / "sr" / "basicsr", storage)
+
+
+def check_blocks(options, root, storage):
+    ending = "" if storage == "disk" else ".lmdb"
     for block in options.values():
         block.update(dataroot_lq=f"{root}/lq{ending}", dataroot_gt=f"{root}/gt{ending}")
         if "meta_info_file" in block:
@@ -82,9 +123,9 @@ def test_real_option_files_work_with_only_their_paths_changed(data, name, storag
             assert batch["gt_path"] == [f"{root}/gt/{stem}.png" if storage == "disk" else stem]
 
 
-def test_real_esrgan_is_told_how_to_register(data):
+def test_real_esrgan_is_told_how_to_register():
     with pytest.raises(KeyError, match=r"DATASET_REGISTRY.register\(RealESRGANDataset\)") as caught:
-        sr.build_dataset(blocks(data, "train_realesrgan_x4plus.yml")["train"])
+        sr.build_dataset({**TRAIN, "type": "RealESRGANDataset"})
     assert isinstance(caught.value, MixfeedError)
 
 
@@ -150,7 +191,7 @@ def test_resume_goes_on_inside_the_epoch_even_behind_a_prefetcher(opt, enlarged,
 
 def test_a_state_of_another_order_is_refused():
     state = sr.build_dataloader(Numbers(8), TRAIN, seed=1).state_dict()
-    with pytest.raises(StateError, match="seed was 1 and is 2"):
+    with pytest.raises(StateError, match="seed was 1 and is now 2"):
         sr.build_dataloader(Numbers(8), TRAIN, seed=2).load_state_dict(state)
 
 

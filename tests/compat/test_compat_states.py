@@ -9,7 +9,7 @@ import json
 import random
 import tempfile
 from functools import partial
-from itertools import count
+from itertools import count, permutations
 from pathlib import Path
 
 import numpy as np
@@ -211,6 +211,27 @@ def test_batches_and_states_are_the_first_releases(name, rank, world_size, tmp_p
         loader = make()
         loader.load_state_dict(state)
         assert run(loader, take, STEPS - int(stop))[0] == recorded["batches"][int(stop) :]
+
+
+STATEFUL = ("basicsr enlarged", "openselfsup given", "detic", "dinov3 global")
+
+
+@pytest.mark.parametrize("name", STATEFUL)
+def test_states_have_the_loaders_version_and_a_newer_one_is_refused(name):
+    loader = cases(None, 0, 1)[name][0]()
+    state = loader.state_dict()
+    assert state["version"] == mf.Loader(Noisy(), global_batch_size=1).state_dict()["version"]
+    with pytest.raises(mf.StateError, match="newer mixfeed"):
+        loader.load_state_dict({**state, "version": state["version"] + 1})
+
+
+@pytest.mark.parametrize(("saver", "taker"), list(permutations(STATEFUL, 2)))
+def test_another_loaders_state_is_refused_whichever_release_saved_it(saver, taker):
+    made = cases(None, 0, 1)
+    first_releases = json.loads(RECORD.read_text())[f"{saver}, rank 0 of 1"]["states"]["3"]
+    for state in (first_releases, made[saver][0]().state_dict(), None):
+        with pytest.raises(mf.StateError):
+            made[taker][0]().load_state_dict(state)
 
 
 if __name__ == "__main__":

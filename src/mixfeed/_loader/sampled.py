@@ -14,32 +14,23 @@ from mixfeed._loader.device import Transfer
 from mixfeed._loader.pipeline import Workers
 from mixfeed._loader.ranks import Ranks
 from mixfeed._plan.listed import Listed
+from mixfeed._plan.schedule import Schedule
 from mixfeed.sources._dataset import length_of
 from mixfeed.transforms._chain import Chain
 
 
-class Batched:
-    """A sampler's indices, ``size`` at a time."""
-
-    def __init__(self, sampler: Any, size: int, *, drop_last: bool) -> None:
-        self.sampler, self.batch_size, self.drop_last = sampler, check_int("The batch size", size, least=1), drop_last
-
-    def __len__(self) -> int:
-        return (len(self.sampler) + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
-
-    def __iter__(self) -> Iterator[list[int]]:
-        indices = iter(self.sampler)
-        while len(batch := list(itertools.islice(indices, self.batch_size))) >= (
-            self.batch_size if self.drop_last else 1
-        ):
-            yield batch
-
-
 class SampledLoader(BaseLoader):
-    """Each loop iterates ``batches`` afresh; it gives this rank's lists of indices, and may be endless.
+    """A loader with ``DataLoader``'s habits and attributes.
 
     Augmentation depends on the seed, the rank, the sampler's ``epoch`` if it has one, how often that epoch has been
-    begun before, and a draw's place in the loop.
+    begun before, and a draw's position in the loop.
+
+    Args:
+        dataset: Any map-style dataset.
+        batches: This rank's lists of indices, as a ``BatchSampler`` gives them. Each loop iterates it afresh. It may
+            be endless.
+        source: Loaded in place of ``dataset``, which wraps it. A built-in source then keeps its fast path.
+        present: Gives a batch of ``source`` the shape that one of ``dataset`` has.
     """
 
     def __init__(
@@ -47,6 +38,8 @@ class SampledLoader(BaseLoader):
         dataset: Any,
         batches: Iterable[Iterable[int]],
         *,
+        source: Any = None,
+        present: Callable[[Any], Any] | None = None,
         transform: Any = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         seed: int = 0,
@@ -56,14 +49,22 @@ class SampledLoader(BaseLoader):
         pin_memory: bool | None = None,
         timeout: float | None = None,
     ) -> None:
-        length_of("default", dataset)
+        if source is None:
+            source = dataset
+        length_of("default", source)
         workers = Workers(num_workers, "auto", prefetch, multiprocessing_context, timeout, warn_after=60)
-        feeds = [Feed("default", dataset, Chain(transform))]
+        feeds = [Feed("default", source, Chain(transform))]
         super().__init__(feeds, collate_fn, workers, Transfer(None, pin_memory), on_error="raise", error_budget=0)
-        self.dataset, self._batches, self._seed = dataset, batches, check_int("seed", seed)
+        self.dataset = dataset
         self.sampler = getattr(batches, "sampler", None)
         self.batch_size = getattr(batches, "batch_size", None)
-        self._loop = -1, 0
+        self.drop_last = getattr(batches, "drop_last", False)
+        self.num_workers = num_workers
+        self._batches = batches
+        self._present = present
+        self._seed = check_int("seed", seed)
+        self._epoch: int | None = None
+        self._loop = 0
 
     def __len__(self) -> int:
         if not isinstance(self._batches, Sized):
@@ -71,11 +72,18 @@ class SampledLoader(BaseLoader):
         return len(self._batches)
 
     def __iter__(self) -> Iterator[Any]:
-        epoch, (rank, world_size) = int(getattr(self.sampler, "epoch", 0)), Ranks().look_up()
-        self._loop = epoch, self._loop[1] + 1 if self._loop[0] == epoch else 0
-        schedule = Listed(iter(self._batches), named_key(self._seed, "sampled", rank, *self._loop), world_size)
+        rank, world_size = Ranks().look_up()
+        epoch = int(getattr(self.sampler, "epoch", 0))
+        self._loop = self._loop + 1 if epoch == self._epoch else 0
+        self._epoch = epoch
+        key = named_key(self._seed, "sampled", rank, epoch, self._loop)
+        schedule = Listed(iter(self._batches), key, world_size)
         for step in itertools.count():
             if schedule.job(step) is None:
                 return
             yield self._deliver(schedule, step)
             schedule.forget(step)
+
+    def _deliver(self, schedule: Schedule, step: int) -> Any:
+        batch = super()._deliver(schedule, step)
+        return batch if self._present is None else self._present(batch)

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
-from mixfeed._iterables.prefetch import prefetch
+from mixfeed import prefetch
 from mixfeed._loader.base import BaseLoader
 from mixfeed._loader.device import Transfer
-from mixfeed.compat._epoch_loader import ResumableLoader
+from mixfeed._loader.epochs import EpochLoader
 
 _FORWARDED = ("sampler", "dataset", "batch_size", "valid", "stats", "state_dict", "load_state_dict")
 
 
-class _Slot:
+class _CurrentLoop:
     """Lets one ``prefetch`` serve every loop, so that each waits for the thread of the one before."""
 
     batches: Iterable[Any] = ()
@@ -25,12 +25,13 @@ class _Slot:
 
 
 class Ahead:
-    """Batches stay on the CPU if no GPU is wanted, or there is none."""
+    """Runs one batch ahead of its consumer. Batches stay on the CPU if no GPU is wanted, or there is none."""
 
     def __init__(self, loader: Any, *, gpu: bool) -> None:
-        self.loader, self._slot = loader, _Slot()
+        self.loader = loader
         self._device = "cuda" if gpu and torch.cuda.is_available() else None
-        self._prefetched = prefetch(self._slot, depth=1, device=self._device)
+        self._current = _CurrentLoop()
+        self._prefetched = prefetch(self._current, depth=1, device=self._device)
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -41,8 +42,8 @@ class Ahead:
         return getattr(self.loader, name)
 
     def __iter__(self) -> Iterator[Any]:
-        if isinstance(self.loader, ResumableLoader):
-            return self.loader._through(self._relay)
+        if isinstance(self.loader, EpochLoader):  # the trainer saves the loader's state, which must not run ahead
+            return self.loader._loop_through(self._relay)
         return self._relay(self.loader)
 
     def close(self) -> None:
@@ -55,7 +56,7 @@ class Ahead:
         if self._must_stay_on_this_thread():
             send = Transfer(self._device, None).sender()
             return (send(batch).land() for batch in batches)
-        self._slot.batches = batches
+        self._current.batches = batches
         return iter(self._prefetched)
 
     def _must_stay_on_this_thread(self) -> bool:
@@ -64,4 +65,4 @@ class Ahead:
             return True
         if isinstance(self.loader, torch.utils.data.DataLoader) and not self.loader.num_workers:
             return True
-        return hasattr(self.loader, "state_dict") and not isinstance(self.loader, ResumableLoader)
+        return hasattr(self.loader, "state_dict") and not isinstance(self.loader, EpochLoader)

@@ -7,17 +7,15 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch.utils.data import default_collate
 
 from mixfeed._base.checks import check_int
-from mixfeed._base.keys import named_key
-from mixfeed._base.seeding import seed_generators
+from mixfeed._loader.epochs import DefaultSampler, follow_sampler
 from mixfeed._loader.ranks import Ranks
-from mixfeed.compat._epoch_loader import make_loader
-from mixfeed.compat._epoch_sampler import DefaultSampler
+from mixfeed.compat._errors import OptionError
+from mixfeed.compat._workers import seed_worker
 from mixfeed.compat.basicsr._datasets import loader_options
-from mixfeed.compat.basicsr._options import BadValue, need
+from mixfeed.compat.basicsr._options import need
 from mixfeed.compat.basicsr._registry import DATASET_REGISTRY
 
 _log = logging.getLogger("mixfeed")
@@ -49,27 +47,34 @@ def build_dataloader(
         sampler: The training order. The default is shuffled, and sharded if ``dist``.
         seed: Decides order and augmentation. It must be the same on every rank. None is 0.
     """
-    opt, phase = dataset_opt, need(dataset_opt, "phase")
-    place = Ranks().look_up() if dist else (0, 1)
+    opt = dataset_opt
+    phase = need(opt, "phase")
+    rank, world_size = Ranks().look_up() if dist else (0, 1)
     if phase == "train":
         gpus = 1 if dist else max(1, check_int("num_gpu", num_gpu, least=0))
         batch_size = gpus * check_int("batch_size_per_gpu", need(opt, "batch_size_per_gpu"), least=1)
         workers = gpus * check_int("num_worker_per_gpu", need(opt, "num_worker_per_gpu"), least=0)
-        sampler = DefaultSampler(dataset, *place, shuffle=True) if sampler is None else sampler
+        if sampler is None:
+            sampler = DefaultSampler(dataset, rank, world_size, shuffle=True)
     elif phase in ("val", "test"):
+        batch_size = 1
+        workers = 0
         # BasicSR's models validate on rank 0 alone, which would silently score only a part of a sharded set.
-        batch_size, workers = 1, 0
-        sampler = DefaultSampler(dataset, *(place if opt.get("shard_validation") else (0, 1)), shuffle=False)
+        if opt.get("shard_validation"):
+            sampler = DefaultSampler(dataset, rank, world_size, shuffle=False)
+        else:
+            sampler = DefaultSampler(dataset, shuffle=False)
     else:
-        raise BadValue(f"Wrong dataset phase: {phase!r}. Use 'train', 'val' or 'test'.")
+        raise OptionError(f"Wrong dataset phase: {phase!r}. Use 'train', 'val' or 'test'.")
 
-    ahead, mode = None, opt.get("prefetch_mode")
+    mode = opt.get("prefetch_mode")
     if mode not in (None, "cpu", "cuda"):
-        raise BadValue(f"Wrong prefetch_mode: {mode!r}. Use None, 'cpu' or 'cuda'.")
+        raise OptionError(f"Wrong prefetch_mode: {mode!r}. Use None, 'cpu' or 'cuda'.")
+    ahead = None
     if mode == "cpu":
         workers = max(1, workers)  # workers are what loads ahead
         ahead = 2 * workers + check_int("num_prefetch_queue", opt.get("num_prefetch_queue", 1), least=0)
-    return make_loader(
+    return follow_sampler(
         dataset,
         sampler,
         batch_size,
@@ -84,4 +89,4 @@ def build_dataloader(
 
 def worker_init_fn(worker_id: int, num_workers: int, rank: int, seed: int) -> None:
     """Seed a worker of a ``DataLoader`` of your own, differently each time it starts. Our loaders need none."""
-    seed_generators(named_key(int(seed), "worker", int(rank), int(worker_id), torch.initial_seed()))
+    seed_worker(seed, rank, worker_id)

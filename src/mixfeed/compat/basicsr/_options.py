@@ -5,22 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from mixfeed._base.errors import MixfeedError, SourceError
+from mixfeed import SourceError
+from mixfeed.compat._errors import OptionError, UnknownKey
 
-
-class BadValue(MixfeedError, ValueError):
-    pass
+BadValue = OptionError
 
 
 class BadData(SourceError, ValueError):
-    pass
-
-
-class UnknownKey(MixfeedError, KeyError):
-    __str__ = Exception.__str__  # KeyError's would put the message in quotes
+    """The files do not fit the options, or each other."""
 
 
 def need(opt: Mapping[str, Any], key: str) -> Any:
+    """The value of an option that has no default."""
     if opt.get(key) is None:
         hint = " BasicSR's parse_options copies it into each block." if key in ("phase", "scale") else ""
         raise UnknownKey(f"The options of dataset {opt.get('name', '')!r} lack {key!r}. Add it.{hint}")

@@ -12,7 +12,8 @@ class CPUPrefetcher:
     """``next()`` gives the loader's batches and then None. Nothing is loaded before it is first called."""
 
     def __init__(self, loader: Any) -> None:
-        self.ori_loader = self._batches = loader
+        self.ori_loader = loader
+        self._batches = loader
         self._loop: Iterator[Any] | None = None
 
     def next(self) -> Any:
@@ -31,4 +32,5 @@ class CUDAPrefetcher(CPUPrefetcher):
 
     def __init__(self, loader: Any, opt: Mapping[str, Any]) -> None:
         super().__init__(loader)
-        self.opt, self._batches = opt, Ahead(loader, gpu=opt.get("num_gpu") != 0)
+        self.opt = opt
+        self._batches = Ahead(loader, gpu=opt.get("num_gpu") != 0)

@@ -6,10 +6,12 @@ from collections.abc import Iterator, KeysView
 from typing import Any
 
 from mixfeed._base.errors import MixfeedError, some
-from mixfeed.compat.basicsr._options import UnknownKey
+from mixfeed.compat._errors import UnknownKey
 
 
 class Registry:
+    """Dataset classes by name, with the methods of BasicSR's registry."""
+
     def __init__(self) -> None:
         self._classes: dict[str, Any] = {}
 
@@ -20,6 +22,7 @@ class Registry:
         return iter(self._classes.items())
 
     def keys(self) -> KeysView[str]:
+        """The registered names."""
         return self._classes.keys()
 
     def register(self, obj: Any = None, suffix: str | None = None) -> Any:
@@ -32,6 +35,7 @@ class Registry:
         return obj
 
     def get(self, name: str, suffix: str = "basicsr") -> Any:
+        """The class registered as ``name``, or else as ``name_suffix``."""
         for candidate in (name, f"{name}_{suffix}"):
             if candidate in self._classes:
                 return self._classes[candidate]

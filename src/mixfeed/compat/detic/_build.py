@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mixfeed._base.checks import check_int
+from mixfeed._loader.mapped import MappedRecords
 from mixfeed._loader.ranks import Ranks
 from mixfeed._loader.sampled import SampledLoader
+from mixfeed.compat._errors import OptionError
 from mixfeed.compat.detic._config import arguments_from, is_config
-from mixfeed.compat.detic._errors import OptionError
-from mixfeed.compat.detic._groupers import check_batch_sizes
-from mixfeed.compat.detic._loaders import BucketedIndices, EndlessLoader
-from mixfeed.compat.detic._mapped import Mapped
-from mixfeed.compat.detic._samplers import PlannedSampler, TrainingSampler
+from mixfeed.compat.detic._groupers import BucketedIndices, RecordBuckets, check_batch_sizes
+from mixfeed.compat.detic._loader import EndlessLoader
+from mixfeed.compat.detic._samplers import PooledSampler, TrainingSampler
 
 _log = logging.getLogger("mixfeed")
 
@@ -92,12 +92,16 @@ def _build(
     dataset_bs: Sequence[int] = (),
     weight_unit: str = "samples",
 ) -> Any:
-    by_source, by_aspect = bool(multi_dataset_grouping), bool(multi_dataset_grouping or aspect_ratio_grouping)
-    mapped = Mapped(dataset, mapper, by_source=by_source, by_aspect=by_aspect)
-    count = max(check_int("num_datasets", num_datasets, least=1), int(mapped.sources.max()) + 1)
-    world_size = Ranks().look_up()[1]
+    if mapper is not None and not callable(mapper):
+        raise OptionError(f"mapper must be a function of a record, or None, not {mapper!r}.")
+    by_source = bool(multi_dataset_grouping)
+    buckets = RecordBuckets(dataset, by_source=by_source, by_aspect=by_source or bool(aspect_ratio_grouping))
+    mapped = MappedRecords(dataset, mapper, groups=buckets.numbers())
+
+    source_count = max(check_int("num_datasets", num_datasets, least=1), int(buckets.sources.max()) + 1)
+    _, world_size = Ranks().look_up()
     if use_diff_bs_size and by_source:
-        sizes = check_batch_sizes("dataset_bs", dataset_bs, count)
+        sizes = check_batch_sizes("dataset_bs", dataset_bs, source_count)
     else:
         if use_diff_bs_size:
             _log.warning("dataset_bs has no effect without multi_dataset_grouping; total_batch_size is used.")
@@ -106,24 +110,17 @@ def _build(
                 f"total_batch_size (SOLVER.IMS_PER_BATCH) is {total_batch_size}, which is not divisible by the world "
                 f"size. Use a multiple of {world_size}."
             )
-        sizes = [total_batch_size // world_size] * count
+        sizes = [total_batch_size // world_size] * source_count
 
     if sampler is None:
         sampler = TrainingSampler(len(mapped))
     # A subclass with an __iter__ of its own has an order that only it knows.
-    if isinstance(sampler, PlannedSampler) and type(sampler).__iter__ is PlannedSampler.__iter__:
-        return EndlessLoader(
-            mapped,
-            sampler,
-            [size * world_size for size in sizes],
-            by_source=by_source,
-            by_aspect=by_aspect,
-            num_workers=num_workers,
-            weight_unit=weight_unit,
-        )
+    if isinstance(sampler, PooledSampler) and type(sampler).__iter__ is PooledSampler.__iter__:
+        global_sizes = [size * world_size for size in sizes]
+        return EndlessLoader(mapped, sampler, buckets, global_sizes, num_workers=num_workers, weight_unit=weight_unit)
     if not isinstance(sampler, Iterable):
         raise OptionError(f"sampler must be an iterable of indices, or None, not {sampler!r}.")
     if weight_unit != "samples":
         raise OptionError("weight_unit needs one of this module's samplers. Remove it, or use MultiDatasetSampler.")
-    batches = BucketedIndices(mapped, sampler, sizes, by_source=by_source)
+    batches = BucketedIndices(sampler, buckets, sizes)
     return SampledLoader(mapped, batches, collate_fn=list, num_workers=num_workers)

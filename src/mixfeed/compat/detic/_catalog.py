@@ -9,15 +9,18 @@ from types import SimpleNamespace
 from typing import Any
 
 from mixfeed._base.errors import nearest
-from mixfeed.compat.detic._errors import NotRegistered, OptionError
+from mixfeed.compat._errors import NotRegistered, OptionError
 
 
 class _Catalog(UserDict):
+    """A mapping from datasets' names, which suggests the nearest for one that it lacks."""
+
     def list(self) -> Any:
         """The registered names."""
         return [*self]
 
     def remove(self, name: str) -> None:
+        """Forget ``name``."""
         self.pop(name)
 
     def __missing__(self, name: str) -> Any:
@@ -29,6 +32,7 @@ class _Datasets(_Catalog):
     """Maps a name to a function that returns the dataset's records."""
 
     def register(self, name: str, func: Callable[[], Any]) -> None:
+        """Have ``func()`` give the records of the dataset ``name``."""
         if not callable(func):
             raise OptionError(f"Register {name!r} with a function that returns records, not a {type(func).__name__}.")
         if name in self:
@@ -44,13 +48,16 @@ class _Metadata(SimpleNamespace):
     """Facts about one dataset, such as ``thing_classes``, as attributes."""
 
     def set(self, **facts: Any) -> _Metadata:
+        """Add these facts, and return the metadata."""
         vars(self).update(facts)
         return self
 
     def get(self, key: str, default: Any = None) -> Any:
+        """One fact, or ``default``."""
         return vars(self).get(key, default)
 
     def as_dict(self) -> dict[str, Any]:
+        """A copy of all facts."""
         return dict(vars(self))
 
 
@@ -68,8 +75,12 @@ MetadataCatalog = _Metadatas()
 
 def look_up(name: str) -> tuple[Any, Any]:
     """A dataset's records and class names. A program that has imported detectron2 may have registered it there."""
-    datasets, metadata = DatasetCatalog, MetadataCatalog
+    datasets = DatasetCatalog
+    metadata = MetadataCatalog
     theirs: Any = sys.modules.get("detectron2.data")
     if name not in datasets and name in getattr(theirs, "DatasetCatalog", ()):
-        datasets, metadata = theirs.DatasetCatalog, theirs.MetadataCatalog
-    return datasets.get(name), metadata[name].get("thing_classes") if name in metadata else None
+        datasets = theirs.DatasetCatalog
+        metadata = theirs.MetadataCatalog
+    records = datasets.get(name)
+    class_names = metadata[name].get("thing_classes") if name in metadata else None
+    return records, class_names

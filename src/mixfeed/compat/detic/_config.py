@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from mixfeed.compat.detic._errors import OptionError
+from mixfeed.compat._errors import OptionError
 from mixfeed.compat.detic._records import get_detection_dataset_dicts_with_source
 from mixfeed.compat.detic._samplers import (
     MultiDatasetSampler,
@@ -29,12 +29,14 @@ _OPTIONS = {
 
 
 def is_config(value: Any) -> bool:
+    """Whether ``value`` is a config, of attributes or of keys, rather than a dataset."""
     return any(_read(value, section) is not None for section in ("DATALOADER", "DATASETS"))
 
 
 def arguments_from(cfg: Any, given: dict[str, Any]) -> dict[str, Any]:
     """What the config says, except where an argument is ``given`` beside it."""
-    found = {name: value for name, path in _OPTIONS.items() if (value := _read(cfg, path)) is not None}
+    values = {name: _read(cfg, path) for name, path in _OPTIONS.items()}
+    found = {name: value for name, value in values.items() if value is not None}
     arguments = {"mapper": None, **found, **given}
     if "mapper" not in given:
         _log.warning("No mapper was given, so batches hold plain records. Pass mapper=DatasetMapper(cfg, True).")
@@ -52,7 +54,8 @@ def _read(node: Any, path: str, default: Any = None) -> Any:
 
 
 def _records(cfg: Any) -> list[dict[str, Any]]:
-    if not (names := _read(cfg, "DATASETS.TRAIN")):
+    names = _read(cfg, "DATASETS.TRAIN")
+    if not names:
         raise OptionError("The config has no DATASETS.TRAIN. Name the datasets there, or pass dataset=.")
     min_keypoints = _read(cfg, "MODEL.ROI_KEYPOINT_HEAD.MIN_KEYPOINTS_PER_IMAGE", 1)
     return get_detection_dataset_dicts_with_source(
@@ -86,7 +89,8 @@ def _sampler(cfg: Any, records: Any) -> Any:
 
 
 def _threshold(cfg: Any) -> float:
-    if threshold := _read(cfg, "DATALOADER.REPEAT_THRESHOLD"):
+    threshold = _read(cfg, "DATALOADER.REPEAT_THRESHOLD")
+    if threshold:
         return threshold
     _log.warning(
         "Repeat factors are on, but DATALOADER.REPEAT_THRESHOLD is 0 or unset, which would repeat nothing. Using %s. "

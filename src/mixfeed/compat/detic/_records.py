@@ -13,8 +13,8 @@ import numpy as np
 
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import SourceError, some
+from mixfeed.compat._errors import OptionError
 from mixfeed.compat.detic._catalog import look_up
-from mixfeed.compat.detic._errors import OptionError
 
 _log = logging.getLogger("mixfeed")
 
@@ -59,11 +59,12 @@ def get_detection_dataset_dicts_with_source(
 
 
 def _objects(record: Record) -> list[Record]:
-    return [found for found in record.get("annotations", ()) if not found.get("iscrowd")]
+    return [annotation for annotation in record.get("annotations", ()) if not annotation.get("iscrowd")]
 
 
 def _visible_keypoints(record: Record) -> int:
-    return sum(v > 0 for found in record.get("annotations", ()) for v in found.get("keypoints", ())[2::3])
+    annotations = record.get("annotations", ())
+    return sum(visibility > 0 for annotation in annotations for visibility in annotation.get("keypoints", ())[2::3])
 
 
 def _filtered(name: str, records: list[Record], filter_empty: bool, min_keypoints: int) -> list[Record]:
@@ -93,14 +94,16 @@ def _add_proposals(records: list[Record], file: str | os.PathLike[str]) -> None:
             # Detectron's first release wrote these with Python 2, and with two other key names.
             found = pickle.load(stream, encoding="latin1")
         ids = found["ids" if "ids" in found else "indexes"]
-        boxes, scores = found["boxes"], found["objectness_logits" if "objectness_logits" in found else "scores"]
+        boxes = found["boxes"]
+        scores = found["objectness_logits" if "objectness_logits" in found else "scores"]
     except (OSError, EOFError, pickle.UnpicklingError, KeyError, TypeError) as error:
         raise SourceError(
             f"The proposals in {file} cannot be read ({error!r}). "
             "Give a pickled dict with 'ids', 'boxes' and 'objectness_logits'."
         ) from error
     rows = {str(image): row for row, image in enumerate(ids)}
-    if missing := [record.get("image_id") for record in records if str(record.get("image_id")) not in rows]:
+    missing = [record.get("image_id") for record in records if str(record.get("image_id")) not in rows]
+    if missing:
         raise SourceError(f"{file} has no proposals for image_id {some(missing)}. Give this dataset's own file.")
     for record in records:
         row = rows[str(record["image_id"])]
@@ -111,7 +114,7 @@ def _add_proposals(records: list[Record], file: str | os.PathLike[str]) -> None:
 
 
 def _log_classes(name: str, records: list[Record], class_names: Sequence[str] | None) -> None:
-    counts = Counter(found.get("category_id") for record in records for found in _objects(record))
+    counts = Counter(annotation.get("category_id") for record in records for annotation in _objects(record))
     names: dict[Any, str] = dict(enumerate(class_names or ()))
     if counts:
         listed = ", ".join(f"{names.get(category, category)}: {count}" for category, count in counts.most_common())

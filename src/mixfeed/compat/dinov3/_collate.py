@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from mixfeed import MixfeedError
 from mixfeed._base.checks import check_int, check_number
-from mixfeed._base.errors import MixfeedError
 from mixfeed.compat.dinov3._masks import MaskingGenerator
 
 _GLOBAL_VIEWS = 2
@@ -84,7 +84,8 @@ def _crops_of(sample: Any) -> Mapping[str, Any]:
     crops = sample[0] if isinstance(sample, (tuple, list)) else sample
     if isinstance(crops, Mapping) and "global_crops" in crops:
         return crops
-    if isinstance(crops, Mapping) and len(views := crops.get("views", ())) >= _GLOBAL_VIEWS:
+    views = crops.get("views", ()) if isinstance(crops, Mapping) else ()
+    if len(views) >= _GLOBAL_VIEWS:
         return {**crops, "global_crops": views[:_GLOBAL_VIEWS], "local_crops": views[_GLOBAL_VIEWS:]}
     raise MixfeedError(
         "A sample has neither 'global_crops' nor two or more 'views'. "

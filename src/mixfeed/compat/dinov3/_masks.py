@@ -7,8 +7,8 @@ import random
 
 import numpy as np
 
+from mixfeed import MixfeedError
 from mixfeed._base.checks import check_int, check_number, check_positive
-from mixfeed._base.errors import MixfeedError
 
 _ATTEMPTS = 10
 
@@ -25,6 +25,9 @@ class MaskingGenerator:
         max_num_patches: The most cells that one rectangle may add. Without either limit, half of the grid.
         min_aspect: A rectangle's least height / width.
         max_aspect: Its greatest; by default 1 / ``min_aspect``.
+
+    Example:
+        ``MaskingGenerator(14)(40)`` is a bool ``(14, 14)`` array with 40 cells set.
     """
 
     def __init__(
@@ -44,29 +47,42 @@ class MaskingGenerator:
         self.min_num_patches = check_number("min_num_patches", min_num_patches, least=0)
         most = max_num_patches or num_masking_patches or self.num_patches / 2
         self.max_num_patches = check_positive("max_num_patches", most)
-        low = math.log(check_positive("min_aspect", min_aspect))
-        self._log_aspects = low, -low if max_aspect is None else math.log(check_positive("max_aspect", max_aspect))
+        self._least_log_aspect = math.log(check_positive("min_aspect", min_aspect))
+        if max_aspect is None:
+            self._most_log_aspect = -self._least_log_aspect
+        else:
+            self._most_log_aspect = math.log(check_positive("max_aspect", max_aspect))
 
     def get_shape(self) -> tuple[int, int]:
+        """The grid's height and width, in patches."""
         return self.height, self.width
 
     def __call__(self, num_masking_patches: int = 0) -> np.ndarray:
         """A bool ``(height, width)`` array with that many cells set."""
-        left = check_int("num_masking_patches", num_masking_patches, least=0, most=self.num_patches)
+        remaining = check_int("num_masking_patches", num_masking_patches, least=0, most=self.num_patches)
         mask = np.zeros(self.get_shape(), bool)
-        while left and (added := self._add_rectangle(mask, min(left, self.max_num_patches))):
-            left -= added
-        mask.flat[random.sample(np.flatnonzero(~mask).tolist(), left)] = True
+        while remaining:
+            added = self._add_rectangle(mask, min(remaining, self.max_num_patches))
+            if not added:
+                break
+            remaining -= added
+        mask.flat[random.sample(np.flatnonzero(~mask).tolist(), remaining)] = True
         return mask
 
     def _add_rectangle(self, mask: np.ndarray, limit: float) -> int:
+        """Mask a rectangle that adds from 1 to ``limit`` cells, and say how many; 0 if none is found."""
         for _ in range(_ATTEMPTS):
-            area, aspect = random.uniform(self.min_num_patches, limit), math.exp(random.uniform(*self._log_aspects))
-            height, width = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-            if height < self.height and width < self.width:
-                top, left = random.randint(0, self.height - height), random.randint(0, self.width - width)
-                block = mask[top : top + height, left : left + width]
-                if 0 < (added := block.size - int(block.sum())) <= limit:
-                    block[:] = True
-                    return added
+            area = random.uniform(self.min_num_patches, limit)
+            aspect = math.exp(random.uniform(self._least_log_aspect, self._most_log_aspect))
+            height = round(math.sqrt(area * aspect))
+            width = round(math.sqrt(area / aspect))
+            if height >= self.height or width >= self.width:
+                continue
+            top = random.randint(0, self.height - height)
+            left = random.randint(0, self.width - width)
+            block = mask[top : top + height, left : left + width]
+            added = block.size - int(block.sum())
+            if 0 < added <= limit:
+                block[:] = True
+                return added
         return 0

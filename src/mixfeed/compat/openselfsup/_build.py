@@ -5,22 +5,26 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import torch
-
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError, nearest
-from mixfeed._base.keys import named_key
-from mixfeed._base.seeding import seed_generators
+from mixfeed._loader.epochs import DefaultSampler, follow_sampler
 from mixfeed._loader.ranks import Ranks
-from mixfeed.compat._epoch_loader import make_loader
-from mixfeed.compat._epoch_sampler import DefaultSampler
+from mixfeed.compat._workers import seed_worker
 from mixfeed.compat.openselfsup._collate import collate
 from mixfeed.compat.openselfsup._prefetcher import PrefetchLoader
 from mixfeed.compat.openselfsup._samplers import DistributedSampler
 
 _KEYWORDS = (
-    *("prefetch", "img_norm_cfg", "sampler", "drop_last", "collate_fn", "pin_memory", "timeout"),
-    *("multiprocessing_context", "prefetch_factor", "persistent_workers"),
+    "prefetch",
+    "img_norm_cfg",
+    "sampler",
+    "drop_last",
+    "collate_fn",
+    "pin_memory",
+    "timeout",
+    "multiprocessing_context",
+    "prefetch_factor",
+    "persistent_workers",
 )
 
 
@@ -57,13 +61,14 @@ def build_dataloader(
         raise MixfeedError("prefetch=True normalises the images. Pass img_norm_cfg=dict(mean=..., std=...).")
     gpus = 1 if dist else check_int("num_gpus", num_gpus, least=1)
     workers = gpus * check_int("workers_per_gpu", workers_per_gpu, least=0)
-    if (sampler := kwargs.get("sampler")) is None:
+    sampler = kwargs.get("sampler")
+    if sampler is None:
         if dist:
             sampler = DistributedSampler(dataset, shuffle=shuffle, replace=replace)
         else:
             sampler = DefaultSampler(dataset, shuffle=bool(shuffle), replace=bool(shuffle and replace))
     factor = kwargs.get("prefetch_factor")
-    loader = make_loader(
+    loader = follow_sampler(
         dataset,
         sampler,
         gpus * check_int("imgs_per_gpu", imgs_per_gpu, least=1),
@@ -81,4 +86,5 @@ def build_dataloader(
 
 def worker_init_fn(seed: int) -> None:
     """Seed a worker of a ``DataLoader`` of your own, differently for each rank and start. Our loaders need none."""
-    seed_generators(named_key(int(seed), "worker", Ranks().look_up()[0], torch.initial_seed()))
+    rank, _ = Ranks().look_up()
+    seed_worker(seed, rank)

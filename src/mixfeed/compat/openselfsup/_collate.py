@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
-from mixfeed._base.errors import MixfeedError
+from mixfeed import MixfeedError
 
 
 def collate(batch: Sequence[Any], samples_per_gpu: int) -> Any:
+    """Collate through mappings and sequences. A ``DataContainer`` gets a chunk of samples for each GPU."""
     first = batch[0]
     if all(hasattr(first, name) for name in ("data", "stack", "cpu_only")):
         chunks = [batch[start : start + samples_per_gpu] for start in range(0, len(batch), samples_per_gpu)]
@@ -26,7 +27,9 @@ def collate(batch: Sequence[Any], samples_per_gpu: int) -> Any:
 
 
 def _stack(chunk: Sequence[Any]) -> torch.Tensor:
-    tensors, pad_dims = [torch.as_tensor(one.data) for one in chunk], getattr(chunk[0], "pad_dims", 2)
+    """Stack the containers' tensors, with the ends of their last ``pad_dims`` axes padded to the largest."""
+    tensors = [torch.as_tensor(container.data) for container in chunk]
+    pad_dims = getattr(chunk[0], "pad_dims", 2)
     if pad_dims is None:
         return torch.stack(tensors)
     if len({(tensor.ndim, tensor.shape[:-pad_dims]) for tensor in tensors}) > 1:
@@ -34,9 +37,11 @@ def _stack(chunk: Sequence[Any]) -> torch.Tensor:
             f"Stacked DataContainers may differ only in their last pad_dims={pad_dims} axes, but have shapes "
             f"{[tuple(tensor.shape) for tensor in tensors]}. Raise pad_dims, or use stack=False."
         )
-    stacked = tensors[0].new_empty((len(tensors), *map(max, zip(*(tensor.shape for tensor in tensors)))))
+    largest = [max(sides) for sides in zip(*(tensor.shape for tensor in tensors))]
+    stacked = tensors[0].new_empty((len(tensors), *largest))
     for row, tensor, container in zip(stacked, tensors, chunk):
-        row.fill_(getattr(container, "padding_value", 0))[tuple(map(slice, tensor.shape))] = tensor
+        row.fill_(getattr(container, "padding_value", 0))
+        row[tuple(slice(side) for side in tensor.shape)] = tensor
     return stacked
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from mixfeed._base.errors import MixfeedError
+from mixfeed import MixfeedError
 from mixfeed._loader.device import map_tensors
 from mixfeed.compat._ahead import Ahead
 
@@ -20,9 +20,8 @@ class PrefetchLoader(Ahead):
 
     def __init__(self, loader: Any, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__(loader, gpu=True)
-        self.mean, self.std = (
-            (255 * torch.as_tensor(values, dtype=torch.float64)).float().reshape(-1, 1, 1) for values in (mean, std)
-        )
+        self.mean = _as_levels(mean)
+        self.std = _as_levels(std)
         if len(self.mean) != len(self.std) or not (self.std > 0).all():
             raise MixfeedError(f"Give a mean and a std above 0 for each channel, not {mean!r} and {std!r}.")
 
@@ -38,5 +37,11 @@ class PrefetchLoader(Ahead):
                 f"'img' has shape {tuple(levels.shape)}, but mean and std are for (..., {len(self.mean)}, H, W). "
                 "Give them a value for each channel."
             )
-        self.mean, self.std = self.mean.to(levels.device), self.std.to(levels.device)
+        self.mean = self.mean.to(levels.device)
+        self.std = self.std.to(levels.device)
         return levels.to(torch.float32, copy=True).sub_(self.mean).div_(self.std)
+
+
+def _as_levels(values: Sequence[float]) -> torch.Tensor:
+    """Values from 0 to 1 as float32 ``(C, 1, 1)`` from 0 to 255."""
+    return (255 * torch.as_tensor(values, dtype=torch.float64)).float().reshape(-1, 1, 1)

@@ -1,0 +1,111 @@
+"""An order in epochs, for trainers that count them and start each from the top.
+
+All ranks share one order, which maps a position in the epoch to a sample. A rank has a ``range`` of the positions.
+Neither a position's sample nor its augmentation depends on which rank has it, and a loop can start anywhere.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mixfeed._base.keys import fold
+from mixfeed._plan.job import Job
+from mixfeed._plan.stream import Stream
+
+_BLOCK_DRAWS = 4096  # NumPy's cost per call is amortised at about this many draws
+
+
+class EpochOrder:
+    """The sample at each position of one epoch: pass after pass over a dataset, or class by class.
+
+    Args:
+        length: How many samples the dataset has.
+        draws: How many positions the epoch has, over all ranks. Later ones are padding, and repeat its start.
+        labels: Each sample's class, as int64, if all classes are to come equally often.
+    """
+
+    def __init__(
+        self,
+        length: int,
+        draws: int,
+        key: int,
+        *,
+        shuffle: bool = True,
+        replacement: bool = False,
+        labels: np.ndarray | None = None,
+    ) -> None:
+        self.draws = draws
+        self.labels_digest = ""
+        self._stream: Stream | _ClassesInTurn
+        if labels is None:
+            self._stream = Stream(max(1, length), key, shuffle=shuffle, replacement=replacement)
+        else:
+            self._stream = _ClassesInTurn(labels, draws, key)
+            self.labels_digest = hashlib.blake2b(labels.tobytes(), digest_size=8).hexdigest()
+
+    def samples_at(self, positions: np.ndarray) -> np.ndarray:
+        """The int64 index in the dataset at each position."""
+        unpadded = positions % self.draws
+        if isinstance(self._stream, _ClassesInTurn):
+            return self._stream.samples_at(unpadded)
+        return self._stream.draw(unpadded)[0]
+
+    def each_sample(self, positions: range) -> Iterator[int]:
+        """``samples_at`` one by one, with no table of the whole epoch."""
+        for start in range(0, len(positions), _BLOCK_DRAWS):
+            yield from self.samples_at(_as_array(positions[start : start + _BLOCK_DRAWS])).tolist()
+
+
+class _ClassesInTurn:
+    """Draws that take the classes in turn, and each class's samples in turn, and are then shuffled."""
+
+    def __init__(self, labels: np.ndarray, draws: int, key: int) -> None:
+        shuffled = _permutation(len(labels), fold(key, 0))
+        self._by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+        _, self._starts, self._sizes = np.unique(labels[self._by_class], return_index=True, return_counts=True)
+        self._shuffle = Stream(max(1, draws), fold(key, 1))
+        self._class_order = _permutation(len(self._sizes), fold(key, 2))
+
+    def samples_at(self, positions: np.ndarray) -> np.ndarray:
+        turns, slots = np.divmod(self._shuffle.draw(positions)[0], len(self._sizes))
+        classes = self._class_order[slots]
+        return self._by_class[self._starts[classes] + turns % self._sizes[classes]]
+
+
+@dataclass(frozen=True, eq=False)
+class EpochSchedule:
+    """One rank's ``positions`` of an epoch, cut into ``steps`` batches. ``key`` decides the augmentation."""
+
+    order: EpochOrder
+    positions: range
+    batch_size: int
+    steps: int
+    key: int
+    world_size: int
+
+    def job(self, step: int) -> Job | None:
+        """This rank's job at ``step``, or None past the last."""
+        if step >= self.steps:
+            return None
+        positions = self._positions_at(step)
+        samples = self.order.samples_at(positions)
+        return Job(step, part=np.zeros_like(samples), sample=samples, key=fold(self.key, positions.astype(np.uint64)))
+
+    def valid(self, step: int) -> np.ndarray:
+        """For each row at ``step``, False if it is padding."""
+        return self._positions_at(step) < self.order.draws
+
+    def _positions_at(self, step: int) -> np.ndarray:
+        return _as_array(self.positions[step * self.batch_size : (step + 1) * self.batch_size])
+
+
+def _permutation(length: int, key: int) -> np.ndarray:
+    return Stream(max(1, length), key).draw(np.arange(length))[0]
+
+
+def _as_array(positions: range) -> np.ndarray:
+    return np.arange(positions.start, positions.stop, positions.step, dtype=np.int64)
