@@ -8,11 +8,13 @@ import torch
 from support import Numbers, plain, python
 
 from mixfeed import MixfeedError, StateError
+from mixfeed.compat import basicsr
 from mixfeed.compat.openselfsup import (
     DistributedGivenIterationSampler,
     DistributedSampler,
     PrefetchLoader,
     build_dataloader,
+    worker_init_fn,
 )
 
 NORM = {"mean": [0.4, 0.5, 0.6], "std": [0.2, 0.25, 0.3]}
@@ -137,6 +139,17 @@ def test_uniform_sampling_fills_one_epoch_despite_empty_classes():
         assert list(sampler) == list(DistributedSampler(Numbers(60), 2, rank))
     assert Counter(labels[drawn].tolist()) == {0: 20, 7: 20, 90: 20}
     assert len({index for index in drawn if index < 50}) == 20
+
+
+@pytest.mark.parametrize("seed_worker", [worker_init_fn, lambda seed: basicsr.worker_init_fn(0, 1, 0, seed)])
+def test_worker_init_fn_follows_its_seed_and_the_workers_start(seed_worker):
+    def drawn(seed, start):
+        torch.manual_seed(start)
+        seed_worker(seed)
+        return random.random(), np.random.rand()
+
+    assert drawn(0, 0) == drawn(0, 0)
+    assert len({*drawn(0, 0), *drawn(1, 0), *drawn(0, 1)}) == 6
 
 
 def test_samplers_leave_numpy_alone():

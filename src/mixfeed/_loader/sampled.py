@@ -6,8 +6,11 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
+import torch
+
 from mixfeed._base.checks import check_int
 from mixfeed._base.keys import named_key
+from mixfeed._base.seeding import seed_generators
 from mixfeed._batch.task import Feed
 from mixfeed._loader.base import BaseLoader
 from mixfeed._loader.device import Transfer
@@ -87,3 +90,8 @@ class SampledLoader(BaseLoader):
     def _deliver(self, schedule: Schedule, step: int) -> Any:
         batch = super()._deliver(schedule, step)
         return batch if self._present is None else self._present(batch)
+
+
+def seed_worker(seed: int, *identity: int) -> None:
+    """For a worker of torch's own ``DataLoader``, which gives it a new ``initial_seed`` each time it starts."""
+    seed_generators(named_key(int(seed), "worker", *map(int, identity), torch.initial_seed()))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mixfeed._base.keys import named_key
+from mixfeed._plan.factors import Labels, repeat_factors
 from mixfeed._plan.mixture import Mixture
 from mixfeed._plan.spec import make_streams
 from mixfeed._plan.stream import Stream
@@ -41,6 +42,14 @@ class Pool(NamedTuple):
     def indices_of(self, rows: np.ndarray) -> np.ndarray:
         """The dataset's indices of these members."""
         return rows if isinstance(self.members, range) else self.members[rows]
+
+
+def factors_from_classes(classes: Sequence[Sequence[int]], threshold: float) -> np.ndarray:
+    """A pool's repeat factors, from each member's list of class ids. The ids may be any whole numbers."""
+    ids = np.fromiter(itertools.chain.from_iterable(classes), np.int64)
+    _, dense_ids = np.unique(ids, return_inverse=True)
+    offsets = np.cumsum([0, *map(len, classes)])
+    return repeat_factors(Labels(dense_ids, offsets), threshold)
 
 
 def mix_pools(pools: Sequence[Pool], *, seed: int, shuffle: bool, rank: int, world_size: int) -> Iterator[int]:

@@ -12,8 +12,8 @@ from torch.utils.data import default_collate
 from mixfeed._base.checks import check_int
 from mixfeed._loader.epochs import DefaultSampler, follow_sampler
 from mixfeed._loader.ranks import Ranks
+from mixfeed._loader.sampled import seed_worker
 from mixfeed.compat._errors import OptionError
-from mixfeed.compat._workers import seed_worker
 from mixfeed.compat.basicsr._datasets import loader_options
 from mixfeed.compat.basicsr._options import need
 from mixfeed.compat.basicsr._registry import DATASET_REGISTRY

@@ -8,13 +8,14 @@ from typing import Any
 
 from mixfeed._base.checks import check_int
 from mixfeed._loader.mapped import MappedRecords
+from mixfeed._loader.pooled import PooledSampler
 from mixfeed._loader.ranks import Ranks
 from mixfeed._loader.sampled import SampledLoader
 from mixfeed.compat._errors import OptionError
 from mixfeed.compat.detic._config import arguments_from, is_config
 from mixfeed.compat.detic._groupers import BucketedIndices, RecordBuckets, check_batch_sizes
 from mixfeed.compat.detic._loader import EndlessLoader
-from mixfeed.compat.detic._samplers import PooledSampler, TrainingSampler
+from mixfeed.compat.detic._samplers import TrainingSampler
 
 _log = logging.getLogger("mixfeed")
 

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from mixfeed import Loader
 from mixfeed._loader.mapped import MappedRecords
-from mixfeed._loader.part import RepeatedPart
+from mixfeed._loader.pooled import PooledSampler, part_of
 from mixfeed._plan.pools import Pool
 from mixfeed.compat._errors import OptionError
 from mixfeed.compat.detic._groupers import RecordBuckets
-from mixfeed.compat.detic._samplers import WHOLE_DATASET, PooledSampler
+from mixfeed.compat.detic._samplers import WHOLE_DATASET
 
 
 class EndlessLoader(Loader):
@@ -28,10 +26,10 @@ class EndlessLoader(Loader):
         **options: Any,
     ) -> None:
         parts = {
-            pool.name: RepeatedPart(
-                _PoolSource(dataset, pool, buckets),
-                repeat_factors=pool.factors,
-                weight=pool.weight,
+            pool.name: part_of(
+                pool,
+                dataset,
+                buckets.landscape,
                 shuffle=sampler._shuffle,
                 global_batch_size=sizes[buckets.sources[pool.members[0]]] if buckets.by_source else None,
             )
@@ -51,28 +49,6 @@ class EndlessLoader(Loader):
     def __iter__(self) -> Iterator[Any]:
         while True:
             yield from super().__iter__()
-
-
-class _PoolSource:
-    """A pool's records, as the source of a part."""
-
-    def __init__(self, dataset: MappedRecords, pool: Pool, buckets: RecordBuckets) -> None:
-        self._dataset = dataset
-        self._members = pool.members
-        self._landscape = buckets.landscape
-
-    def __len__(self) -> int:
-        return len(self._members)
-
-    def __getitem__(self, index: int) -> Any:
-        return self._dataset[int(self._members[index])]
-
-    @property
-    def sizes(self) -> np.ndarray:
-        """Heights and widths that show orientation, and no more."""
-        heights = np.ones(len(self), np.uint8)
-        widths = heights + self._landscape[self._members]
-        return np.stack([heights, widths], axis=1)
 
 
 def _pools_of(sampler: PooledSampler, buckets: RecordBuckets) -> list[Pool]:

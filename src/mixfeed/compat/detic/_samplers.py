@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -11,10 +10,10 @@ import numpy as np
 import torch
 from torch.utils.data import Sampler
 
-from mixfeed._base.checks import check_flag, check_int, check_number
+from mixfeed._base.checks import check_int, check_number
+from mixfeed._loader.pooled import PooledSampler
 from mixfeed._loader.ranks import Ranks
-from mixfeed._plan.factors import Labels, repeat_factors
-from mixfeed._plan.pools import Pool, mix_pools
+from mixfeed._plan.pools import Pool, factors_from_classes
 from mixfeed.compat._errors import OptionError
 from mixfeed.compat.detic._groupers import source_of
 
@@ -22,19 +21,6 @@ _log = logging.getLogger("mixfeed")
 
 WHOLE_DATASET = "default"
 """The name of the one pool of a sampler that knows no sources. Saved states hold it."""
-
-
-class PooledSampler(Sampler[int]):
-    """An endless order that is the same on all ranks; iterating gives this rank's positions k, k + W, ... of it."""
-
-    def __init__(self, pools: list[Pool], shuffle: bool, seed: int | None) -> None:
-        self._pools = pools
-        self._shuffle = check_flag("shuffle", shuffle)
-        self._seed = 0 if seed is None else check_int("seed", seed)
-
-    def __iter__(self) -> Iterator[int]:
-        rank, world_size = Ranks().look_up()
-        yield from mix_pools(self._pools, seed=self._seed, shuffle=self._shuffle, rank=rank, world_size=world_size)
 
 
 class TrainingSampler(PooledSampler):
@@ -159,11 +145,8 @@ def _repeat_factors(records: Iterable[Any], kind: str, threshold: float) -> np.n
         classes = [[found["category_id"] for found in record.get("annotations", ())] for record in records]
     else:
         classes = [record.get("pos_category_ids", ()) for record in records]
-    ids = np.fromiter(itertools.chain.from_iterable(classes), np.int64)
-    if not len(ids):
+    if not any(map(len, classes)):
         field = "annotations" if kind == "box" else "pos_category_ids"
         _log.warning("No image is repeated, since no record has %s. Check that it is the field with classes.", field)
         return np.ones(len(classes))
-    _, dense_ids = np.unique(ids, return_inverse=True)
-    offsets = np.cumsum([0, *map(len, classes)])
-    return repeat_factors(Labels(dense_ids, offsets), threshold)
+    return factors_from_classes(classes, threshold)

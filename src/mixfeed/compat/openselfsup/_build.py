@@ -9,7 +9,7 @@ from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._loader.epochs import DefaultSampler, follow_sampler
 from mixfeed._loader.ranks import Ranks
-from mixfeed.compat._workers import seed_worker
+from mixfeed._loader.sampled import seed_worker
 from mixfeed.compat.openselfsup._collate import collate
 from mixfeed.compat.openselfsup._prefetcher import PrefetchLoader
 from mixfeed.compat.openselfsup._samplers import DistributedSampler
