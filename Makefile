@@ -22,6 +22,7 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix .
 
 # make bench DATA=folder measures on real photographs; the default is generated ones.
+# ARGS='--only w1 w2' runs just those workloads.
 bench: $(VENV)/.bench $(PEERS)/.installed
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python $(if $(DATA),--data $(DATA)) $(ARGS)
 

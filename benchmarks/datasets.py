@@ -60,7 +60,9 @@ def _write_photos(root):
 
 
 def _write_coco(root):
-    rng, images, annotations = np.random.default_rng(1), [], []
+    rng = np.random.default_rng(1)
+    images = []
+    annotations = []
     for number in range(50):
         height, width = (640, 427) if number % 4 == 0 else (480, 640)
         _save(_photo(height, width, rng), root / "train2017" / f"{number}.jpg", quality=94, subsampling=0)
@@ -111,7 +113,8 @@ def large_coco(times=1):
     """A file of COCO train2017's counts and size (120,000 images, 400 MB), or ``times`` that. Images are empty."""
     root = WORK / f"coco-x{times}"
     if not (root / "ready").exists():
-        rng, count = np.random.default_rng(3), 120_000 * times
+        rng = np.random.default_rng(3)
+        count = 120_000 * times
         (root / "images").mkdir(parents=True, exist_ok=True)
         outlines = [json.dumps(rng.uniform(0, 480, 2 * n).round(2).tolist()) for n in rng.integers(4, 37, 5000)]
         boxes = [json.dumps(box) for box in rng.uniform(5, 230, (5000, 4)).round(2).tolist()]

@@ -1,9 +1,9 @@
 """DALI, Grain and SPDL on the classification workload, each in the fastest set-up known to us."""
 
 import itertools
-import math
 import random
 
+import crops
 import numpy as np
 import torch
 from stock import MEAN, STD
@@ -19,20 +19,10 @@ def files(data):
     return paths * (100_000 // len(paths) + 1)
 
 
-def random_crop(height, width):
-    for _ in range(10):
-        area, ratio = random.uniform(0.08, 1) * height * width, (4 / 3) ** random.uniform(-1, 1)
-        rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-        if rows <= height and columns <= width:
-            top, left = random.randint(0, height - rows), random.randint(0, width - columns)
-            return slice(top, top + rows), slice(left, left + columns)
-    return slice(None), slice(None)
-
-
 def load(path):
     """Every heavy call releases the GIL, and the resize takes torch's vectorised uint8 channels-last path."""
     image = io.decode_image(io.read_file(path), io.ImageReadMode.RGB)
-    rows, columns = random_crop(*image.shape[1:])
+    rows, columns = crops.resized_crop(*image.shape[1:])
     crop = image.permute(1, 2, 0)[None, rows, columns].contiguous().permute(0, 3, 1, 2)
     image = torch.nn.functional.interpolate(crop, 224, mode="bilinear", antialias=True)[0].contiguous()
     return (image.flip(2) if random.random() < 0.5 else image).float().mul_(GAIN).add_(OFFSET)
@@ -64,7 +54,8 @@ def spdl(data, workers):
 def dali(data, workers):
     from nvidia.dali import Pipeline, fn
 
-    with (pipeline := Pipeline(batch_size=64, num_threads=workers, device_id=None, seed=1)):
+    pipeline = Pipeline(batch_size=64, num_threads=workers, device_id=None, seed=1)
+    with pipeline:
         encoded, _ = fn.readers.file(files=sorted(set(files(data))), shuffle_after_epoch=True)
         crop = fn.decoders.image_random_crop(encoded, random_area=[0.08, 1], random_aspect_ratio=[3 / 4, 4 / 3])
         statistics = {"mean": [255 * m for m in MEAN], "std": [255 * s for s in STD]}

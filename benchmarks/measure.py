@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 WARM_UP_SECONDS = 1.0
+BUSY_WARM_UP_SECONDS = 4.0
 
 
 def spin(seconds):
@@ -25,7 +26,8 @@ def spin(seconds):
 
 def rate(batches, seconds, group, busy=0.0):
     """Images per second. Workers deliver in turns, so batches are counted in whole groups."""
-    start, images = time.perf_counter(), 0
+    start = time.perf_counter()
+    images = 0
     while time.perf_counter() - start < seconds:
         for _ in range(group):
             images += len(next(batches))
@@ -45,8 +47,7 @@ def main():
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
     module, _, name = options.contender.partition(".")
-    home = importlib.import_module(module)
-    contender = getattr(home, name)
+    contender = getattr(importlib.import_module(module), name)
     start = time.perf_counter()
     batches = iter(contender(options.data, options.workers))
     first = next(batches)
@@ -54,11 +55,9 @@ def main():
     del first
     # A backlog that built up during warm-up would be counted as speed, so warm-up ends on the same kind of boundary.
     group = max(1, options.workers)
-    rate(batches, getattr(contender, "warm_up_seconds", WARM_UP_SECONDS) + 3 * bool(options.busy), group, options.busy)
-    report = getattr(home, "report", dict)
-    report()
+    rate(batches, BUSY_WARM_UP_SECONDS if options.busy else WARM_UP_SECONDS, group, options.busy)
     result["rate"] = rate(batches, options.seconds, group, options.busy)
-    print(json.dumps(result | report()), flush=True)
+    print(json.dumps(result), flush=True)
     os.killpg(0, signal.SIGKILL)  # some loaders take long to wind down
 
 

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import stock
@@ -10,23 +9,16 @@ import stock
 import mixfeed as mf
 from mixfeed import transforms as T
 
-_running = {}
-
 
 def images(source, batch_size, transform, workers, **options):
+    """Each batch's images, epoch after epoch."""
     loader = mf.Loader(source, global_batch_size=batch_size, transform=transform, num_workers=workers, **options)
-    _running["loader"] = loader
     while True:
         for batch in loader:
-            yield batch[0] if isinstance(batch, list) else batch["views"][0] if "views" in batch else batch["image"]
-
-
-def report():
-    """The executor, and the share of the workers' time since the last report that went on reading and decoding."""
-    stats = _running["loader"].stats()
-    spent = Counter(stats["seconds"]) - Counter(_running.get("seconds"))
-    _running["seconds"] = stats["seconds"]
-    return {"executor": stats["executor"], "decode_share": (spent["read"] + spent["decode"]) / spent.total()}
+            if isinstance(batch, list):
+                yield batch[0]
+            else:
+                yield batch["views"][0] if "views" in batch else batch["image"]
 
 
 def classification(data, workers, source=None, **options):
@@ -50,9 +42,8 @@ def remote_shards(data, workers, failures=0.0):
     """The server takes its share of the same cores, and ends with this process's group."""
     command = [sys.executable, Path(__file__).with_name("serve.py"), data / "shards", "0.03", str(failures)]
     url = subprocess.Popen(command, stdout=subprocess.PIPE, text=True).stdout.readline().strip()
-    return classification(
-        data, workers, mf.sources.Tar([f"{url}/{shard.name}" for shard in sorted((data / "shards").iterdir())])
-    )
+    urls = [f"{url}/{shard.name}" for shard in sorted((data / "shards").iterdir())]
+    return classification(data, workers, mf.sources.Tar(urls))
 
 
 def failing_shards(data, workers):

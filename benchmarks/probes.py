@@ -15,6 +15,7 @@ from pathlib import Path
 
 
 def peak_mb():
+    """The most memory that this process has held. psutil has no such figure on Linux."""
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
@@ -41,6 +42,7 @@ def open_coco_with_masks(folder):
 
 
 def far_step(_):
+    """Planning a distant step of a huge source."""
     from mixfeed import Loader
 
     before = peak_mb()
@@ -49,6 +51,7 @@ def far_step(_):
 
 
 def repeat_factors(_, images=14_000_000):
+    """To the first draw, on long-tailed labels of ImageNet-21k's size."""
     import numpy as np
 
     from mixfeed import Loader, Part
@@ -106,6 +109,7 @@ def _read_index():
 
 
 def anonymous_mb():
+    """Memory that no file backs, which leaves out a mapped index."""
     status = Path("/proc/self/status").read_text()
     return sum(int(kb) for kb in re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", status)) / 1024
 
@@ -126,7 +130,8 @@ def gil_share(data):
     """py-spy samples a loader with one worker twice: counting all samples, and only those with the GIL."""
     import ours
 
-    batches, counts = ours.classification_on_threads(data, 1), []
+    batches = ours.classification_on_threads(data, 1)
+    counts = []
     next(batches)
     gc.collect()  # the one full collection that importing torch makes due
     for only in (["--gil"], []):
@@ -137,7 +142,8 @@ def gil_share(data):
             while spy.poll() is None:
                 next(batches)
             counts.append(sum(int(line.rsplit(" ", 1)[1]) for line in out))
-    return {"share": counts[0] / counts[1]}
+    with_gil, in_all = counts
+    return {"share": with_gil / in_all}
 
 
 def read_times(data):
@@ -152,7 +158,8 @@ def read_times(data):
         mf.Loader(source, transform=[mf.transforms.RandomResizedCrop(224)], **options) for source in sources.values()
     ]
     totals = [[loader.stats()["seconds"]["read"] for loader in loaders] for _ in zip(*loaders)]
-    return dict(zip(sources, (1e6 / 64 * np.median(np.diff(totals, axis=0), axis=0)).tolist()))
+    seconds_per_batch = np.median(np.diff(totals, axis=0), axis=0)
+    return dict(zip(sources, (1e6 / 64 * seconds_per_batch).tolist()))
 
 
 if __name__ == "__main__":

@@ -11,14 +11,19 @@ import re
 import sys
 from pathlib import Path
 
-folder, delay, failures = Path(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3])
+folder = Path(sys.argv[1])
+delay = float(sys.argv[2])
+failures = float(sys.argv[3])
 files = {file.name.encode(): memoryview(file.read_bytes()) for file in folder.iterdir()}
-dice = random.Random(0)
+generator = random.Random(0)
 
 
 class Connection(asyncio.Protocol):
+    """Answers requests for one range, and no others."""
+
     def connection_made(self, transport):
-        self.transport, self.received = transport, b""
+        self.transport = transport
+        self.received = b""
 
     def data_received(self, data):
         self.received += data
@@ -27,7 +32,7 @@ class Connection(asyncio.Protocol):
             self.received = b""
 
     def reply(self, request):
-        if dice.random() < failures:
+        if generator.random() < failures:
             return self.transport.write(b"HTTP/1.1 503 Unavailable\r\nContent-Length: 0\r\n\r\n")
         name, first, last = re.match(rb"GET /(\S+).*Range: bytes=(\d+)-(\d+)", request, re.S).groups()
         body = files[name][int(first) : int(last) + 1]

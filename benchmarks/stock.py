@@ -1,10 +1,14 @@
 """PyTorch's DataLoader with torchvision."""
 
+import random
+
 import torch
+from PIL import Image, ImageFilter
 from torchvision import datasets, io, transforms
 from torchvision.transforms import v2
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
 
 
 def dataloader(dataset, batch_size, workers, **options):
@@ -25,8 +29,11 @@ def classification(data, workers):
 
 
 class Loaded(torch.utils.data.Dataset):
+    """``load(item)`` for each item."""
+
     def __init__(self, items, load):
-        self.items, self.load = items, load
+        self.items = items
+        self.load = load
 
     def __len__(self):
         return len(self.items)
@@ -35,16 +42,17 @@ class Loaded(torch.utils.data.Dataset):
         return self.load(self.items[index])
 
 
-def dino_views(T):
-    """DINO's two global and eight local crops. torchvision v2 and mixfeed take the same names and arguments."""
+def dino_views(T, blur=None):
+    """DINO's two global and eight local crops. torchvision and mixfeed take the same names and arguments."""
+    blur = blur or T.GaussianBlur(9, (0.1, 2.0))
 
-    def view(size, area, blur, *last):
+    def view(size, area, blur_chance, *last):
         return [
             T.RandomResizedCrop(size, area, interpolation=v2.InterpolationMode.BICUBIC),
             T.RandomHorizontalFlip(),
             T.RandomApply([T.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
             T.RandomGrayscale(0.2),
-            T.RandomApply([T.GaussianBlur(9, (0.1, 2.0))], blur),
+            T.RandomApply([blur], blur_chance),
             *last,
         ]
 
@@ -58,6 +66,22 @@ def multi_crop(data, workers):
 
     def load(path):
         image = io.decode_image(str(path), "RGB")
+        return [view(image) for view in views]
+
+    return dataloader(Loaded(sorted((data / "imagenet").glob("*/*")), load), 16, workers)
+
+
+def multi_crop_with_pillow(data, workers):
+    """As DINO's own code does it: every step on Pillow images, with Pillow's blur."""
+
+    def blur(image):
+        return image.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 2.0)))
+
+    ending = [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+    views = [transforms.Compose(view + ending) for view in dino_views(transforms, blur)]
+
+    def load(path):
+        image = Image.open(path).convert("RGB")
         return [view(image) for view in views]
 
     return dataloader(Loaded(sorted((data / "imagenet").glob("*/*")), load), 16, workers)

@@ -16,6 +16,7 @@ import statistics
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -29,6 +30,13 @@ WORLD_SIZES = (2, 3, 2, 1, 4, 2)
 LOST_STEPS = 3
 SECONDS_PER_STEP = 0.5
 MOST_GROWTH_MB = 16
+
+
+class RankReport(NamedTuple):
+    digests: dict[int, bytes]
+    """By step."""
+    growth_mb: float
+    workers_killed: int
 
 
 def write_data(folder):
@@ -55,9 +63,10 @@ def make_loader(folder, **options):
     )
 
 
-def digests(batch):
+def row_digests(batch):
+    """One for each row, end to end, so that the ranks' digests join into the whole batch's."""
     rows = zip(batch["id"], batch["image"].numpy())
-    return [hashlib.sha256(name.encode() + image.tobytes()).hexdigest() for name, image in rows]
+    return b"".join(hashlib.sha256(name.encode() + image.tobytes()).digest() for name, image in rows)
 
 
 def megabytes():
@@ -66,12 +75,16 @@ def megabytes():
 
 
 def run_rank(folder, rank, world_size, stop, kills, results):
+    """Go on from the checkpoint, save another at ``stop``, run a little further, report, and die."""
     loader = make_loader(folder, rank=rank, world_size=world_size, executor="processes", num_workers=2)
     if (folder / "state.pt").exists():
         loader.load_state_dict(torch.load(folder / "state.pt", weights_only=True))
-    steps, memory, killed = {}, [], 0
+    digests = {}
+    memory = []
+    killed = 0
     for batch in loader:
-        steps[step := loader.last.step] = bytes.fromhex("".join(digests(batch)))
+        step = loader.last.step
+        digests[step] = row_digests(batch)
         if step % 10 == 0:
             memory.append(megabytes())
         if step in kills and step % world_size == rank:
@@ -83,7 +96,7 @@ def run_rank(folder, rank, world_size, stop, kills, results):
             break
     fifth = max(1, len(memory) // 5)
     growth = statistics.median(memory[-fifth:]) - statistics.median(memory[fifth : 2 * fifth] or memory)
-    results.send((steps, growth, killed))
+    results.send(RankReport(digests, growth, killed))
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -110,18 +123,22 @@ def soak(folder, steps, kill_count, restarts):
     with make_loader(folder, rank=0, world_size=1, num_workers=0) as loader:
         undisturbed = hashlib.sha256()
         for _, batch in zip(range(steps), loader):
-            undisturbed.update(bytes.fromhex("".join(digests(batch))))
+            undisturbed.update(row_digests(batch))
         replaced = sum(loader.stats()["replacements"].values())
 
-    kills, disturbed = set(random.Random(0).sample(range(steps), kill_count)), hashlib.sha256()
-    edges, killed, growth = np.linspace(0, steps, restarts + 2).astype(int).tolist(), 0, -np.inf
+    kills = set(random.Random(0).sample(range(steps), kill_count))
+    edges = np.linspace(0, steps, restarts + 2).astype(int).tolist()
+    disturbed = hashlib.sha256()
+    killed = 0
+    growth = -np.inf
     for number, (start, stop) in enumerate(itertools.pairwise(edges)):
         world_size = WORLD_SIZES[number % len(WORLD_SIZES)]
-        results = run_ranks(folder, world_size, stop, kills & set(range(start, stop)))
+        reports = run_ranks(folder, world_size, stop, kills & set(range(start, stop)))
         (folder / "next.pt").replace(folder / "state.pt")
         for step in range(start, stop):
-            disturbed.update(b"".join(by_step[step] for by_step, _, _ in results))
-        killed, growth = killed + sum(result[2] for result in results), max(growth, *(result[1] for result in results))
+            disturbed.update(b"".join(report.digests[step] for report in reports))
+        killed += sum(report.workers_killed for report in reports)
+        growth = max(growth, *(report.growth_mb for report in reports))
         print(f"Steps {start} to {stop} ran on {world_size} rank(s).", flush=True)
 
     print(f"{replaced} samples replaced, {killed} workers killed, {restarts} restarts.")

@@ -96,6 +96,23 @@ def test_a_mistake_is_named_with_its_place(folder, old, new, words):
         mf.from_recipe(folder / "wrong.yaml")
 
 
+@pytest.mark.parametrize(
+    ("kind", "text", "words"),
+    [
+        ("yaml", "```yaml\ntrain: {}\n```", "Remove the lines of ```"),
+        ("toml", "version =\N{NO-BREAK SPACE}1", "no-break spaces"),
+        ("json", '{"train": {},}', "no comma after the last item"),
+        ("json", '// mine\n{"train": {}}', "no comments"),
+        ("yaml", "\n", "is empty"),
+    ],
+)
+def test_an_untidy_file_is_told_its_cause(tmp_path, kind, text, words):
+    file = tmp_path / f"recipe.{kind}"
+    file.write_text(text, "utf-8")
+    with pytest.raises(mf.RecipeError, match=words):
+        mf.from_recipe(file)
+
+
 def test_a_missing_path_is_named_with_its_place(folder):
     (folder / "lost.yaml").write_text(RECIPES["yaml"].replace("my photos", "elsewhere"))
     with pytest.raises(mf.SourceError, match=r"train\.parts\.photos\.source: .*elsewhere does not exist"):

@@ -34,19 +34,30 @@ def read_recipe(path: Path) -> Any:
         raise RecipeError(f"The recipe {path} must end in .yaml, .yml, .toml or .json.")
     if len(data) > MAX_BYTES:
         raise RecipeError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a recipe. Is it an annotation file?")
+    text = decode(data)
+    if not text.strip():
+        raise RecipeError(f"The recipe {path} is empty. `mixfeed init` writes one.")
     try:
-        content = parse(decode(data))
+        content = parse(text)
         _check_depth(content, 0)
     except RecursionError as error:
         raise RecipeError(f"{path} is nested more than {MAX_DEPTH} deep, which is the limit.") from error
     except ValueError as error:
         problem = " ".join(str(error).split())
-        raise RecipeError(f"{path} cannot be parsed: {problem}.{_hint(problem)}") from error
+        raise RecipeError(
+            f"{path} cannot be parsed: {problem}.{_hint(text, problem, is_json=parse is _parse_json)}"
+        ) from error
     return content
 
 
-def _hint(problem: str) -> str:
-    """Advice on the two commonest slips, of which the parsers tell only in their messages."""
+def _hint(text: str, problem: str, is_json: bool) -> str:
+    """Advice on common slips that the parsers' own messages do not explain."""
+    if text.lstrip().startswith("```"):
+        return " Remove the lines of ``` around it."
+    if "\N{NO-BREAK SPACE}" in text:
+        return " It holds no-break spaces, as text copied from a web page does. Replace them with plain ones."
+    if is_json and re.search(r"(?m)^\s*(//|/\*|#)|,\s*[\]}]", text):
+        return " JSON allows no comments, and no comma after the last item."
     if "'\\t'" in problem:
         return " YAML is indented with spaces, not tabs."
     if "escape" in problem.lower():
