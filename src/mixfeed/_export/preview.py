@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import colorsys
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,14 +12,19 @@ from PIL import Image, ImageDraw, ImageFont
 
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError
+from mixfeed._export.overlay import class_name, draw_targets, zoomed
 from mixfeed.transforms import Normalize
 
-_SHEET_WIDTH, _LARGEST_PANEL, _LEAST_PANEL = 1280, 420, 96
-_GAP, _CAPTION = 8, 20
-_PAPER, _INK = (250, 250, 250), (30, 30, 30)
-_TINT = 0.45
-_LUMA = (0.3, 0.59, 0.11)
-_ROWS = (list, torch.Tensor)
+# In pixels. A sheet holds a cell for each row of the batch, and a cell holds a panel for each of the row's images.
+_SHEET_WIDTH = 1280
+_LARGEST_PANEL = 420
+_SMALLEST_PANEL = 96
+_CELL_GAP = 8
+_PANEL_GAP = 2
+_CAPTION_HEIGHT = 20
+
+_PAPER = (250, 250, 250)
+_INK = (30, 30, 30)
 
 
 def preview(
@@ -40,118 +44,99 @@ def preview(
     """
     if not isinstance(batch, Mapping):
         raise MixfeedError(f"preview needs a dict with 'image' or 'views', not a {type(batch).__name__}.")
-    stacks = [*(batch.get("views") or [batch.get("image")]), *([batch["target"]] if "target" in batch else [])]
+    stacks = list(batch.get("views") or [batch.get("image")])
+    if "target" in batch:
+        stacks.append(batch["target"])
     if not all(isinstance(stack, torch.Tensor) and stack.ndim == 4 for stack in stacks):
         raise MixfeedError(f"preview needs 'image' or 'views' as (B, C, H, W). This batch has {list(batch)}.")
     count = min(check_int("limit", limit, least=1), len(stacks[0]))
-    levels = [_as_levels(stack[:count]) for stack in stacks]
-
-    largest = max(max(stack.shape[1:3]) for stack in levels)
-    panels_across = sum(stack.shape[2] for stack in levels) / largest
-    side = _SHEET_WIDTH / max(math.ceil(math.sqrt(count * panels_across * 1.5)), panels_across) - _GAP
-    zoom = max(_LEAST_PANEL, min(_LARGEST_PANEL, side)) / largest
-    # A pair's input is drawn as large as its target, so that any shift between them shows.
-    zooms = [zoom * (largest / max(stack.shape[1:3]) if "target" in batch else 1) for stack in levels]
+    pictures = [_as_rgb(stack[:count]) for stack in stacks]
+    zooms = _zooms(pictures, is_pair="target" in batch)
+    columns = {key: value for key, value in batch.items() if key != "views" and isinstance(value, (list, torch.Tensor))}
 
     cells = []
     for row in range(count):
+        fields = {key: column[row] for key, column in columns.items()}
         source = batch["source"][row] if "source" in batch else ""
         names = (classes.get(source) if isinstance(classes, Mapping) else classes) or ()
-        fields = {key: value[row] for key, value in batch.items() if key != "views" and isinstance(value, _ROWS)}
-        panels = [_zoomed(stack[row], factor) for stack, factor in zip(levels, zooms)]
+        panels = [zoomed(stack[row], zoom) for stack, zoom in zip(pictures, zooms)]
         if "views" not in batch:
-            panels[0] = _annotate(panels[0], zooms[0], fields, names)
+            draw_targets(panels[0], zooms[0], fields, names)
         cells.append(_cell(panels, _caption(fields, names)))
     return _sheet(cells)
 
 
-def _as_levels(images: torch.Tensor) -> np.ndarray:
-    """(B, H, W, 3) uint8."""
-    images = images.detach().cpu().expand(-1, 3, -1, -1)
+def _as_rgb(images: torch.Tensor) -> np.ndarray:
+    """``(B, H, W, 3)`` uint8. Of more than three channels the first three are shown, and of fewer the first."""
+    images = images.detach().cpu()
+    images = images[:, :3] if images.shape[1] >= 3 else images[:, :1].expand(-1, 3, -1, -1)
     if images.is_floating_point():
-        images, imagenet = images.float(), Normalize()
-        mean, std = torch.tensor([imagenet.mean, imagenet.std])[:, :, None, None]
-        readings = (images, (images + 1) / 2, images * std + mean)
-        stretched = (images - images.min()) / (images.max() - images.min()).clamp(min=1e-9)
-        images = next((r for r in readings if r.min() > -0.01 and r.max() < 1.01), stretched) * 255
+        images = _from_zero_to_one(images.float()) * 255
+    elif images.dtype == torch.uint16:  # few sensors use the whole range
+        images = _stretched(images.float()) * 255
     return images.float().round().clamp(0, 255).byte().permute(0, 2, 3, 1).numpy()
 
 
-def _zoomed(pixels: np.ndarray, zoom: float, filter: Image.Resampling | None = None) -> Image.Image:
-    size = max(1, round(pixels.shape[1] * zoom)), max(1, round(pixels.shape[0] * zoom))
-    if filter is None:
-        filter = Image.Resampling.NEAREST if zoom >= 2 else Image.Resampling.BILINEAR
-    return Image.fromarray(pixels).resize(size, filter)
+def _from_zero_to_one(images: torch.Tensor) -> torch.Tensor:
+    imagenet = Normalize()
+    mean = torch.tensor(imagenet.mean)[:, None, None]
+    std = torch.tensor(imagenet.std)[:, None, None]
+    for reading in (images, (images + 1) / 2, images * std + mean):
+        if reading.min() > -0.01 and reading.max() < 1.01:
+            return reading
+    return _stretched(images)
 
 
-def _colour(number: int) -> tuple[int, ...]:
-    return tuple(round(255 * level) for level in colorsys.hsv_to_rgb((0.02 + number * 0.618034) % 1, 0.85, 1))
+def _stretched(images: torch.Tensor) -> torch.Tensor:
+    return (images - images.min()) / (images.max() - images.min()).clamp(min=1e-9)
 
 
-def class_name(names: Sequence[str], label: int) -> str:
-    return names[label] if 0 <= label < len(names) else str(label)
-
-
-def _annotate(panel: Image.Image, zoom: float, fields: dict[str, Any], names: Sequence[str]) -> Image.Image:
-    labels = [int(label) for label in fields.get("classes", ())]
-    regions = [(labels[i] if labels else i, bitmap) for i, bitmap in enumerate(fields.get("instance_masks", ()))]
-    tags = []
-    if "mask" in fields:
-        shown = [c for c in fields["mask"].unique().tolist() if 0 <= c < (len(names) or 255)]
-        regions += [(label, fields["mask"] == label) for label in shown]
-    for number, (label, bitmap) in enumerate(regions):
-        cover = _zoomed(bitmap.cpu().numpy().astype(np.uint8) * round(255 * _TINT), zoom, Image.Resampling.NEAREST)
-        panel.paste(_colour(label), mask=cover)
-        inside = np.argwhere(np.asarray(cover))
-        if number >= len(fields.get("instance_masks", ())) and len(inside) > panel.width * panel.height / 50:
-            y, x = inside[np.abs(inside - inside.mean(axis=0)).sum(axis=1).argmin()]
-            tags.append((x, y, label))
-
-    pen, font = ImageDraw.Draw(panel), ImageFont.load_default(11)
-    for number, box in enumerate(fields.get("boxes", ())):
-        left, top, right, bottom = (box * zoom).tolist()
-        corners = left, top, max(left, right - 1), max(top, bottom - 1)
-        pen.rectangle(corners, outline=_colour(labels[number] if labels else 0), width=2)
-        tags += [(left, top - 13, labels[number])] if labels else []
-    for x, y, label in tags:
-        text = class_name(names, label)
-        width = pen.textlength(text, font) + 4
-        x, y = max(0, min(x, panel.width - width)), max(0, min(y, panel.height - 13))
-        pen.rectangle((x, y, x + width, y + 12), fill=_colour(label))
-        pen.text((x + 2, y - 1), text, "white" if np.dot(_colour(label), _LUMA) < 120 else "black", font)
-    for points in fields.get("keypoints", ()):
-        for number, (x, y, visibility) in enumerate(points.tolist()):
-            if visibility:
-                pen.ellipse((x * zoom - 3, y * zoom - 3, x * zoom + 3, y * zoom + 3), _colour(number), "black")
-    return panel
+def _zooms(pictures: list[np.ndarray], is_pair: bool) -> list[float]:
+    """How much to enlarge each stack, for a sheet that is about half again as wide as it is high."""
+    rows = len(pictures[0])
+    longer_sides = [max(stack.shape[1:3]) for stack in pictures]
+    longest = max(longer_sides)
+    panels_in_a_cell = sum(stack.shape[2] for stack in pictures) / longest
+    panels_across = max(math.ceil(math.sqrt(rows * panels_in_a_cell * 1.5)), panels_in_a_cell)
+    panel_side = max(_SMALLEST_PANEL, min(_LARGEST_PANEL, _SHEET_WIDTH / panels_across - _CELL_GAP))
+    # A pair's input is drawn as large as its target, so that any shift between them shows.
+    return [panel_side / (side if is_pair else longest) for side in longer_sides]
 
 
 def _caption(fields: dict[str, Any], names: Sequence[str]) -> str:
-    words = [f"{fields['source']} {int(fields['index'])}"] if "source" in fields and "index" in fields else []
+    words = []
+    if "source" in fields and "index" in fields:
+        words.append(f"{fields['source']} {int(fields['index'])}")
     if not fields.get("valid", True):
         words.append("not valid")
-    if np.ndim(label := fields.get("label", -1)) == 0 and not isinstance(label, str) and label >= 0:
+    label = fields.get("label", -1)
+    if np.ndim(label) == 0 and not isinstance(label, str) and label >= 0:
         words.append(class_name(names, int(label)))
     words += [class_name(names, int(tag)) for tag in fields.get("tags", ())]
-    return " · ".join([*words, *fields.get("captions", ())[:1]]).replace("\n", " ")
+    words += fields.get("captions", ())[:1]
+    return " · ".join(words).replace("\n", " ")
 
 
 def _cell(panels: list[Image.Image], caption: str) -> Image.Image:
-    width = sum(panel.width + 2 for panel in panels) - 2
-    cell, left = Image.new("RGB", (width, max(panel.height for panel in panels) + _CAPTION), _PAPER), 0
+    width = sum(panel.width + _PANEL_GAP for panel in panels) - _PANEL_GAP
+    height = max(panel.height for panel in panels) + _CAPTION_HEIGHT
+    cell = Image.new("RGB", (width, height), _PAPER)
+    left = 0
     for panel in panels:
-        cell.paste(panel, (left, _CAPTION))
-        left += panel.width + 2
+        cell.paste(panel, (left, _CAPTION_HEIGHT))
+        left += panel.width + _PANEL_GAP
     ImageDraw.Draw(cell).text((0, 3), caption, _INK, ImageFont.load_default(12))
     return cell
 
 
 def _sheet(cells: list[Image.Image]) -> Image.Image:
-    width, height = cells[0].width + _GAP, cells[0].height + _GAP
-    columns = max(1, min(len(cells), (_SHEET_WIDTH + 2 * _GAP) // width))
-    rows = math.ceil(len(cells) / columns)
+    width = cells[0].width + _CELL_GAP
+    height = cells[0].height + _CELL_GAP
+    most_columns = max(1, (_SHEET_WIDTH + 2 * _CELL_GAP) // width)
+    rows = math.ceil(len(cells) / most_columns)
     columns = math.ceil(len(cells) / rows)
-    sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), _PAPER)
+    sheet = Image.new("RGB", (columns * width + _CELL_GAP, rows * height + _CELL_GAP), _PAPER)
     for number, cell in enumerate(cells):
-        sheet.paste(cell, (_GAP + number % columns * width, _GAP + number // columns * height))
+        row, column = divmod(number, columns)
+        sheet.paste(cell, (_CELL_GAP + column * width, _CELL_GAP + row * height))
     return sheet

@@ -26,7 +26,8 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
     if not (isinstance(batch, Mapping) and {"image", "boxes", "classes", "size"} <= batch.keys()):
         held = f"has {list(batch)}" if isinstance(batch, Mapping) else f"is a {type(batch).__name__}"
         raise MixfeedError(f"to_torchvision needs a batch with 'image', 'boxes' and 'classes'. This one {held}.")
-    images, targets = [], []
+    images = []
+    targets = []
     for row, (height, width) in enumerate(batch["size"].tolist()):
         image = batch["image"][row, :, :height, :width]
         images.append(image if image.is_floating_point() else image / 255)
