@@ -49,7 +49,7 @@ def mixed(photos, scenes, **options):
         {"num_workers": 3, "executor": "processes", "multiprocessing_context": "fork"},
         {"num_workers": 1, "executor": "processes", "multiprocessing_context": "forkserver"},
         {"num_workers": 1, "executor": "processes", "multiprocessing_context": multiprocessing.get_context("spawn")},
-        {"num_workers": 2, "device": "cpu"},
+        {"num_workers": 2, "device": "cpu", "executor": "threads"},
         {"num_workers": 2, "device": "cpu", "executor": "processes", "pin_memory": True},
     ],
 )
@@ -194,7 +194,7 @@ def test_a_running_loader_can_be_pickled(photos, scenes):
 
 
 def test_stats_count_what_was_delivered(photos, scenes):
-    with mixed(photos, scenes, num_workers=2) as loader:
+    with mixed(photos, scenes, num_workers=2, executor="threads") as loader:
         take(loader, 9)
         stats = loader.stats()
     assert (stats["steps"], stats["samples"], stats["executor"]) == (9, {"coco": 18, "photos": 36}, "threads")

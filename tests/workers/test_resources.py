@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import time
+import threading
 
 import pytest
-from support import Numbers, plain, take, write_pairs, write_streets
+from support import Numbers, plain, python, take, write_pairs, write_streets
 
 import mixfeed as mf
 from mixfeed import transforms as T
@@ -84,23 +84,53 @@ def test_quotas_are_read_from_both_versions_of_cgroups(tmp_path):
     assert list(cores.cpu_quotas(tmp_path, tmp_path / "self")) == [2.5, 4]
 
 
-def test_auto_takes_processes_for_user_code_or_many_workers(photos):
-    def executor(source, workers):
-        with mf.Loader(source, global_batch_size=2, num_workers=workers) as loader:
-            take(loader, 1)
-            return loader.stats()["executor"]
+def executor_for(source, **options):
+    with mf.Loader(source, global_batch_size=2, **options) as loader:
+        take(loader, 1)
+        return loader.stats()["executor"]
 
+
+def test_auto_takes_processes_where_they_fork_or_are_needed(photos):
     folder = ImageFolder(photos)
-    assert [executor(folder, 2), executor(folder, 9), executor(Numbers(4), 1)] == ["threads", "processes", "processes"]
+    assert executor_for(folder, num_workers=2, multiprocessing_context="fork") == "processes"
+    assert executor_for(folder, num_workers=2, multiprocessing_context="spawn") == "threads"
+    assert executor_for(Numbers(4), num_workers=1, multiprocessing_context="spawn") == "processes"
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/thread-self/schedstat"), reason="needs Linux's scheduler statistics")
-def test_auto_leaves_threads_that_are_kept_waiting_and_no_batch_changes(photos, monkeypatch):
-    read, owner = mf._storage.files.read, os.getpid()
-    monkeypatch.setattr(mf._storage.files, "read", lambda e: (os.getpid() == owner and time.sleep(0.02)) or read(e))
-    options = {"global_batch_size": 4, "transform": CHAIN, "multiprocessing_context": "fork"}
-    with mf.Loader(ImageFolder(photos), num_workers=2, **options) as loader:
-        batches = take(loader, 80)
-        assert loader.stats()["executor"] == "processes"
-    monkeypatch.undo()
-    assert plain(batches) == plain(take(mf.Loader(ImageFolder(photos), num_workers=0, **options), 80))
+UNGUARDED_SCRIPT = """
+import multiprocessing, os, sys, threading, time, mixfeed as mf
+def run():
+    forks = []
+    with mf.Loader(mf.sources.ImageFolder(sys.argv[1]), global_batch_size=1, num_workers=2, device="cpu") as loader:
+        loader.batch(0)
+        os.register_at_fork(before=lambda: forks.append((loader.step, threading.active_count())))
+        for _ in loader:
+            end = time.monotonic() + 0.01
+            while time.monotonic() < end:
+                pass
+        print(loader.stats()["executor"], forks)
+multiprocessing.set_start_method("fork")
+run()
+daemon = multiprocessing.Process(target=run, daemon=True)
+daemon.start()
+daemon.join()
+for method in ("spawn", "forkserver"):
+    multiprocessing.set_start_method(method, force=True)
+    run()
+"""
+
+
+def test_auto_forks_only_before_the_first_batch_with_no_thread_alive_and_needs_no_main_guard(photos, tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(UNGUARDED_SCRIPT)
+    printed = python("-u", script, photos, env={"OMP_NUM_THREADS": "1"}).stdout
+    assert printed.splitlines() == ["processes [(0, 1), (0, 1)]", *["threads []"] * 3]
+
+
+def test_inline_loading_starts_one_thread_however_many_batches_it_gives(photos, monkeypatch):
+    loader = mf.Loader(ImageFolder(photos), global_batch_size=2, num_workers=0)
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread) or start(thread))
+    with loader:
+        take(loader, 20)
+    assert [thread.is_alive() for thread in started] == [False]

@@ -29,18 +29,22 @@ def check_number(name: str, value: Any, *, least: float | None = None, most: flo
 
 
 def check_positive(name: str, value: Any) -> float:
-    if (number := check_number(name, value)) <= 0:
+    """A finite float above 0."""
+    number = check_number(name, value)
+    if number <= 0:
         raise MixfeedError(f"{name} must be above 0, not {value!r}.")
     return number
 
 
 def check_flag(name: str, value: Any) -> bool:
+    """A bool. 0 and 1 pass too."""
     if value not in (True, False):
         raise MixfeedError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
 
 def check_choice(name: str, value: _T, choices: Collection[Any]) -> _T:
+    """One of ``choices``."""
     if not any(value == choice for choice in choices):
         raise MixfeedError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
@@ -55,6 +59,7 @@ def check_size(name: str, size: Any) -> tuple[int, int]:
 
 
 def check_range(name: str, bounds: Any, *, least: float | None = 0, most: float | None = None) -> tuple[float, float]:
+    """(low, high), in order and within the given limits."""
     if not is_sequence(bounds) or len(bounds) != 2:
         raise MixfeedError(f"{name} must be (low, high), not {bounds!r}.")
     low, high = (check_number(name, bound, least=least, most=most) for bound in bounds)
@@ -64,6 +69,7 @@ def check_range(name: str, bounds: Any, *, least: float | None = 0, most: float 
 
 
 def check_positive_range(name: str, bounds: Any) -> tuple[float, float]:
+    """(low, high), in order and above 0."""
     low, high = check_range(name, bounds)
     if low == 0:
         raise MixfeedError(f"{name} must lie above 0, not {bounds!r}.")
@@ -71,10 +77,12 @@ def check_positive_range(name: str, bounds: Any) -> tuple[float, float]:
 
 
 def check_probability(p: Any) -> float:
+    """The argument ``p``, from 0 to 1."""
     return check_number("p", p, least=0, most=1)
 
 
 def is_sequence(value: Any) -> bool:
+    """Whether ``value`` is a list, a tuple or an array of values, and not a string or a scalar."""
     return (isinstance(value, Sequence) and not isinstance(value, str)) or getattr(value, "ndim", 0) > 0
 
 

@@ -13,6 +13,7 @@ from mixfeed._base.keys import fold
 
 
 def seed_generators(key: int) -> None:
+    """Seed Python's, NumPy's and torch's CPU generator from one 64-bit key."""
     # All three are Mersenne Twisters, which would give the same numbers from the same seed.
     random.seed(fold(key, 0))
     np.random.seed(divmod(fold(key, 1), 2**32))
@@ -21,13 +22,16 @@ def seed_generators(key: int) -> None:
 
 @contextlib.contextmanager
 def generators_kept(needed: bool = True) -> Iterator[None]:
+    """Put those three generators back afterwards, if ``needed``."""
     if not needed:  # putting them back would undo what other threads drew in the meantime
         yield
         return
-    python, numpy, cpu = random.getstate(), np.random.get_state(legacy=False), torch.default_generator.get_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state(legacy=False)
+    torch_state = torch.default_generator.get_state()
     try:
         yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        torch.default_generator.set_state(cpu)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.default_generator.set_state(torch_state)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 from time import monotonic_ns
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from mixfeed._workers.base import Task
-
-_FLOOR, _SERIAL, _STEP, _PART, _SAMPLE, _SINCE = range(6)
-_log = logging.getLogger("mixfeed")
+# The cells of a heartbeat. Its owner writes the first, and the worker the rest.
+_FIRST_WANTED, _SERIAL, _STEP, _PART, _SAMPLE, _SINCE = range(6)
 
 
 class Cancelled(BaseException):
@@ -20,7 +16,10 @@ class Cancelled(BaseException):
 
 
 class Activity(NamedTuple):
+    """What a worker has been at for the last ``seconds``."""
+
     serial: int
+    """The job's number in its executor's queue."""
     step: int
     part: int
     """-1 while the batch as a whole is worked on."""
@@ -34,49 +33,45 @@ class Heartbeat:
     BYTES = 48
 
     def __init__(self, memory: np.ndarray | None = None) -> None:
-        self._cells = (np.zeros(self.BYTES, np.uint8) if memory is None else memory).view(np.int64).data
+        if memory is None:
+            memory = np.zeros(self.BYTES, np.uint8)
+        self._cells = memory.view(np.int64).data  # a memoryview is indexed several times faster than an array
 
     def begin(self, serial: int, step: int) -> None:
-        self._cells[_SERIAL], self._cells[_STEP] = serial, step
+        """Work on this job starts now."""
+        self._cells[_SERIAL] = serial
+        self._cells[_STEP] = step
         self.beat(-1, -1)
 
     def beat(self, part: int, sample: int) -> None:
-        """Work on this sample starts now."""
+        """Work on this sample starts now. Raises ``Cancelled`` as ``check`` does."""
+        self.check()
         cells = self._cells
-        if cells[_SERIAL] < cells[_FLOOR]:
-            raise Cancelled
-        cells[_SINCE], cells[_PART], cells[_SAMPLE] = monotonic_ns(), part, sample
+        cells[_SINCE] = monotonic_ns()
+        cells[_PART] = part
+        cells[_SAMPLE] = sample
 
     def check(self) -> None:
-        if self._cells[_SERIAL] < self._cells[_FLOOR]:
+        """Raise ``Cancelled`` if the job is no longer wanted."""
+        if self._cells[_SERIAL] < self._cells[_FIRST_WANTED]:
             raise Cancelled
 
     def end(self) -> None:
+        """The worker is idle."""
         self._cells[_SINCE] = 0
 
     def restart_clock(self) -> None:
+        """Do not count the time so far against the present sample."""
         if self._cells[_SINCE]:
             self._cells[_SINCE] = monotonic_ns()
 
     def cancel_before(self, serial: int) -> None:
-        self._cells[_FLOOR] = serial
+        """Have the worker give up earlier jobs at its next beat."""
+        self._cells[_FIRST_WANTED] = serial
 
     def activity(self) -> Activity | None:
+        """None while the worker is idle."""
         _, serial, step, part, sample, since = self._cells.tolist()
-        return Activity(serial, step, part, sample, (monotonic_ns() - since) / 1e9) if since else None
-
-
-class Watchdog:
-    """Warns, once each, of samples that take longer than ``patience`` seconds."""
-
-    def __init__(self, task: Task, patience: float) -> None:
-        self._task, self._patience = task, patience
-        self._warned: dict[Heartbeat, tuple[int, ...]] = {}
-
-    def look_at(self, heartbeat: Heartbeat) -> Activity | None:
-        activity = heartbeat.activity()
-        if activity and activity.seconds > self._patience and self._warned.get(heartbeat) != activity[:4]:
-            self._warned[heartbeat] = activity[:4]
-            problem = f"has been loading for {activity.seconds:.0f} s. Check its storage, or set timeout= to give up."
-            _log.warning("%s", self._task.error(activity.step, activity.part, activity.sample, problem))
-        return activity
+        if not since:
+            return None
+        return Activity(serial, step, part, sample, seconds=(monotonic_ns() - since) / 1e9)

@@ -14,10 +14,11 @@ from mixfeed._base.checks import check_choice, check_number
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.task import Feed, Task
 from mixfeed._loader.device import Transfer
-from mixfeed._loader.pipeline import Pipeline, Workers
+from mixfeed._loader.pipeline import Pipeline
 from mixfeed._loader.stats import Tally, log_replacements
 from mixfeed._plan.job import Job
 from mixfeed._plan.schedule import Schedule
+from mixfeed._workers.choice import Workers
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -36,10 +37,14 @@ class Draws:
     """False for the rows of an evaluation batch that must not be counted."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Draws) and all(np.array_equal(v, vars(other)[k]) for k, v in vars(self).items())
+        if not isinstance(other, Draws):
+            return False
+        return all(np.array_equal(value, getattr(other, name)) for name, value in vars(self).items())
 
 
 class BaseLoader:
+    """Delivers the batches of whichever schedule a subclass follows."""
+
     batch_sampler = None
     """Frameworks look for this beside ``sampler``."""
 
@@ -72,7 +77,8 @@ class BaseLoader:
         is the workers' summed time in ``read``, ``decode``, ``transform`` and ``assemble``, and ``waited`` the seconds
         that the consumer waited. There are also ``steps``, and the ``executor`` and ``num_workers`` in use.
         """
-        return {**self._tally.report(), "executor": self._pipeline.kind, "num_workers": self._pipeline.count}
+        choice = self._pipeline.choice
+        return {**self._tally.report(), "executor": choice.kind, "num_workers": choice.count}
 
     def close(self) -> None:
         """End the workers and release their memory. Batches stay valid, and a later loop starts workers anew."""
@@ -96,6 +102,7 @@ class BaseLoader:
         weakref.finalize(self, self._pipeline.close)
 
     def _deliver(self, schedule: Schedule, step: int) -> Any:
+        """The batch at ``step``, from the workers. It is counted, and becomes ``last``."""
         asked = time.perf_counter()
         loaded = self._pipeline.take(schedule, step)
         self._tally.add(loaded, time.perf_counter() - asked)
@@ -103,6 +110,7 @@ class BaseLoader:
         return loaded.batch
 
     def _peek(self, job: Job) -> Any:
+        """The job's batch, loaded on this thread and not counted."""
         loaded = self._pipeline.load_now(job)
         log_replacements(loaded)
         return loaded.batch

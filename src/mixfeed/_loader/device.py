@@ -23,7 +23,8 @@ def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
         mapped = {key: map_tensors(function, item) for key, item in value.items()}
         if type(value) is dict or not isinstance(value, MutableMapping):
             return mapped
-        (clone := copy.copy(value)).update(mapped)
+        clone = copy.copy(value)
+        clone.update(mapped)
         return clone
     if isinstance(value, (list, tuple)):
         items = [map_tensors(function, item) for item in value]
@@ -65,10 +66,10 @@ class Transfer:
         self._cuda = self.device is not None and self.device.type == "cuda"
         if self._cuda and not torch.cuda.is_available():
             raise MixfeedError(f"device={device!r}, but CUDA is not available here. Pass device='cpu', or none.")
-        # As in DataLoader, there is nothing to pin memory for on a machine without CUDA.
-        self._pin = (
-            self._cuda if pin_memory is None else check_flag("pin_memory", pin_memory) and torch.cuda.is_available()
-        )
+        if pin_memory is None:
+            self._pin = self._cuda
+        else:  # as in DataLoader, there is nothing to pin memory for on a machine without CUDA
+            self._pin = check_flag("pin_memory", pin_memory) and torch.cuda.is_available()
         self.needed = self.device is not None or self._pin
 
     def sender(self) -> Callable[[Any], InFlight]:
@@ -76,8 +77,10 @@ class Transfer:
         device = self.device
         if not (self._cuda or self._pin):
             return lambda batch: InFlight(self._move(batch, device))
-        index = device.index if device and self._cuda and device.index is not None else torch.cuda.current_device()
-        gpu = torch.device("cuda", index)
+        if device is not None and self._cuda and device.index is not None:
+            gpu = device
+        else:
+            gpu = torch.device("cuda", torch.cuda.current_device())
         stream = _side_stream(gpu)
 
         def send(batch: Any) -> InFlight:

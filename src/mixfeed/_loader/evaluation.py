@@ -14,11 +14,11 @@ from mixfeed._batch.task import Feed
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.part import Part
-from mixfeed._loader.pipeline import Workers
 from mixfeed._loader.ranks import Ranks
 from mixfeed._plan.job import Job
 from mixfeed._plan.plan import check_divisible
 from mixfeed._plan.schedule import Evaluation
+from mixfeed._workers.choice import Workers
 from mixfeed.sources._dataset import length_of
 from mixfeed.transforms._chain import Chain
 
@@ -61,7 +61,8 @@ class EvalLoader(BaseLoader):
     ) -> None:
         if isinstance(source, (Part, Mapping)):
             raise MixfeedError("An EvalLoader takes one source, not parts. Make a loader for each source.")
-        self._length, self._seed = length_of("default", source), check_int("seed", seed)
+        self._length = length_of("default", source)
+        self._seed = check_int("seed", seed)
         self._batch_size = check_int("global_batch_size", global_batch_size, least=1)
         self._ranks = Ranks(rank, world_size, process_group)
         feeds = [Feed("default", source, Chain(transform))]
@@ -89,11 +90,13 @@ class EvalLoader(BaseLoader):
         return self._peek(self._job(step))
 
     def _locate(self) -> Evaluation:
+        """This rank's schedule, after looking up the rank and the world size afresh."""
         rank, world_size = self._ranks.look_up()
         check_divisible(self._batch_size, world_size)
         return Evaluation(self._length, self._batch_size, self._seed, rank, world_size, self._replace)
 
     def _job(self, step: int) -> Job:
-        if (job := self._locate().job(check_int("step", step, least=0))) is None:
+        job = self._locate().job(check_int("step", step, least=0))
+        if job is None:
             raise MixfeedError(f"There is no step {step}: this loader has {len(self)}.")
         return job

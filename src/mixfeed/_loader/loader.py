@@ -14,11 +14,11 @@ from mixfeed._batch.task import Feed
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.part import make_spec, name_parts
-from mixfeed._loader.pipeline import Workers
 from mixfeed._loader.ranks import Ranks
 from mixfeed._plan import state as _state
 from mixfeed._plan.plan import Plan
 from mixfeed._plan.schedule import Training
+from mixfeed._workers.choice import Workers
 from mixfeed.transforms._chain import Chain
 
 _MOST_DRAWS = 2**62
@@ -39,7 +39,8 @@ class Loader(BaseLoader):
         seed: Decides order and augmentation.
         steps_per_epoch: ``len(loader)``. The default is all parts' samples over the mean batch size.
         num_workers: The default is this rank's share of the usable cores. 0 loads on the caller's thread.
-        executor: ``"auto"``, ``"threads"``, ``"processes"`` or ``"ray"``.
+        executor: ``"auto"``, ``"threads"``, ``"processes"`` or ``"ray"``. ``"auto"`` takes processes where they
+            are forked, or are needed, and otherwise threads.
         prefetch: Batches to load ahead. By default, as many as prove needed, up to two for each worker.
         multiprocessing_context: A start method or a context, as in ``DataLoader``.
         device: Where tensors arrive. A closing ``Normalize`` or ``ToFloat`` then runs there.
@@ -88,7 +89,8 @@ class Loader(BaseLoader):
         world_size: int | None = None,
         process_group: Any = None,
     ) -> None:
-        self._parts, shared = name_parts(parts), Chain(transform)
+        self._parts = name_parts(parts)
+        shared = Chain(transform)
         feeds = [
             Feed(name, part.source, shared if part.transform is None else Chain(part.transform))
             for name, part in self._parts.items()
@@ -104,12 +106,15 @@ class Loader(BaseLoader):
             group_by_aspect=group_by_aspect,
             seed=seed,
         )
-        self._plan, self._ranks = Plan(spec), Ranks(rank, world_size, process_group)
-        self._step = self._jumps = 0
-        self._has_past = False
+        self._plan = Plan(spec)
+        self._ranks = Ranks(rank, world_size, process_group)
+        self._step = 0
+        self._jumps = 0  # a loop notices from this that it has been moved, perhaps into another epoch
+        self._has_past = False  # whether any step has been delivered, here or before the state was saved
         self._locate()
         if steps_per_epoch is None:
-            steps_per_epoch = max(1, sum(part.length for part in spec.parts) // self._plan.stages[0].mean_batch_size)
+            samples = sum(part.length for part in spec.parts)
+            steps_per_epoch = max(1, samples // self._plan.stages[0].mean_batch_size)
         self._steps_per_epoch = check_int("steps_per_epoch", steps_per_epoch, least=1)
 
     def __len__(self) -> int:
@@ -118,13 +123,13 @@ class Loader(BaseLoader):
     def __iter__(self) -> Iterator[Any]:
         """The batches from ``step`` to the end of its epoch. Nothing happens before the first is asked for."""
         self._locate()
-        jumps = end = -1
-        while True:
-            if jumps != self._jumps:
-                jumps, end = self._jumps, (self._step // len(self) + 1) * len(self)
-            if self._step >= end:
-                return
+        jumps = self._jumps
+        end = self._end_of_epoch()
+        while self._step < end:
             yield self._advance()
+            if jumps != self._jumps:
+                jumps = self._jumps
+                end = self._end_of_epoch()
 
     def __repr__(self) -> str:
         return f"<Loader of {', '.join(self._names)} at step {self._step}, {len(self)} steps an epoch>"
@@ -189,33 +194,44 @@ class Loader(BaseLoader):
 
     def _jump(self, step: int) -> None:
         if step != self._step:
-            self._step, self._jumps = step, self._jumps + 1
+            self._step = step
+            self._jumps += 1
+
+    def _end_of_epoch(self) -> int:
+        return (self._step // len(self) + 1) * len(self)
 
     def _advance(self) -> Any:
         batch = self._deliver(self._schedule(), self._step)
-        self._step, self._has_past = self._step + 1, True
+        self._step += 1
+        self._has_past = True
         return batch
 
     def _locate(self) -> Training:
-        self._place = self._ranks.look_up()
+        """This rank's schedule, after looking up the rank and the world size afresh."""
+        self._rank, self._world_size = self._ranks.look_up()
         return self._schedule()
 
     def _schedule(self) -> Training:
         # Loaders are often made before the process group. Until one has run, no other world size has left a trace.
         since = self._step if self._has_past else self._plan.history.first_step
-        self._plan = self._plan.with_world_size(since, self._place[1])
-        return Training(self._plan, *self._place, self._replace)
+        self._plan = self._plan.with_world_size(since, self._world_size)
+        return Training(self._plan, self._rank, self._world_size, self._replace)
 
     def _check_step(self, step: int) -> int:
         largest_batch = max(part.batch_size for part in self._plan.spec.parts)
-        self._plan.stage_at(step := check_int("step", step, least=0, most=_MOST_DRAWS // largest_batch))
+        step = check_int("step", step, least=0, most=_MOST_DRAWS // largest_batch)
+        self._plan.stage_at(step)  # refuses a step from before the run took over
         return step
 
 
 class EpochSetter:
+    """Stands in for a ``DistributedSampler``, as far as frameworks use one."""
+
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of ``epoch``, unless the loader is there or further already."""
-        self._loader.seek(max(self._loader.step, check_int("epoch", epoch, least=0) * len(self._loader)))
+        first_step = check_int("epoch", epoch, least=0) * len(self._loader)
+        self._loader._pipeline.before_change()  # or `step` could be one that a prefetch has run ahead to
+        self._loader.seek(max(self._loader.step, first_step))

@@ -2,93 +2,105 @@
 
 from __future__ import annotations
 
-import logging
-import multiprocessing
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mixfeed._base.background import CLOSE_SECONDS, Background, on_consumer_thread, running_ahead
-from mixfeed._base.checks import check_choice, check_int, check_positive
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.task import Loaded, Task
 from mixfeed._loader.device import InFlight, Transfer
 from mixfeed._plan.job import Job
 from mixfeed._plan.schedule import Schedule
-from mixfeed._workers import ray
 from mixfeed._workers.base import Executor
-from mixfeed._workers.cores import cores_for_rank
-from mixfeed._workers.inline import Inline
-from mixfeed._workers.processes import Processes
-from mixfeed._workers.threads import Threads
+from mixfeed._workers.choice import Choice, Workers
 
-_MOST_THREADS = 8  # beyond this, the few per cent of a sample that hold the GIL keep threads waiting
 _FIRST_DEPTH = 8
 _DEVICE_DEPTH = 2
-_NO_WAIT = 1e-3
-_log = logging.getLogger("mixfeed")
+_NO_WAIT_SECONDS = 1e-3
 
 
-@dataclass(frozen=True)
-class Workers:
-    """Where loading runs. None of this changes a batch."""
+class _Sent(NamedTuple):
+    """A loaded job, whose batch has been taken out and started on its way to the device."""
 
-    count: int | None
-    executor: str
-    prefetch: int | None
-    context: Any
-    timeout: float | None
-    warn_after: float
+    loaded: Loaded
+    in_flight: InFlight
 
-    def check(self, task: Task) -> None:
-        check_choice("executor", self.executor, ("auto", "threads", "processes", "ray"))
-        for name, value in (("num_workers", self.count), ("prefetch", self.prefetch)):
-            if value is not None:
-                check_int(name, value, least=0)
-        check_positive("warn_after", self.warn_after)
-        if not isinstance(self.context, (multiprocessing.context.BaseContext, type(None))):
-            check_choice("multiprocessing_context", self.context, multiprocessing.get_all_start_methods())
-        if self.executor == "threads" and self.count != 0 and task.runs_user_code:
-            raise MixfeedError(
-                "executor='threads' cannot run user code (a dataset, a foreign transform or collate_fn), which would "
-                "share the training process's random generators. Use 'auto', 'processes' or num_workers=0."
-            )
-        if self.timeout is not None:
-            check_positive("timeout", self.timeout)
-            if self.count == 0 or self.executor in ("threads", "ray"):
-                raise MixfeedError("timeout needs worker processes of the loader's own, which it can stop in a read.")
 
-    def may_switch(self) -> bool:
-        """Only forking works whatever the script is like, and so is safe to turn to in the middle of a run."""
-        forks = self.start_method().get_start_method() == "fork"
-        return self.executor == "auto" and forks and not multiprocessing.current_process().daemon
+@dataclass
+class _Depth:
+    """How many jobs are queued ahead. They cost memory, so there are only as many as keep the consumer from waiting."""
 
-    def start_method(self) -> Any:
-        if self.context is None or isinstance(self.context, str):
-            # get_context(None) would fix the global start method, if nobody has chosen one yet.
-            default = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-            return multiprocessing.get_context(self.context or default)
-        return self.context
+    now: int
+    most: int
+
+    @classmethod
+    def for_workers(cls, count: int, prefetch: int | None) -> _Depth:
+        if count == 0:
+            return cls(now=0, most=0)
+        if prefetch is not None:
+            return cls(now=prefetch, most=prefetch)
+        return cls(now=min(2 * count, _FIRST_DEPTH), most=2 * count)
+
+    def deepen(self) -> None:
+        self.now = min(self.most, self.now + 2)
+
+
+class _Run:
+    """A schedule's batches from one step on. It has the executor to itself until ``stop`` is set."""
+
+    def __init__(
+        self, executor: Executor, depth: _Depth, send: Callable[[Any], InFlight], schedule: Schedule, step: int
+    ) -> None:
+        self.stop = threading.Event()
+        self._executor = executor
+        self._depth = depth
+        self._send = send
+        self._schedule = schedule
+        self._next_step = step
+        self._first_unqueued = step
+
+    def __iter__(self) -> _Run:
+        return self
+
+    def __next__(self) -> _Sent:
+        self._queue_jobs(max(1, self._depth.now))
+        if self._first_unqueued == self._next_step:
+            raise StopIteration
+        asked = time.perf_counter()
+        loaded = self._executor.get(self.stop)
+        if time.perf_counter() - asked > _NO_WAIT_SECONDS:
+            self._depth.deepen()
+        self._next_step += 1
+        self._queue_jobs(self._depth.now)
+        return _Sent(loaded._replace(batch=None), self._send(loaded.batch))
+
+    def _queue_jobs(self, count: int) -> None:
+        """Have the next ``count`` steps queued, or as many as the schedule has left."""
+        while self._first_unqueued < self._next_step + count:
+            job = self._schedule.job(self._first_unqueued)
+            if job is None:
+                return
+            self._executor.put(job)
+            self._first_unqueued += 1
 
 
 class Pipeline:
-    """Starts its workers at first use, and keeps them through epochs, seeks and errors."""
+    """Starts its workers at first use, and keeps them through epochs, seeks and errors.
 
-    _owner: int
-    _executor: Executor | None
-    _run: Iterator[tuple[Loaded, InFlight]] | None
-    _expected: tuple[Schedule, int] | None
-    _consumers: list[weakref.ref[Background]]
+    One run at a time uses the executor: the next begins only after the last one's thread, if it has one, has ended.
+    """
 
     def __init__(self, task: Task, workers: Workers, transfer: Transfer) -> None:
         workers.check(task)
         self.task = replace(task, convert_later=transfer.device is not None or workers.executor == "ray")
         self._needs_sending = transfer.needed or self.task.convert_later
-        self._workers, self._transfer = workers, transfer
+        self._workers = workers
+        self._transfer = transfer
         self._reset()
 
     def __reduce__(self) -> tuple:
@@ -96,22 +108,19 @@ class Pipeline:
 
     @property
     def runs_user_code_inline(self) -> bool:
+        """Whether taking a batch calls the user's code in this process."""
         return self._workers.count == 0 and self.task.runs_user_code
 
     def take(self, schedule: Schedule, step: int) -> Loaded:
         """The batch at ``step``. If that is not the one that was expected next, work ahead starts afresh."""
         self.note_consumers()
-        if isinstance(self._executor, Threads) and self._executor.stalled and self._workers.may_switch():
-            _log.info("Loading threads are being kept waiting, so worker processes take over at step %d.", step)
-            self.close()
-            self._workers = replace(self._workers, executor="processes")
         expected = self._expected
         self._expected = None  # until this batch has come
         try:
-            if self._run is None or expected != (schedule, step):
+            if self._batches is None or expected != (schedule, step):
                 self._halt()
-                self._run = self._start(schedule, step)
-            loaded, in_flight = next(self._run)
+                self._batches = self._start(schedule, step)
+            sent = next(self._batches)
         except MixfeedError:
             self._halt()
             raise
@@ -119,17 +128,18 @@ class Pipeline:
             self.close()
             raise
         self._expected = schedule, step + 1
-        return loaded._replace(batch=in_flight.land())
+        return sent.loaded._replace(batch=sent.in_flight.land())
 
     def load_now(self, job: Job) -> Loaded:
         """Load a batch on this thread, apart from the work ahead."""
-        loaded = self._inline().load(job)
-        return loaded._replace(batch=self._sender()(loaded.batch).land())
+        self._reset_if_forked()
+        loaded = self._inline.load(job)
+        send = self._sender()
+        return loaded._replace(batch=send(loaded.batch).land())
 
     def note_consumers(self) -> None:
         """Remember the ``prefetch`` threads, if any, through which this call has come."""
-        if self._owner != os.getpid():
-            self._reset()
+        self._reset_if_forked()
         if running_ahead():
             self._consumers = [weakref.ref(background) for background in running_ahead()]
 
@@ -147,100 +157,68 @@ class Pipeline:
 
     def close(self) -> None:
         """End the workers. The next ``take`` starts others, which a thread that is left behind cannot reach."""
+        self._reset_if_forked()
+        self._inline.close()
         executor = self._executor
-        run = self._run
-        self._executor = self._run = None
-        if executor is None or self._owner != os.getpid():  # a forked copy must leave its parent's workers alone
+        batches = self._batches
+        self._executor = None
+        self._batches = None
+        if executor is None:
             return
-        self._stop.set()
-        if isinstance(run, Background):
-            run.ended.add_done_callback(lambda _: executor.close())  # not under the feet of the thread that uses it
-            run.close(CLOSE_SECONDS)
+        if batches is not None:
+            batches.stop.set()
+        if isinstance(batches, Background):
+            batches.ended.add_done_callback(lambda _: executor.close())  # not under the feet of the thread using it
+            batches.close(CLOSE_SECONDS)
         else:
             executor.close()
 
-    def _other_consumers(self) -> list[Background]:
-        if self._owner != os.getpid():
-            return []
-        backgrounds = (reference() for reference in self._consumers)
-        return [background for background in backgrounds if background and background not in running_ahead()]
-
     def _reset(self) -> None:
+        self.choice = Choice(kind="", count=0)
+        """The workers in use, or last used."""
         self._owner = os.getpid()
-        self._executor = self._run = self._expected = None
-        self._consumers = []
-        self._stop = threading.Event()
-        self.kind, self.count = "", 0
-        self._depth = self._deepest = 0
+        self._inline = self._workers.inline(self.task)
+        self._executor: Executor | None = None
+        self._depth = _Depth(now=0, most=0)
+        self._batches: _Run | Background[_Sent] | None = None
+        self._expected: tuple[Schedule, int] | None = None
+        self._consumers: list[weakref.ref[Background]] = []
+
+    def _reset_if_forked(self) -> None:
+        """A forked copy has none of its parent's threads, and must leave its parent's workers alone."""
+        if self._owner != os.getpid():
+            self._reset()
+
+    def _other_consumers(self) -> Iterator[Background]:
+        """The ``prefetch`` threads around the loader, outermost first, but for those that this call comes through."""
+        self._reset_if_forked()
+        for reference in self._consumers:
+            background = reference()
+            if background is not None and background not in running_ahead():
+                yield background
 
     def _halt(self) -> None:
-        """Drop the work ahead. Only one thread may use the executor, so this waits for ours however long it takes."""
-        if isinstance(self._run, Background):
-            self._run.close()
-        self._run = None
+        """Drop the work ahead. This waits for the run's thread however long it takes, or two would share the queue."""
+        if isinstance(self._batches, Background):
+            self._batches.close()
+        self._batches = None
         if self._executor is not None:
             self._executor.clear()
 
-    def _start(self, schedule: Schedule, step: int) -> Iterator[tuple[Loaded, InFlight]]:
+    def _start(self, schedule: Schedule, step: int) -> _Run | Background[_Sent]:
         if self._executor is None:
+            self.choice = self._workers.choose(self.task, schedule.world_size)
+            self._depth = _Depth.for_workers(self.choice.count, self._workers.prefetch)
             # A fork must not catch the training loop's thread with a lock held.
-            self._executor = on_consumer_thread(lambda: self._start_workers(schedule.world_size))
-        self._stop = stop = threading.Event()
-        run = self._load(self._executor, schedule, step, self._sender(), stop)
-        return Background(run, _DEVICE_DEPTH, stop) if self._needs_sending and self.count else run
+            self._executor = on_consumer_thread(self._start_workers)
+        run = _Run(self._executor, self._depth, self._sender(), schedule, step)
+        if self._needs_sending and self.choice.count > 0:
+            return Background(run, _DEVICE_DEPTH, run.stop)
+        return run
+
+    def _start_workers(self) -> Executor:
+        self._inline.close()  # so that no thread of this loader's is alive at a fork
+        return self._workers.start(self.choice, self.task)
 
     def _sender(self) -> Callable[[Any], InFlight]:
         return self._transfer.sender() if self._needs_sending else InFlight
-
-    def _start_workers(self, world_size: int) -> Executor:
-        workers, task = self._workers, self.task
-        on_ray = workers.executor == "ray" and workers.count != 0
-        if on_ray:
-            ray.connect()
-        if workers.count is not None:
-            self.count = workers.count
-        else:
-            self.count = ray.cores_for_rank(world_size) if on_ray else cores_for_rank(world_size)
-        self._deepest = 0 if not self.count else 2 * self.count if workers.prefetch is None else workers.prefetch
-        self._depth = min(self._deepest, _FIRST_DEPTH) if workers.prefetch is None else self._deepest
-        self.kind = workers.executor if self.count else "inline"
-        if self.kind == "auto":
-            needs_processes = task.runs_user_code or workers.timeout is not None or self.count > _MOST_THREADS
-            needs_processes |= task.is_remote and workers.may_switch()  # a request is Python, and holds the GIL
-            self.kind = "processes" if needs_processes else "threads"
-        if on_ray:
-            return ray.Ray(task, patience=workers.warn_after)
-        if self.kind == "processes":
-            context = workers.start_method()
-            return Processes(task, self.count, context, patience=workers.warn_after, timeout=workers.timeout)
-        return Threads(task, self.count, patience=workers.warn_after) if self.count else self._inline()
-
-    def _inline(self) -> Inline:
-        return Inline(self.task, patience=self._workers.warn_after, keep_generators=self.task.runs_user_code)
-
-    def _load(
-        self, executor: Executor, schedule: Schedule, step: int, send: Callable[[Any], InFlight], stop: threading.Event
-    ) -> Iterator[tuple[Loaded, InFlight]]:
-        queued = step
-
-        def queue_until(end: int) -> None:
-            nonlocal queued
-            while queued < end and (job := schedule.job(queued)):
-                executor.put(job)
-                queued += 1
-
-        def next_batch() -> tuple[Loaded, InFlight]:
-            asked = time.perf_counter()
-            loaded = executor.get(stop)
-            # Batches ahead cost memory, so there are only as many as it takes to keep the consumer from waiting.
-            if time.perf_counter() - asked > _NO_WAIT:
-                self._depth = min(self._deepest, self._depth + 2)
-            queue_until(step + 1 + self._depth)
-            return loaded._replace(batch=None), send(loaded.batch)
-
-        while True:
-            queue_until(step + max(1, self._depth))
-            if queued == step:
-                return
-            yield next_batch()
-            step += 1

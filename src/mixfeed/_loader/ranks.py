@@ -21,6 +21,8 @@ _LAUNCHERS = (
 
 @dataclass(frozen=True)
 class Ranks:
+    """What a loader was told of its rank. The rest is looked up when it is needed."""
+
     rank: int | None = None
     world_size: int | None = None
     process_group: Any = None
@@ -31,20 +33,25 @@ class Ranks:
 
     def look_up(self) -> tuple[int, int]:
         """The rank and world size as of now: those given, else torch.distributed's, else the launcher's."""
-        rank, world_size = self.rank, self.world_size
+        rank = self.rank
+        world_size = self.world_size
         if rank is None or world_size is None:
-            found = self._discover()
-            if rank is None and world_size not in (None, 1, found[1]):
-                raise MixfeedError(
-                    f"world_size={world_size} needs a rank too, since this process is one of {found[1]}."
-                )
-            rank = (0 if world_size == 1 else found[0]) if rank is None else rank
-            world_size = found[1] if world_size is None else world_size
+            found_rank, found_size = self._discover()
+            if rank is None:
+                if world_size not in (None, 1, found_size):
+                    raise MixfeedError(
+                        f"world_size={world_size} needs a rank too, since this process is one of {found_size}."
+                    )
+                rank = 0 if world_size == 1 else found_rank
+            if world_size is None:
+                world_size = found_size
         world_size = check_int("world_size", world_size, least=1)
-        return check_int(f"rank, with world_size {world_size},", rank, least=0, most=world_size - 1), world_size
+        rank = check_int(f"rank, with world_size {world_size},", rank, least=0, most=world_size - 1)
+        return rank, world_size
 
     def _discover(self) -> tuple[int, int]:
-        distributed, group = torch.distributed, self.process_group
+        distributed = torch.distributed
+        group = self.process_group
         if group is not None or (distributed.is_available() and distributed.is_initialized()):
             if distributed.get_rank(group) < 0:
                 raise MixfeedError("This process is not a member of process_group.")

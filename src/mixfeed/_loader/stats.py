@@ -17,15 +17,22 @@ _log = logging.getLogger("mixfeed")
 
 
 def log_replacements(loaded: Loaded) -> None:
+    """Warn of each bad sample that a batch has a substitute for."""
     for row, error in loaded.replacements:
         _log.warning("%s Sample %d replaces it.", error, loaded.job.sample[row])
 
 
 class Tally:
+    """The counts behind ``stats()``. Each array has an entry for each part."""
+
     def __init__(self, names: Sequence[str], error_budget: float) -> None:
-        self._names, self._error_budget = names, error_budget
-        self._steps, self._waited = 0, 0.0
-        self._samples, self._batches, self._replaced = np.zeros((3, len(names)), np.int64)
+        self._names = names
+        self._error_budget = error_budget
+        self._steps = 0
+        self._waited = 0.0
+        self._samples = np.zeros(len(names), np.int64)
+        self._batches = np.zeros(len(names), np.int64)
+        self._replaced = np.zeros(len(names), np.int64)
         self._seconds: Counter[str] = Counter()
 
     def add(self, loaded: Loaded, waited: float) -> None:
@@ -35,14 +42,7 @@ class Tally:
         if loaded.replacements:
             rows = sorted({row for row, _ in loaded.replacements})
             replaced = self._replaced + np.bincount(parts[rows], minlength=len(self._names))
-            for row, error in loaded.replacements:
-                count, draws = replaced[parts[row]], (self._samples + drawn)[parts[row]]
-                if count > max(_ALWAYS_ALLOWED, self._error_budget * draws):
-                    raise SampleError(
-                        f"{error} That makes {count:,} bad samples in {draws:,} draws from this source, which is over "
-                        f"error_budget={self._error_budget:g}. Mend the files, or raise error_budget.",
-                        *(error.source, error.index, error.file, error.step),
-                    )
+            self._check_budget(loaded, replaced, self._samples + drawn)
             self._replaced = replaced
             log_replacements(loaded)
         self._steps += 1
@@ -51,7 +51,19 @@ class Tally:
         self._seconds.update(loaded.seconds)
         self._waited += waited
 
+    def _check_budget(self, loaded: Loaded, replaced: np.ndarray, drawn: np.ndarray) -> None:
+        for row, error in loaded.replacements:
+            part = loaded.job.part[row]
+            if replaced[part] > max(_ALWAYS_ALLOWED, self._error_budget * drawn[part]):
+                message = (
+                    f"{error} That makes {replaced[part]:,} bad samples in {drawn[part]:,} draws from this source, "
+                    f"which is over error_budget={self._error_budget:g}. Mend the files, or raise error_budget."
+                )
+                raise SampleError(message, error.source, error.index, error.file, error.step)
+
     def report(self) -> dict[str, Any]:
+        """The counts as plain values, by part name."""
+
         def by_name(values: np.ndarray) -> dict[str, Any]:
             return dict(zip(self._names, values.tolist()))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -59,6 +60,9 @@ def forget_lock() -> None:
     """For a child that was forked under ``no_compiling``."""
     global _compiling
     _compiling = threading.Lock()
+
+
+os.register_at_fork(after_in_child=forget_lock)
 
 
 def _compile(function: Callable[..., Any], argument_types: tuple) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,9 +24,19 @@ _IDLE_BATCHES = 24  # a block that lies unused for this long is given back to th
 
 @dataclass(eq=False)
 class Block:
+    """A piece of a pool's memory, as uint8."""
+
     number: int
     memory: np.ndarray
     last_used: int = 0
+    """The pool's count of batches when it came back."""
+
+
+class Taken(NamedTuple):
+    """A block, and the view of its memory that keeps it from being taken again."""
+
+    block: Block
+    lease: np.ndarray
 
 
 def lease(memory: np.ndarray, on_release: Callable[..., Any], *arguments: Any) -> np.ndarray:
@@ -47,22 +57,25 @@ class Pool:
         self._batches = 0
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """An uninitialised tensor, whose memory comes back to the pool when it and its views are gone."""
         size = math.prod(shape) * dtype.itemsize
         if size < SMALL:
             return allocate_new(shape, dtype)
-        return torch.from_numpy(self.take(size)[1][:size]).view(dtype).view(tuple(shape))
+        memory = self.take(size).lease[:size]
+        return torch.from_numpy(memory).view(dtype).view(tuple(shape))
 
-    def take(self, size: int) -> tuple[Block, np.ndarray]:
-        """A block of at least ``size`` bytes, and the lease that keeps it from being taken again."""
+    def take(self, size: int) -> Taken:
+        """A block of at least ``size`` bytes."""
         with self._lock:
             self._collect()
             fitting = [block for block in reversed(self._free) if size <= len(block.memory) <= 4 * size]
             if fitting:
-                self._free.remove(block := min(fitting, key=lambda block: len(block.memory)))
+                block = min(fitting, key=lambda block: len(block.memory))
+                self._free.remove(block)
             else:
                 number = next(self._numbers)
                 block = Block(number, self._create(number, 1 << (size - 1).bit_length()))  # untouched pages are free
-        return block, lease(block.memory, _release, weakref.ref(self), block)
+        return Taken(block, lease(block.memory, _release, weakref.ref(self), block))
 
     def end_batch(self) -> list[int]:
         """Drop the blocks that have lain idle, and return their numbers."""
@@ -78,10 +91,12 @@ class Pool:
 
     def _collect(self) -> None:
         while self._released:
-            self._free.append(block := self._released.popleft())
+            block = self._released.popleft()
             block.last_used = self._batches
+            self._free.append(block)
 
 
 def _release(pool: weakref.ref[Pool], block: Block) -> None:
-    if (alive := pool()) is not None:
+    alive = pool()
+    if alive is not None:
         alive._released.append(block)

@@ -8,12 +8,10 @@ import gc
 import multiprocessing
 import multiprocessing.connection
 import os
-import pickle
 import queue
 import signal
 import socket
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -22,29 +20,30 @@ from typing import Any
 import numpy as np
 import torch
 
+from mixfeed._base.background import start_thread
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.memory import anonymous_file, map_file
 from mixfeed._batch.heartbeat import Heartbeat
 from mixfeed._pixels import kernel
 from mixfeed._workers import wire
 from mixfeed._workers.base import TICK, Task, Work, attempt
-from mixfeed._workers.buffers import SMALL, Block, Pool
+from mixfeed._workers.buffers import SMALL, Pool, Taken
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _ALIGNMENT = 64
 
 
 def serve(task: Task, channel: socket.socket, owner: int) -> None:
     """Load jobs until the loader, in process ``owner``, goes away."""
-    _settle_in()
-    _Child(task, channel, owner).run()
+    _configure_process()
+    _Server(task, channel, owner).run()
 
 
-def _settle_in() -> None:
+def _configure_process() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the loader decides what follows
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # not a trainer's inherited handler, which may save a checkpoint
     gc.freeze()  # collecting inherited objects would copy their pages, and could touch CUDA
-    kernel.forget_lock()
     torch.set_num_threads(1)
     if "cv2" in sys.modules:
         sys.modules["cv2"].setNumThreads(0)
@@ -62,31 +61,62 @@ class _SharedPool(Pool):
         super().__init__()
         self.created: dict[int, int] = {}
         """The descriptors that the loader has yet to be sent, by block."""
-        self.taken: list[tuple[Block, np.ndarray]] = []
+        self.taken: list[Taken] = []
+        """The blocks of the job under way."""
 
-    def take(self, size: int) -> tuple[Block, np.ndarray]:
-        self.taken.append(taken := super().take(size))
+    def take(self, size: int) -> Taken:
+        taken = super().take(size)
+        self.taken.append(taken)
         return taken
+
+    def share(self, arrays: list[np.ndarray]) -> list[wire.Span]:
+        """Where each of these uint8 arrays lies in shared memory. Those not yet there are copied into one block."""
+        spans = [self._find(array) for array in arrays]
+        private = [number for number, span in enumerate(spans) if span is None]
+        if private:
+            block, memory = self.take(sum(_aligned(len(arrays[number])) for number in private))
+            start = 0
+            for number in private:
+                stop = start + len(arrays[number])
+                memory[start:stop] = arrays[number]
+                spans[number] = wire.Span(block.number, start, stop)
+                start = _aligned(stop)
+        return [span for span in spans if span is not None]
+
+    def _find(self, array: np.ndarray) -> wire.Span | None:
+        for block, memory in self.taken:
+            start = array.ctypes.data - memory.ctypes.data
+            if 0 <= start < len(memory):
+                return wire.Span(block.number, start, start + len(array))
+        return None
 
     def _create(self, number: int, size: int) -> np.ndarray:
         self.created[number] = anonymous_file(size)
         return map_file(self.created[number], writable=True)
 
 
-class _Child:
+def _aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT
+
+
+class _Server:
     """Receiving and sending have threads of their own, so that neither process ever waits for the other to read."""
 
     def __init__(self, task: Task, channel: socket.socket, owner: int) -> None:
-        self._task, self._channel, self._owner = task, channel, owner
+        self._task = task
+        self._channel = channel
+        self._owner = owner
         self._pool = _SharedPool()
         self._lent: dict[int, np.ndarray] = {}
+        """The leases of the blocks that the loader's caller still holds."""
         self._inbox: queue.SimpleQueue[tuple[int, Work]] = queue.SimpleQueue()
         self._outbox: queue.SimpleQueue[tuple[wire.Reply, list[int]]] = queue.SimpleQueue()
-        self._heartbeat = Heartbeat(wire.receive(channel, lambda descriptor: map_file(descriptor, writable=True))[1][0])
+        _, mapped = wire.receive(channel, lambda descriptor: map_file(descriptor, writable=True))
+        self._heartbeat = Heartbeat(mapped[0])
 
     def run(self) -> None:
-        for duty in (self._receive, self._send):
-            threading.Thread(target=_then_exit, args=(duty,), daemon=True).start()
+        start_thread("receive", _then_exit, self._receive)
+        start_thread("send", _then_exit, self._send)
         while True:
             self._load(*self._inbox.get())
 
@@ -94,39 +124,22 @@ class _Child:
         pool = self._pool
         outcome = attempt(work, serial, pool.allocate, self._heartbeat)
         try:
-            pickled, buffers = self._pack(outcome)
+            pickled, spans = self._pack(outcome)
         except Exception as error:
             advice = "Let the dataset and collate_fn return values that can be pickled, or pass num_workers=0."
-            pickled, buffers = self._pack(MixfeedError(f"A batch cannot leave its worker ({error!r}). {advice}"))
-        used = {number for number, _, _ in buffers}
+            pickled, spans = self._pack(MixfeedError(f"A batch cannot leave its worker ({error!r}). {advice}"))
+        used = {span.block for span in spans}
         self._lent.update({block.number: lease for block, lease in pool.taken if block.number in used})
-        created, pool.created, pool.taken = pool.created, {}, []
-        self._outbox.put((wire.Reply(serial, pickled, buffers, list(created), pool.end_batch()), [*created.values()]))
+        pool.taken = []
+        created = pool.created
+        pool.created = {}
+        reply = wire.Reply(serial, pickled, spans, created=list(created), dropped=pool.end_batch())
+        self._outbox.put((reply, list(created.values())))
 
-    def _pack(self, outcome: Any) -> tuple[bytes, list[tuple[int, int, int]]]:
-        """Large arrays travel by reference. Those not yet in shared memory are copied into one block."""
-        arrays: list[np.ndarray] = []
-
-        def keep_inside(buffer: pickle.PickleBuffer) -> bool:
-            if (inside := buffer.raw().nbytes < SMALL // 4) is False:
-                arrays.append(np.frombuffer(buffer.raw(), np.uint8))
-            return inside
-
-        pickled = wire.pickle_outcome(outcome, keep_inside)
-        places = [self._find(array) for array in arrays]
-        room = [0 if place else len(array) + -len(array) % _ALIGNMENT for place, array in zip(places, arrays)]
-        if any(room):
-            (block, memory), start = self._pool.take(sum(room)), 0
-            for i in np.flatnonzero(room):
-                memory[start : start + len(arrays[i])] = arrays[i]
-                places[i], start = (block.number, start, start + len(arrays[i])), start + room[i]
-        return pickled, [place for place in places if place]
-
-    def _find(self, array: np.ndarray) -> tuple[int, int, int] | None:
-        for block, memory in self._pool.taken:
-            if 0 <= (start := array.ctypes.data - memory.ctypes.data) < len(memory):
-                return block.number, start, start + len(array)
-        return None
+    def _pack(self, outcome: Any) -> tuple[bytes, list[wire.Span]]:
+        """Large arrays travel by reference."""
+        pickled, arrays = wire.pickle_outcome(outcome, smallest_apart=SMALL // 4)
+        return pickled, self._pool.share(arrays)
 
     def _receive(self) -> None:
         # Forked siblings hold copies of the loader's end of the channel, so its death must be watched for directly.
@@ -142,7 +155,7 @@ class _Child:
             if any(death in ready for death in deaths):
                 return
             if ready:
-                request: wire.Request = wire.receive(self._channel, int)[0]
+                request, _ = wire.receive(self._channel, int)
                 for number in request.released:
                     del self._lent[number]
                 self._inbox.put((request.serial, self._task.start(request.job)))

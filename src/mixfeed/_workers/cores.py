@@ -25,7 +25,8 @@ def cores_for_rank(world_size: int) -> int:
 
 def _ranks_on_host(world_size: int) -> int:
     for name in _RANKS_ON_HOST:
-        if count := re.match(r"[1-9]\d*", os.environ.get(name, "")):  # Slurm writes "8(x2)"
+        count = re.match(r"[1-9]\d*", os.environ.get(name, ""))  # Slurm writes "8(x2)"
+        if count:
             return int(count[0])
     if world_size == 1:
         return 1
@@ -36,6 +37,8 @@ def _ranks_on_host(world_size: int) -> int:
 
 def cpu_quotas(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> Iterator[float]:
     """The limits, in cores, on this process's control group and on those above it."""
+    # loky.cpu_count reads only the root group, so it misses the quota of a Slurm job or a systemd slice. It also
+    # gives one number for quota and affinity, which ranks share differently.
     try:
         lines = membership.read_text().splitlines()
     except OSError:
@@ -48,6 +51,7 @@ def cpu_quotas(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("
         group = Path(path.lstrip("/"))
         for folder in (cgroups / controllers / level for level in (group, *group.parents)):
             with contextlib.suppress(OSError, ValueError):  # no such controller here, or a quota of "max"
-                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                text = " ".join((folder / name).read_text() for name in names)
+                quota, period = map(int, text.split())
                 if quota > 0:
                     yield quota / period

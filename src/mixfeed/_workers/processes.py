@@ -12,25 +12,34 @@ import socket
 import threading
 import time
 from collections import Counter, deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mixfeed._base.background import CLOSE_SECONDS
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.memory import anonymous_file, map_file
-from mixfeed._batch.heartbeat import Activity, Cancelled, Heartbeat, Watchdog
+from mixfeed._batch.heartbeat import Activity, Cancelled, Heartbeat
 from mixfeed._pixels import kernel
 from mixfeed._workers import child, wire
-from mixfeed._workers.base import TICK, Job, Task, unwrap
+from mixfeed._workers.base import TICK, Job, Task, Watchdog, unwrap
 from mixfeed._workers.buffers import lease
 
 _DEATHS_PER_SAMPLE = 3
 _DEATHS_PER_JOB = 6  # with no sample to blame: at start-up, or in collate_fn
-_CLOSE_SECONDS = 1.0
 _log = logging.getLogger("mixfeed")
 
 
+class _Packed(NamedTuple):
+    """A job's outcome as it arrives: a pickle, and the buffers that it leaves out."""
+
+    pickled: bytes
+    buffers: list[np.ndarray]
+
+
 class _Worker:
+    """The loader's handle on one process: its channel, its heartbeat, its jobs and the memory that it shares."""
+
     def __init__(self, task: Task, context: Any) -> None:
         self.jobs: dict[int, Job] = {}
         self._blocks: dict[int, np.ndarray] = {}
@@ -55,27 +64,29 @@ class _Worker:
             self._send(None, file.fileno())
 
     def give(self, serial: int, job: Job) -> None:
+        """Send a job, and with it word of the blocks that may be used again."""
         self.jobs[serial] = job
-        self._send(wire.Request(serial, job, [self._released.popleft() for _ in range(len(self._released))]))
+        released = [self._released.popleft() for _ in range(len(self._released))]
+        self._send(wire.Request(serial, job, released))
 
-    def collect(self) -> tuple[int, bytes, list[np.ndarray]]:
-        """The next reply: its job, its pickle, and that pickle's buffers."""
+    def collect(self) -> tuple[int, _Packed]:
+        """The next reply: its job's serial number, and its outcome."""
         reply, mapped = wire.receive(self.channel, lambda descriptor: map_file(descriptor, writable=True))
         self._blocks.update(zip(reply.created, mapped))
         for number in reply.dropped:
             del self._blocks[number]
-        used = {number for number, _, _ in reply.buffers}
+        used = {span.block for span in reply.buffers}
         leases = {number: lease(self._blocks[number], self._released.append, number) for number in used}
-        return reply.serial, reply.pickled, [leases[number][start:stop] for number, start, stop in reply.buffers]
+        buffers = [leases[span.block][span.start : span.stop] for span in reply.buffers]
+        return reply.serial, _Packed(reply.pickled, buffers)
 
-    def reap(self, deadline: float) -> int | None:
-        """Release what a killed or dead process held, and return its exit code."""
+    def reap(self, deadline: float) -> None:
+        """Release what a killed or dead process held."""
         self.channel.close()
         self._blocks.clear()
         self.process.join(max(0.0, deadline - time.monotonic()))  # one stuck in the kernel ends when its read does
-        if (code := self.process.exitcode) is not None:
+        if self.process.exitcode is not None:
             self.process.close()
-        return code
 
     def _send(self, message: Any, *descriptors: int) -> None:
         with contextlib.suppress(ConnectionError):  # a death is dealt with where replies are read
@@ -83,11 +94,16 @@ class _Worker:
 
 
 class Processes:
+    """``count`` processes. Jobs are numbered as they come, and each goes to the process that has the fewest."""
+
     def __init__(self, task: Task, count: int, context: Any, *, patience: float, timeout: float | None) -> None:
-        self._task, self._context, self._timeout = task, context, timeout
+        self._task = task
+        self._context = context
+        self._timeout = timeout
         self._watchdog = Watchdog(task, patience)
-        self._next_out = self._next_in = 0
-        self._outcomes: dict[int, Any] = {}
+        self._next_in = 0
+        self._next_out = 0
+        self._outcomes: dict[int, _Packed | MixfeedError] = {}
         self._deaths: Counter[tuple[int, int, int]] = Counter()
         self._workers: list[_Worker] = []
         try:
@@ -98,7 +114,8 @@ class Processes:
             raise
 
     def put(self, job: Job) -> None:
-        self._assign(self._next_in, job)
+        least_busy = min(self._workers, key=lambda worker: len(worker.jobs))
+        least_busy.give(self._next_in, job)
         self._next_in += 1
 
     def get(self, stop: threading.Event) -> Any:
@@ -107,9 +124,11 @@ class Processes:
             if stop.is_set():
                 raise Cancelled
             self._attend(TICK)
+        outcome = self._outcomes.pop(self._next_out)
         self._next_out += 1
-        outcome = self._outcomes.pop(self._next_out - 1)
-        return unwrap(outcome if isinstance(outcome, Exception) else pickle.loads(outcome[0], buffers=outcome[1]))
+        if isinstance(outcome, MixfeedError):
+            raise outcome
+        return unwrap(pickle.loads(outcome.pickled, buffers=outcome.buffers))
 
     def clear(self) -> None:
         self._next_out = self._next_in
@@ -119,18 +138,16 @@ class Processes:
             worker.heartbeat.cancel_before(self._next_in)
 
     def close(self) -> None:
-        workers, self._workers = self._workers, []
+        workers = self._workers
+        self._workers = []
         self._outcomes.clear()
         for worker in workers:
-            with contextlib.suppress(ValueError):  # it is buried already
+            with contextlib.suppress(ValueError):  # it has been reaped already
                 worker.process.kill()
-        deadline = time.monotonic() + _CLOSE_SECONDS
+        deadline = time.monotonic() + CLOSE_SECONDS
         for worker in workers:
             with contextlib.suppress(ValueError):
                 worker.reap(deadline)
-
-    def _assign(self, serial: int, job: Job) -> None:
-        min(self._workers, key=lambda worker: len(worker.jobs)).give(serial, job)
 
     def _attend(self, seconds: float) -> None:
         """Take in replies, and replace workers that have died or run out of time."""
@@ -138,7 +155,7 @@ class Processes:
         for worker in list(self._workers):
             if worker.channel in ready:
                 try:
-                    serial, *outcome = worker.collect()
+                    serial, outcome = worker.collect()
                 except (EOFError, ConnectionError):
                     self._revive(worker)
                     continue
@@ -146,48 +163,66 @@ class Processes:
                 self._finish(serial, outcome)
             elif seconds and not worker.process.is_alive():  # its own children may keep the channel open
                 self._revive(worker)
-            elif (
-                (doing := self._watchdog.look_at(worker.heartbeat)) and self._timeout and doing.seconds > self._timeout
-            ):
-                problem = f"took longer than timeout={self._timeout:g} s. Check its storage, or raise timeout."
-                self._fail(worker, doing.serial, self._task.error(doing.step, doing.part, doing.sample, problem))
-                self._replace(worker)
+            else:
+                self._watch(worker)
 
-    def _finish(self, serial: int, outcome: Any) -> None:
+    def _watch(self, worker: _Worker) -> None:
+        """Warn of a slow sample, and stop the worker of one that has run out of time."""
+        activity = self._watchdog.look_at(worker.heartbeat)
+        if activity is not None and self._timeout is not None and activity.seconds > self._timeout:
+            problem = f"took longer than timeout={self._timeout:g} s. Check its storage, or raise timeout."
+            self._fail(worker, activity, problem)
+            self._replace(worker)
+
+    def _finish(self, serial: int, outcome: _Packed | MixfeedError) -> None:
         if serial >= self._next_out:
             self._outcomes[serial] = outcome
 
-    def _fail(self, worker: _Worker, serial: int, error: MixfeedError) -> None:
-        if worker.jobs.pop(serial, None) is not None:
-            self._finish(serial, error)
+    def _fail(self, worker: _Worker, activity: Activity, problem: str) -> None:
+        if worker.jobs.pop(activity.serial, None) is not None:
+            self._finish(activity.serial, self._task.error(activity.step, activity.part, activity.sample, problem))
 
     def _revive(self, worker: _Worker) -> None:
-        worker.process.join(_CLOSE_SECONDS)
-        how, doing = _cause_of_death(worker.process.exitcode), worker.heartbeat.activity()
-        if doing is None and (wanted := [serial for serial in worker.jobs if serial >= self._next_out]):
-            doing = Activity(wanted[0], worker.jobs[wanted[0]].step, -1, -1, 0.0)
-        if doing is not None:
-            self._deaths[culprit := (doing.serial, doing.part, doing.sample)] += 1
-            deaths, blamed = self._deaths[culprit], doing.part >= 0
-            if deaths >= (_DEATHS_PER_SAMPLE if blamed else _DEATHS_PER_JOB):
-                problem = f"killed its worker {deaths} times ({how}). " + (
-                    "Mend or remove it, or allow more memory."
-                    if blamed
-                    else "See what the worker printed. Unless workers are forked, the script needs an "
-                    "`if __name__ == '__main__':` guard, and they must be able to import its dataset's class."
-                )
-                self._fail(worker, doing.serial, self._task.error(doing.step, doing.part, doing.sample, problem))
-        where = f" at step {doing.step}" if doing else ""
-        _log.warning("Worker %d died (%s)%s. It is restarted, and its work redone.", worker.process.pid, how, where)
+        """Replace a worker that has died."""
+        worker.process.join(CLOSE_SECONDS)
+        cause = _cause_of_death(worker.process.exitcode)
+        activity = worker.heartbeat.activity()
+        wanted = self._wanted_jobs(worker)
+        if activity is None and wanted:
+            serial = next(iter(wanted))
+            activity = Activity(serial, wanted[serial].step, part=-1, sample=-1, seconds=0.0)
+        if activity is not None:
+            self._count_death(worker, activity, cause)
+        where = f" at step {activity.step}" if activity else ""
+        _log.warning("Worker %d died (%s)%s. It is restarted, and its work redone.", worker.process.pid, cause, where)
         self._replace(worker)
+
+    def _count_death(self, worker: _Worker, activity: Activity, cause: str) -> None:
+        """Fail a job that keeps killing its workers at the same point."""
+        culprit = activity.serial, activity.part, activity.sample
+        self._deaths[culprit] += 1
+        if activity.part >= 0:
+            limit = _DEATHS_PER_SAMPLE
+            advice = "Mend or remove it, or allow more memory."
+        else:
+            limit = _DEATHS_PER_JOB
+            advice = (
+                "See what the worker printed. Unless workers are forked, the script needs an "
+                "`if __name__ == '__main__':` guard, and they must be able to import its dataset's class."
+            )
+        if self._deaths[culprit] >= limit:
+            self._fail(worker, activity, f"killed its worker {self._deaths[culprit]} times ({cause}). {advice}")
 
     def _replace(self, worker: _Worker) -> None:
         worker.process.kill()
-        worker.reap(time.monotonic() + _CLOSE_SECONDS)
-        self._workers[self._workers.index(worker)] = successor = _Worker(self._task, self._context)
-        for serial, job in worker.jobs.items():
-            if serial >= self._next_out:
-                successor.give(serial, job)
+        worker.reap(time.monotonic() + CLOSE_SECONDS)
+        successor = _Worker(self._task, self._context)
+        self._workers[self._workers.index(worker)] = successor
+        for serial, job in self._wanted_jobs(worker).items():
+            successor.give(serial, job)
+
+    def _wanted_jobs(self, worker: _Worker) -> dict[int, Job]:
+        return {serial: job for serial, job in worker.jobs.items() if serial >= self._next_out}
 
 
 def _cause_of_death(exit_code: int | None) -> str:

@@ -7,6 +7,7 @@ import logging
 import pickle
 import threading
 import time
+import weakref
 from collections import deque
 from typing import Any
 
@@ -38,16 +39,21 @@ def connect() -> None:
 
 
 def cores_for_rank(world_size: int) -> int:
+    """This rank's share of the cluster's cores."""
     import ray
 
     return max(1, int(ray.cluster_resources().get("CPU", 0)) // world_size)
 
 
 class Ray:
+    """Runs each job as a Ray task, on any node."""
+
     def __init__(self, task: Task, *, patience: float) -> None:
         import ray
 
-        self._ray, self._task, self._patience = ray, task, patience
+        self._ray = ray
+        self._task = task
+        self._patience = patience
         try:
             self._stored = ray.put(task)
         except (TypeError, pickle.PicklingError) as error:
@@ -61,7 +67,8 @@ class Ray:
         self._results.append((job.step, self._load.remote([self._stored], job, self._patience)))
 
     def get(self, stop: threading.Event) -> Any:
-        (step, result), warn_at = self._results.popleft(), time.monotonic() + self._patience
+        step, result = self._results.popleft()
+        warn_at = time.monotonic() + self._patience
         while not self._ray.wait([result], timeout=TICK)[0]:
             if stop.is_set():
                 raise Cancelled
@@ -74,7 +81,7 @@ class Ray:
         except self._ray.exceptions.RayError as error:
             advice = "Every node needs the same packages. If workers die, executor='processes' names the sample."
             raise self._task.error(step, -1, -1, f"failed on Ray with {type(error).__name__}. {advice}") from error
-        copies = [*map(self._writable, buffers)]
+        copies = [self._writable(buffer) for buffer in buffers]
         self._pool.end_batch()
         return unwrap(pickle.loads(pickled, buffers=copies))
 
@@ -91,21 +98,24 @@ class Ray:
 
 
 @functools.lru_cache(maxsize=4)
-def _executor_for(stored: Any, patience: float) -> Inline:
+def _executor_for(stored: Any, patience: float) -> _Kept:
     import ray
 
-    return Inline(ray.get(stored), patience=patience, keep_generators=False)
+    return _Kept(Inline(ray.get(stored), patience=patience, keep_generators=False))
+
+
+class _Kept:
+    """Closes an executor once it has fallen out of a Ray worker's cache."""
+
+    def __init__(self, executor: Inline) -> None:
+        self.load = executor.load
+        weakref.finalize(self, executor.close)
 
 
 def _load(stored: list[Any], job: Job, patience: float) -> tuple[bytes, list[np.ndarray]]:
-    buffers: list[np.ndarray] = []
-
-    def keep_inside(buffer: pickle.PickleBuffer) -> bool:
-        buffers.append(np.frombuffer(buffer.raw(), np.uint8))
-        return False
-
+    """What a Ray worker runs. Arrays travel apart from the pickle, so that Ray need not copy them again."""
     try:
         outcome = _executor_for(stored[0], patience).load(job)
     except MixfeedError as error:
         outcome = error
-    return wire.pickle_outcome(outcome, keep_inside), buffers
+    return wire.pickle_outcome(outcome, smallest_apart=0)

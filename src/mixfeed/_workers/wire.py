@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from mixfeed._base.errors import MixfeedError
@@ -17,7 +18,17 @@ from mixfeed._base.errors import MixfeedError
 _FRAME = struct.Struct("<QI")  # bytes, descriptors
 
 
+class Span(NamedTuple):
+    """Where an array lies in shared memory, in bytes."""
+
+    block: int
+    start: int
+    stop: int
+
+
 class Request(NamedTuple):
+    """A job, from the loader to a worker."""
+
     serial: int
     job: Any
     released: list[int]
@@ -25,16 +36,20 @@ class Request(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """A job's outcome, from a worker to the loader."""
+
     serial: int
     pickled: bytes
-    buffers: list[tuple[int, int, int]]
-    """The block, start and stop of each buffer that ``pickled`` leaves out."""
+    buffers: list[Span]
+    """The buffers that ``pickled`` leaves out."""
     created: list[int]
     """New blocks, whose descriptors come with this message."""
     dropped: list[int]
+    """Blocks that the worker has given back to the system."""
 
 
 def send(channel: socket.socket, message: Any, descriptors: Sequence[int] = ()) -> None:
+    """Send a message, and copies of ``descriptors`` after it."""
     data = pickle.dumps(message, protocol=5)
     channel.sendall(_FRAME.pack(len(data), len(descriptors)) + data)
     for descriptor in descriptors:
@@ -44,7 +59,8 @@ def send(channel: socket.socket, message: Any, descriptors: Sequence[int] = ()) 
 def receive(channel: socket.socket, adopt: Callable[[int], Any]) -> tuple[Any, list[Any]]:
     """A message, and what ``adopt`` made of each descriptor before it was closed. Raises ``EOFError`` at the end."""
     size, count = _FRAME.unpack(_read(channel, _FRAME.size))
-    message, adopted = pickle.loads(_read(channel, size)), []
+    message = pickle.loads(_read(channel, size))
+    adopted = []
     for _ in range(count):
         mark, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
         if not mark:
@@ -57,9 +73,11 @@ def receive(channel: socket.socket, adopt: Callable[[int], Any]) -> tuple[Any, l
 
 
 def _read(channel: socket.socket, size: int) -> bytearray:
-    data, done = bytearray(size), 0
+    data = bytearray(size)
+    done = 0
     while done < size:
-        if not (more := channel.recv_into(memoryview(data)[done:])):
+        more = channel.recv_into(memoryview(data)[done:])
+        if not more:
             raise EOFError
         done += more
     return data
@@ -84,15 +102,20 @@ def _rebuild_tensor(memory: Any, dtype: torch.dtype, shape: tuple[int, ...], ord
     return dense if order is None else dense.permute([order.index(axis) for axis in range(len(order))])
 
 
-def pickle_outcome(outcome: Any, keep_inside: Callable[[pickle.PickleBuffer], bool]) -> bytes:
-    """Pickle a result or an error. ``keep_inside`` takes the buffers for which it returns False."""
+def pickle_outcome(outcome: Any, smallest_apart: int) -> tuple[bytes, list[np.ndarray]]:
+    """Pickle a result or an error. Buffers of ``smallest_apart`` bytes or more are left out, and returned as uint8."""
+    apart: list[np.ndarray] = []
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < smallest_apart:
+            return True
+        apart.append(np.frombuffer(buffer.raw(), np.uint8))
+        return False
+
     file = io.BytesIO()
-    _Pickler(file, protocol=5, buffer_callback=keep_inside).dump(portable(outcome))
-    return file.getvalue()
-
-
-def portable(outcome: Any) -> Any:
-    return _Failure(outcome) if isinstance(outcome, Exception) else outcome
+    pickler = _Pickler(file, protocol=5, buffer_callback=stays_inside)
+    pickler.dump(_Failure(outcome) if isinstance(outcome, Exception) else outcome)
+    return file.getvalue(), apart
 
 
 class WorkerTraceback(Exception):

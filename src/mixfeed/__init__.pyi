@@ -1,0 +1,19 @@
+from . import compat as compat
+from . import sources as sources
+from . import transforms as transforms
+from ._base.errors import MixfeedError as MixfeedError
+from ._base.errors import RecipeError as RecipeError
+from ._base.errors import SampleError as SampleError
+from ._base.errors import SourceError as SourceError
+from ._base.errors import StateError as StateError
+from ._export.preview import preview as preview
+from ._export.torchvision import to_torchvision as to_torchvision
+from ._iterables.combine import combine as combine
+from ._iterables.prefetch import prefetch as prefetch
+from ._loader.evaluation import EvalLoader as EvalLoader
+from ._loader.loader import Loader as Loader
+from ._loader.part import Part as Part
+from ._recipe.recipe import from_recipe as from_recipe
+from ._recipe.registry import register as register
+
+__version__: str
