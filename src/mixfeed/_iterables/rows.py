@@ -18,6 +18,7 @@ _ARRAYS = (torch.Tensor, np.ndarray)
 
 
 def count_rows(batch: Any, columns: bool = True) -> int:
+    """The batch's size. ``columns`` says whether a list here may hold columns."""
     if isinstance(batch, Mapping) and batch:
         key = next(iter(batch))
         return count_rows(batch[key], key == "views")
@@ -25,6 +26,7 @@ def count_rows(batch: Any, columns: bool = True) -> int:
 
 
 def cut_rows(batch: Any, rows: slice, columns: bool = True) -> Any:
+    """A batch of just these rows."""
     if isinstance(batch, Mapping):
         return {key: cut_rows(value, rows, key == "views") for key, value in batch.items()}
     if _has_columns(batch, columns):
@@ -32,7 +34,8 @@ def cut_rows(batch: Any, rows: slice, columns: bool = True) -> Any:
     return _checked(batch)[rows]
 
 
-def join_rows(batches: Sequence[Any], columns: bool = True, place: str = "batches") -> Any:
+def join_rows(batches: Sequence[Any], columns: bool = True, what: str = "batches") -> Any:
+    """One batch of all their rows. ``what`` names them in an error."""
     first = batches[0]
     try:
         if isinstance(first, Mapping):
@@ -40,12 +43,12 @@ def join_rows(batches: Sequence[Any], columns: bool = True, place: str = "batche
                 raise ValueError(f"their keys are {[list(batch) for batch in batches]}")
             return {key: join_rows([batch[key] for batch in batches], key == "views", repr(key)) for key in first}
         if _has_columns(first, columns):
-            return [join_rows(column, False, place) for column in zip(*batches, strict=True)]
+            return [join_rows(column, False, what) for column in zip(*batches, strict=True)]
         if isinstance(first, _ARRAYS):
             return torch.cat(list(batches)) if isinstance(first, torch.Tensor) else np.concatenate(batches)
         return [row for batch in batches for row in batch]
     except (ValueError, TypeError, RuntimeError, AttributeError) as error:
-        raise MixfeedError(f"The loaders' {place} cannot be mixed, as they differ in layout: {error}") from error
+        raise MixfeedError(f"The loaders' {what} cannot be mixed, as they differ in layout: {error}") from error
 
 
 def _has_columns(batch: Any, possible: bool) -> bool:

@@ -1,4 +1,4 @@
-"""A source's place in a mixture, and turning parts into the spec that a plan is made from."""
+"""A source's share of a mixture, and turning parts into the spec that a plan is made from."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Part:
         for name in ("shuffle", "replacement", "balance_classes", "alone"):
             check_flag(name, getattr(self, name))
         if self.weight is not None:
-            _schedule(self.weight)
+            _weight_by_step(self.weight)
         if self.global_batch_size is not None:
             check_int("global_batch_size", self.global_batch_size, least=1)
         if self.repeat_threshold is not None:
@@ -78,8 +78,9 @@ def name_parts(parts: Any) -> dict[str, Part]:
     named = parts if isinstance(parts, Mapping) else {"default": parts}
     if not named:
         raise MixfeedError("A loader needs at least one part.")
-    if wrong := [name for name in named if not isinstance(name, str)]:
-        raise MixfeedError(f"A part's name must be a string, not {wrong[0]!r}.")
+    for name in named:
+        if not isinstance(name, str):
+            raise MixfeedError(f"A part's name must be a string, not {name!r}.")
     return {str(name): named[name] if isinstance(named[name], Part) else Part(named[name]) for name in sorted(named)}
 
 
@@ -93,17 +94,20 @@ def make_spec(
     group_by_aspect: Any,
     seed: int,
 ) -> Spec:
+    """All that the order depends on, checked. The keyword arguments are ``Loader``'s."""
     check_choice("mixing", mixing, ("per_step", "per_rank", "per_sample"))
     check_choice("weight_unit", weight_unit, ("samples", "batches"))
-    seed, edges = check_int("seed", seed), _aspect_edges(group_by_aspect)
+    seed = check_int("seed", seed)
+    edges = _aspect_edges(group_by_aspect)
     if global_batch_size is not None:
         check_int("global_batch_size", global_batch_size, least=1)
     lengths = {name: _dataset.length_of(name, part.source) for name, part in parts.items()}
-    schedules = _schedules(parts, lengths, temperature)
+    weights = _weights_of_parts(parts, lengths, temperature)
 
     specs = []
     for name, part in parts.items():
-        alone, batch_size = mixing != "per_sample" or bool(part.alone), part.global_batch_size or global_batch_size
+        alone = mixing != "per_sample" or bool(part.alone)
+        batch_size = part.global_batch_size or global_batch_size
         if not alone and batch_size != global_batch_size:
             raise MixfeedError(
                 f"Part {name!r} shares its batches under mixing='per_sample', so it cannot have a global_batch_size "
@@ -122,9 +126,7 @@ def make_spec(
             replacement=bool(part.replacement),
         )
         identity = _dataset.identity_of(part.source)
-        specs.append(
-            PartSpec(name, lengths[name], identity, sampling, int(batch_size), alone, schedules[name], streams)
-        )
+        specs.append(PartSpec(name, lengths[name], identity, sampling, int(batch_size), alone, weights[name], streams))
     return Spec(tuple(specs), seed, mixing, weight_unit, edges)
 
 
@@ -157,25 +159,29 @@ def _sample_weights(name: str, part: Part) -> np.ndarray:
     return weights / weights.max()
 
 
-def _schedule(weight: Any) -> dict[int, float]:
+def _weight_by_step(weight: Any) -> dict[int, float]:
     stages = weight if isinstance(weight, Mapping) else {0: weight}
     if not stages:
         raise MixfeedError("weight must be a number, or {step: weight} with at least one step.")
-    return {check_int("A weight's step", s, least=0): check_number("weight", w, least=0) for s, w in stages.items()}
+    return {
+        check_int("A weight's step", step, least=0): check_number("weight", value, least=0)
+        for step, value in stages.items()
+    }
 
 
-def _schedules(parts: dict[str, Part], lengths: dict[str, int], temperature: float | None) -> dict[str, dict]:
+def _weights_of_parts(parts: dict[str, Part], lengths: dict[str, int], temperature: float | None) -> dict[str, dict]:
     unweighted = [name for name, part in parts.items() if part.weight is None]
     if not unweighted:
         if temperature is not None and temperature != 1:
             raise MixfeedError("temperature sets the weights of parts that have none. Remove it, or the weights.")
-        return {name: _schedule(part.weight) for name, part in parts.items()}
+        return {name: _weight_by_step(part.weight) for name, part in parts.items()}
     if len(unweighted) < len(parts):
         raise MixfeedError(f"Either all parts have a weight or none, but {unweighted} have none.")
     if temperature is None or temperature == 1:
         return {name: {0: float(length)} for name, length in lengths.items()}
     # Decimal arithmetic gives the same digits on every machine, which the C library's pow does not.
-    context, largest = decimal.Context(prec=20), max(lengths.values())
+    context = decimal.Context(prec=20)
+    largest = max(lengths.values())
     power = context.divide(1, decimal.Decimal(check_positive("temperature", temperature)))
     return {name: {0: float(context.power(context.divide(size, largest), power))} for name, size in lengths.items()}
 

@@ -23,8 +23,9 @@ class Labels(NamedTuple):
     def images_per_class(self, weights: np.ndarray | None = None) -> np.ndarray:
         """For each class, the number (or the summed ``weights``) of the images that hold it."""
         counts = np.diff(self.offsets)
-        images, classes = np.repeat(np.arange(len(counts)), counts), self.values
-        if counts.max(initial=0) > 1:
+        images = np.repeat(np.arange(len(counts)), counts)
+        classes = self.values
+        if counts.max(initial=0) > 1:  # an image counts once for a class, however often it holds it
             span = int(classes.max()) + 1
             pairs = np.sort(images * span + classes)
             images, classes = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], span)

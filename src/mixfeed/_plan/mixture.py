@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,6 +53,14 @@ class _Split:
         return offset == taken, earlier + (taken < offset)
 
 
+class _Subtree(NamedTuple):
+    """Sorts by weight, and then by age."""
+
+    weight: int
+    age: int
+    root: _Split | int
+
+
 class Mixture:
     """A Huffman tree of two-way splits. After any n slots, each choice has had its share of them, give or take 4."""
 
@@ -61,23 +70,27 @@ class Mixture:
         self.period = sum(whole) // math.gcd(*whole)
         """Every run of this many slots that starts at a multiple of it holds the exact proportions."""
 
-        trees: list[tuple[int, int, _Split | int]] = [(w, choice, choice) for choice, w in enumerate(whole) if w]
+        trees = [_Subtree(weight, age=choice, root=choice) for choice, weight in enumerate(whole) if weight]
         heapq.heapify(trees)
         for number in range(len(trees) - 1):
-            (light, _, rare), (heavy, _, common) = heapq.heappop(trees), heapq.heappop(trees)
-            unit = math.gcd(light, heavy)
-            split = _Split(rare, common, light // unit, (light + heavy) // unit, fold(key, number))
-            heapq.heappush(trees, (light + heavy, len(whole) + number, split))
-        self._root = trees[0][2]
+            rare = heapq.heappop(trees)
+            common = heapq.heappop(trees)
+            total = rare.weight + common.weight
+            unit = math.gcd(rare.weight, common.weight)
+            split = _Split(rare.root, common.root, rare.weight // unit, total // unit, fold(key, number))
+            heapq.heappush(trees, _Subtree(total, age=len(whole) + number, root=split))
+        self._root = trees[0].root
 
     def pick(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each slot, whose it is and how many turns that choice has had before it."""
-        choices, turns = np.empty_like(slots), np.empty_like(slots)
+        choices = np.empty_like(slots)
+        turns = np.empty_like(slots)
         pending = [(self._root, np.arange(len(slots)), slots)]
         while pending:
             node, rows, local = pending.pop()
             if isinstance(node, int):
-                choices[rows], turns[rows] = node, local
+                choices[rows] = node
+                turns[rows] = local
             elif len(rows):
                 is_rare, rare_turns = node.locate(local)
                 pending.append((node.rare, rows[is_rare], rare_turns[is_rare]))
@@ -93,6 +106,7 @@ class Mixture:
             if isinstance(node, int):
                 turns[node] = count
             else:
-                rare_turns = int(node.locate(np.array([count]))[1][0])
+                _, earlier = node.locate(np.array([count]))
+                rare_turns = int(earlier[0])
                 pending += [(node.rare, rare_turns), (node.common, count - rare_turns)]
         return turns

@@ -33,21 +33,31 @@ class History:
     cursors: tuple[Cursor, ...] | None = None
     """Where the parts stood at ``first_step``, if the run took over from one with other settings."""
     weights: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
-    """Weights set at these steps. From the first of them on, the parts' own schedules no longer count."""
+    """Weights set at these steps. From the first of them on, the parts' own weights no longer count."""
     world_sizes: Mapping[int, int] = field(default_factory=dict)
     """The world size from each of these steps on. Only ``per_rank`` mixing depends on it."""
+
+
+class _Block(NamedTuple):
+    """One rank's picks at some successive steps, which were planned together."""
+
+    rank: int
+    world_size: int
+    picks: dict[int, Picks]
 
 
 class Plan:
     """An immutable map from steps to draws. A change of weights or of world size gives a new plan."""
 
     def __init__(self, spec: Spec, history: History | None = None, *, kept: Sequence[Stage] = ()) -> None:
-        self.spec, self.history = spec, history or History()
+        self.spec = spec
+        self.history = history or History()
         self.stages = _chain_stages(spec, self.history, kept)
         self._first_steps = [stage.first_step for stage in self.stages]
-        self._block: tuple[tuple[int, int], dict[int, Picks]] = (0, 0), {}
+        self._block = _Block(rank=0, world_size=0, picks={})
 
     def stage_at(self, step: int) -> Stage:
+        """The stage that ``step`` lies in."""
         if step < self.history.first_step:
             raise StateError(
                 f"Step {step} lies before step {self.history.first_step}, where this run took over with changed "
@@ -56,24 +66,28 @@ class Plan:
         return self.stages[bisect.bisect_right(self._first_steps, step) - 1]
 
     def picks(self, step: int, rank: int, world_size: int) -> Picks:
-        place, block = self._block
-        if place != (rank, world_size) or step not in block:
-            block = self._plan_block(step, rank, world_size)
-            self._block = (rank, world_size), block
-        return block[step]
+        """One rank's batch at ``step``."""
+        block = self._block  # another thread may replace it meanwhile
+        if (block.rank, block.world_size) != (rank, world_size) or step not in block.picks:
+            block = _Block(rank, world_size, self._plan_block(step, rank, world_size))
+            self._block = block
+        return block.picks[step]
 
     def with_weights(self, step: int, weights: Sequence[float]) -> Plan:
         """This plan up to ``step``, and ``weights`` for ever after."""
-        return self._rewritten(step, replace(self.history, weights=_from(step, tuple(weights), self.history.weights)))
+        changes = _ending_with(self.history.weights, step, tuple(weights))
+        return self._rewritten(step, replace(self.history, weights=changes))
 
     def with_world_size(self, step: int, world_size: int) -> Plan:
         """This plan up to ``step``, and ``world_size`` ranks for ever after."""
         for part in self.spec.parts:
             check_divisible(part.batch_size, world_size, f" of part {part.name!r}")
         teams = world_size if self.spec.mixing == "per_rank" else 1
-        if all(stage.teams == teams for stage in self.stages[self.stages.index(self.stage_at(step)) :]):
+        present = self.stages.index(self.stage_at(step))
+        if all(stage.teams == teams for stage in self.stages[present:]):
             return self
-        return self._rewritten(step, replace(self.history, world_sizes=_from(step, teams, self.history.world_sizes)))
+        changes = _ending_with(self.history.world_sizes, step, teams)
+        return self._rewritten(step, replace(self.history, world_sizes=changes))
 
     def _rewritten(self, step: int, history: History) -> Plan:
         return Plan(self.spec, history, kept=[stage for stage in self.stages if stage.first_step < step])
@@ -85,23 +99,29 @@ class Plan:
             if rank >= world_size:
                 raise MixfeedError(f"Step {first} was run by {world_size} rank(s), so rank {rank} had no batch there.")
         stop = first + 1 + int(_BLOCK_DRAWS * world_size / stage.mean_batch_size)
-        steps = np.arange(first, min([stop, *(step for step in self._first_steps if step > first)]))
-        rows = stage.rows(steps, rank, world_size)
+        later_stages = [step for step in self._first_steps if step > first]
+        steps = np.arange(first, min([stop, *later_stages]))
+        draws = stage.positions(steps, rank, world_size)
 
-        samples, keys = np.empty(len(rows.step), np.int64), np.empty(len(rows.step), np.uint64)
+        samples = np.empty(len(draws.step), np.int64)
+        keys = np.empty(len(draws.step), np.uint64)
         group_count = len(self.spec.aspect_edges) + 1
-        streams = rows.part * group_count + rows.group
+        streams = draws.part * group_count + draws.group
         for stream in np.unique(streams).tolist():
-            (part, group), chosen = divmod(stream, group_count), streams == stream
-            samples[chosen], keys[chosen] = self.spec.parts[part].streams[group].draw(rows.position[chosen])
-        edges = np.searchsorted(rows.step, np.append(steps, steps[-1] + 1)).tolist()
+            part, group = divmod(stream, group_count)
+            chosen = streams == stream
+            samples[chosen], keys[chosen] = self.spec.parts[part].streams[group].draw(draws.position[chosen])
+
+        edges = np.searchsorted(draws.step, np.append(steps, steps[-1] + 1)).tolist()
+        batches = map(slice, edges, edges[1:])
         return {
-            step: Picks(rows.part[a:b], rows.group[a:b], samples[a:b], keys[a:b])
-            for step, a, b in zip(steps.tolist(), edges, edges[1:])
+            step: Picks(draws.part[rows], draws.group[rows], samples[rows], keys[rows])
+            for step, rows in zip(steps.tolist(), batches)
         }
 
 
 def check_divisible(batch_size: int, world_size: int, whose: str = "") -> None:
+    """Refuse a global batch that the ranks cannot share equally."""
     if batch_size % world_size:
         raise MixfeedError(
             f"global_batch_size {batch_size}{whose} is not divisible by the world size, {world_size}. "
@@ -109,23 +129,26 @@ def check_divisible(batch_size: int, world_size: int, whose: str = "") -> None:
         )
 
 
-def _from(step: int, value: object, changes: Mapping) -> dict:
-    return {**{earlier: v for earlier, v in changes.items() if earlier < step}, step: value}
+def _ending_with(changes: Mapping, step: int, value: object) -> dict:
+    """The changes before ``step``, and then a last one."""
+    earlier = {when: what for when, what in changes.items() if when < step}
+    return {**earlier, step: value}
 
 
 def _chain_stages(spec: Spec, history: History, kept: Sequence[Stage]) -> list[Stage]:
+    """``kept``, and a stage for each later step at which the weights or the teams change."""
     overridden = min(history.weights, default=np.inf)
-    scheduled = {step for part in spec.parts for step in part.schedule if history.first_step < step < overridden}
+    written = {step for part in spec.parts for step in part.weights if history.first_step < step < overridden}
     stages = list(kept)
     weights: tuple[float, ...] = ()
     teams = 1
-    for step in sorted({history.first_step, *scheduled, *history.weights, *history.world_sizes}):
+    for step in sorted({history.first_step, *written, *history.weights, *history.world_sizes}):
         teams = history.world_sizes.get(step, teams)
         if step < overridden:
             weights = tuple(part.weight_at(step) for part in spec.parts)
         weights = history.weights.get(step, weights)
         if not stages:
-            start = [Cursor(0, (0,) * len(part.streams)) for part in spec.parts]
+            start = [Cursor.at_start(part) for part in spec.parts]
             stages.append(Stage(spec, step, weights, teams, history.cursors or start))
         elif step > stages[-1].first_step and (weights, teams) != (stages[-1].weights, stages[-1].teams):
             stages.append(Stage(spec, step, weights, teams, stages[-1].cursors_at(step)))

@@ -14,6 +14,8 @@ from mixfeed._plan.plan import Plan
 
 @dataclass(frozen=True)
 class Training:
+    """One rank's endless jobs under a plan. With ``replace``, they carry substitutes for bad samples."""
+
     plan: Plan
     rank: int
     world_size: int
@@ -33,6 +35,8 @@ class Training:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """One rank's jobs in one pass, in order. The last step is filled up with rows that are not valid."""
+
     length: int
     batch_size: int
     seed: int
@@ -44,11 +48,11 @@ class Evaluation:
         if step * self.batch_size >= self.length:
             return None
         rows = self.batch_size // self.world_size
-        places = step * self.batch_size + self.rank * rows + np.arange(rows)
-        samples = places % self.length
+        positions = step * self.batch_size + self.rank * rows + np.arange(rows)
+        samples = positions % self.length
         keys = fold(named_key(self.seed, "evaluation"), samples.astype(np.uint64))
         substitutes = (_substitute_keys(keys) % self.length).astype(np.int64) if self.replace else None
-        return Job(step, np.zeros(rows, np.int64), samples, keys, substitutes, places < self.length)
+        return Job(step, np.zeros(rows, np.int64), samples, keys, substitutes, valid=positions < self.length)
 
 
 class Schedule(Protocol):

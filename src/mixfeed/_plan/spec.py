@@ -14,6 +14,8 @@ from mixfeed._plan.stream import Stream, fixed_point
 
 @dataclass(frozen=True)
 class PartSpec:
+    """What the order depends on of one part. It holds no source."""
+
     name: str
     length: int
     identity: str
@@ -23,18 +25,21 @@ class PartSpec:
     batch_size: int
     alone: bool
     """Whether the part's batches hold no other part."""
-    schedule: Mapping[int, float]
+    weights: Mapping[int, float]
     """The weight from each of these steps on; 0 before the first."""
     streams: tuple[Stream, ...]
     """One for each aspect group."""
 
     def weight_at(self, step: int) -> float:
-        begun = [first for first in self.schedule if first <= step]
-        return self.schedule[max(begun)] if begun else 0.0
+        """The weight that was written for ``step``."""
+        begun = [first for first in self.weights if first <= step]
+        return self.weights[max(begun)] if begun else 0.0
 
 
 @dataclass(frozen=True)
 class Spec:
+    """The parts, and the loader's arguments that bear on the order."""
+
     parts: tuple[PartSpec, ...]
     """Sorted by name, so that the order in which they were written has no effect."""
     seed: int

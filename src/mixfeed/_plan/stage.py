@@ -12,7 +12,7 @@ import numpy as np
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.keys import fold, named_key
 from mixfeed._plan.mixture import Mixture
-from mixfeed._plan.spec import Spec
+from mixfeed._plan.spec import PartSpec, Spec
 
 
 class Cursor(NamedTuple):
@@ -23,9 +23,14 @@ class Cursor(NamedTuple):
     positions: tuple[int, ...]
     """Draws taken from each of its streams."""
 
+    @classmethod
+    def at_start(cls, part: PartSpec) -> Cursor:
+        """Before the part's first draw."""
+        return cls(batches=0, positions=(0,) * len(part.streams))
 
-class Rows(NamedTuple):
-    """Parallel int64 arrays, with an entry for each row of some batches."""
+
+class Positions(NamedTuple):
+    """The stream that each row of some batches draws from, and where in it, as parallel int64 arrays."""
 
     step: np.ndarray
     part: np.ndarray
@@ -40,9 +45,11 @@ class _Lane:
     """
 
     def __init__(self, stage: Stage, parts: list[int]) -> None:
-        spec, self.parts = stage.spec, np.array(parts)
+        spec = stage.spec
+        self.parts = np.array(parts)
         first = spec.parts[parts[0]]
-        self.batch_size, self.alone = first.batch_size, first.alone
+        self.batch_size = first.batch_size
+        self.alone = first.alone
         self.width = self.batch_size // stage.teams
         self.weight = sum(Fraction(stage.weights[part]) for part in parts)
 
@@ -54,25 +61,29 @@ class _Lane:
         # A part on its own keeps one pattern of groups through all stages, so other parts never affect its order.
         self._key = named_key(spec.seed, "alone", first.name) if self.alone else fold(stage.key, 2)
         self._first_turn = stage.cursors[parts[0]].batches if self.alone else 0
-        self._groups = Mixture([sum(group, Fraction()) for group in by_group], self._key)
+        self._groups = Mixture([sum(weights, Fraction()) for weights in by_group], self._key)
         self._first_group_turns = np.array(self._groups.turns_before(self._first_turn))
         self._members = {
-            g: Mixture(group, fold(self._key, 2**33 + g)) for g, group in enumerate(by_group) if any(group)
+            group: Mixture(weights, fold(self._key, 2**33 + group))
+            for group, weights in enumerate(by_group)
+            if any(weights)
         }
 
-    def rows(self, steps: np.ndarray, turns: np.ndarray, places: np.ndarray) -> list[Rows]:
-        """The rows at ``places`` of the given turns, with positions counted from the start of the stage."""
+    def positions(self, steps: np.ndarray, turns: np.ndarray, rows: np.ndarray) -> list[Positions]:
+        """For these ``rows`` of each of the given turns, their positions, counted from the start of the stage."""
         groups, group_turns = self._groups.pick(turns + self._first_turn)
-        rows = []
+        pieces = []
         for group in np.unique(groups).tolist():
-            members, chosen = self._members[group], groups == group
-            slots = ((group_turns[chosen] - self._first_group_turns[group])[:, None] * self.width + places).ravel()
+            members = self._members[group]
+            chosen = groups == group
+            turns_in_stage = group_turns[chosen] - self._first_group_turns[group]
+            slots = (turns_in_stage[:, None] * self.width + rows).ravel()
             # Turning by whole periods, where they fit, also keeps each rank's own proportions exact.
             span = members.period if self.width % members.period == 0 else self.width
             member, positions = members.pick(_rotate(slots, span, fold(self._key, 2**32 + group)))
-            step = np.repeat(steps[chosen], len(places))
-            rows.append(Rows(step, self.parts[member], np.full(len(slots), group), positions))
-        return rows
+            step = np.repeat(steps[chosen], len(rows))
+            pieces.append(Positions(step, self.parts[member], np.full(len(slots), group), positions))
+        return pieces
 
     def drawn(self, turns: int) -> np.ndarray:
         """Draws that the first ``turns`` turns take, as a (part of this lane, group) table."""
@@ -96,14 +107,18 @@ class Stage:
     ) -> None:
         if not any(weights):
             raise MixfeedError(f"Every part has weight 0 at step {first_step}. Give at least one a weight above 0.")
-        self.spec, self.first_step, self.teams = spec, first_step, teams
-        self.weights, self.cursors = tuple(weights), tuple(cursors)
+        self.spec = spec
+        self.first_step = first_step
+        self.teams = teams
+        self.weights = tuple(weights)
+        self.cursors = tuple(cursors)
         self.key = named_key(spec.seed, "stage", first_step)
 
         active = [part for part, weight in enumerate(weights) if weight]
         shared = [part for part in active if not spec.parts[part].alone]
         self._lanes = [_Lane(self, [part]) for part in active if part not in shared]
-        self._lanes += [_Lane(self, shared)] if shared else []
+        if shared:
+            self._lanes.append(_Lane(self, shared))
         in_samples = spec.weight_unit == "samples"
         turns = [Fraction(lane.weight) / (lane.batch_size if in_samples else 1) for lane in self._lanes]
         self._turn_shares = [share / sum(turns) for share in turns]
@@ -111,6 +126,7 @@ class Stage:
 
     @cached_property
     def mean_batch_size(self) -> Fraction:
+        """Samples in a step, over all ranks, on average."""
         return sum((share * lane.batch_size for share, lane in zip(self._turn_shares, self._lanes)), Fraction())
 
     def shares(self) -> list[tuple[float, float]]:
@@ -122,25 +138,29 @@ class Stage:
                 shares[part] = float(steps * lane.batch_size / self.mean_batch_size), float(steps)
         return shares
 
-    def rows(self, steps: np.ndarray, rank: int, world_size: int) -> Rows:
-        """One rank's rows at ``steps``, in order."""
-        team, member = (rank, 0) if self.teams > 1 else (0, rank)
+    def positions(self, steps: np.ndarray, rank: int, world_size: int) -> Positions:
+        """Those of one rank's rows at ``steps``, in order."""
+        # Either every rank is a team of its own, or all ranks share the batch of the one team.
+        team_size = 1 if self.teams > 1 else world_size
+        team, member = divmod(rank, team_size)
         slots = _rotate((steps - self.first_step) * self.teams + team, self.teams, fold(self.key, 1))
         lanes, turns = self._mixture.pick(slots)
         pieces = []
         for number in np.unique(lanes):
-            lane, chosen = self._lanes[number], lanes == number
-            size = lane.width if self.teams > 1 else lane.width // world_size
-            pieces += lane.rows(steps[chosen], turns[chosen], np.arange(member * size, (member + 1) * size))
+            lane = self._lanes[number]
+            chosen = lanes == number
+            size = lane.width // team_size
+            pieces += lane.positions(steps[chosen], turns[chosen], np.arange(member * size, (member + 1) * size))
         step, part, group, position = map(np.concatenate, zip(*pieces))
         position = position + np.array([cursor.positions for cursor in self.cursors])[part, group]
         order = np.argsort(step, kind="stable")
-        return Rows(step[order], part[order], group[order], position[order])
+        return Positions(step[order], part[order], group[order], position[order])
 
     def cursors_at(self, step: int) -> list[Cursor]:
         """Where each part stands when ``step`` begins."""
         cursors = list(self.cursors)
-        for lane, turns in zip(self._lanes, self._mixture.turns_before((step - self.first_step) * self.teams)):
+        lane_turns = self._mixture.turns_before((step - self.first_step) * self.teams)
+        for lane, turns in zip(self._lanes, lane_turns):
             for part, drawn in zip(lane.parts, lane.drawn(turns)):
                 batches, positions = cursors[part]
                 cursors[part] = Cursor(batches + turns * lane.alone, tuple((drawn + positions).tolist()))
@@ -148,6 +168,7 @@ class Stage:
 
 
 def _rotate(slots: np.ndarray, span: int, key: int) -> np.ndarray:
-    """Turn each run of ``span`` slots by a hashed amount, so that no place in it (no rank) favours a source."""
-    runs, places = np.divmod(slots, span)
-    return runs * span + (places + (fold(key, runs.astype(np.uint64)) % span).astype(np.int64)) % span
+    """Turn each run of ``span`` slots by a hashed amount, so that no offset in it (no rank) favours a source."""
+    runs, offsets = np.divmod(slots, span)
+    shifts = (fold(key, runs.astype(np.uint64)) % span).astype(np.int64)
+    return runs * span + (offsets + shifts) % span

@@ -29,6 +29,7 @@ _OWN_ORDER = ("length", "identity", "sampling")
 
 
 def encode(step: int, **content: Any) -> dict[str, Any]:
+    """A state with the three fixed keys. ``content`` must be JSON."""
     return {"version": VERSION, "step": step, "plan": json.dumps(content, separators=(",", ":"))}
 
 
@@ -37,7 +38,8 @@ def decode(state: Mapping[str, Any], *keys: str) -> tuple[int, dict[str, Any]]:
     try:
         if state["version"] > VERSION:
             raise StateError(f"This state has format {state['version']}, from a newer mixfeed. Upgrade mixfeed.")
-        step, content = state["step"], json.loads(state["plan"])
+        step = state["step"]
+        content = json.loads(state["plan"])
         if type(step) is not int or step < 0:
             raise ValueError(f"step is {step!r}")
         return step, {key: content[key] for key in keys}
@@ -46,7 +48,9 @@ def decode(state: Mapping[str, Any], *keys: str) -> tuple[int, dict[str, Any]]:
 
 
 def save(plan: Plan, step: int) -> dict[str, Any]:
-    names, history = [part.name for part in plan.spec.parts], plan.history
+    """The state of a run that follows ``plan`` and is about to deliver ``step``."""
+    names = [part.name for part in plan.spec.parts]
+    history = plan.history
     return encode(
         step,
         settings=_settings(plan.spec),
@@ -68,12 +72,14 @@ def restore(spec: Spec, state: Mapping[str, Any], *, allow_changes: bool) -> tup
         changes = _changes(spec, saved)
         if changes and not allow_changes:
             raise changed(changes, "pass allow_changes=True to let each unchanged source go on from where it was")
-        return Plan(spec, _taken_over(spec, saved, step) if changes else _history(saved)), step
+        history = _taken_over(spec, saved, step) if changes else _history(saved)
+        return Plan(spec, history), step
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise _not_a_state(error) from error
 
 
 def changed(changes: list[str], alternative: str) -> StateError:
+    """The error for a state that does not fit. ``alternative`` is a remedy besides undoing ``changes``."""
     return StateError(
         f"The state was saved with other settings: {'; '.join(changes)}. Restore them to resume exactly, or "
         f"{alternative}."
@@ -81,6 +87,7 @@ def changed(changes: list[str], alternative: str) -> StateError:
 
 
 def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """A clause for each setting that differs."""
     return [f"{key} was {then[key]!r} and is now {value!r}" for key, value in now.items() if then[key] != value]
 
 
@@ -95,7 +102,7 @@ def _settings(spec: Spec) -> dict[str, Any]:
 
 def _describe(part: PartSpec) -> dict[str, Any]:
     described = {key: getattr(part, key) for key in _PART_FIELDS if key != "weight"}
-    return {**described, "weight": {str(step): weight for step, weight in sorted(part.schedule.items())}}
+    return {**described, "weight": {str(step): weight for step, weight in sorted(part.weights.items())}}
 
 
 def _changes(spec: Spec, saved: dict[str, Any]) -> list[str]:
@@ -107,32 +114,35 @@ def _changes(spec: Spec, saved: dict[str, Any]) -> list[str]:
             changes.append(f"part {name!r} is new")
             continue
         for key, words in _PART_FIELDS.items():
-            if (then := saved["parts"][name][key]) != part[key]:
+            then = saved["parts"][name][key]
+            if then != part[key]:
                 how = "changed" if key in ("identity", "sampling") else f"was {then} and is now {part[key]}"
                 changes.append(f"the {words} of part {name!r} {how}")
     return changes
 
 
 def _cursor(saved: list) -> Cursor:
-    return Cursor(int(saved[0]), tuple(map(int, saved[1])))
+    batches, positions = saved
+    return Cursor(int(batches), tuple(map(int, positions)))
 
 
 def _history(saved: dict[str, Any]) -> History:
     return History(
-        saved["first_step"],
-        saved["first_cursors"] and tuple(map(_cursor, saved["first_cursors"])),
-        {step: tuple(weights) for step, weights in saved["weights"]},
-        dict(saved["world_sizes"]),
+        first_step=saved["first_step"],
+        cursors=saved["first_cursors"] and tuple(map(_cursor, saved["first_cursors"])),
+        weights={step: tuple(weights) for step, weights in saved["weights"]},
+        world_sizes=dict(saved["world_sizes"]),
     )
 
 
 def _taken_over(spec: Spec, saved: dict[str, Any], step: int) -> History:
     """A history that begins at ``step``, where each part whose own order is unchanged stands where it stood."""
-    then, now = saved["parts"], {part.name: _describe(part) for part in spec.parts}
+    then = saved["parts"]
+    now = {part.name: _describe(part) for part in spec.parts}
     cursors = tuple(
         _cursor(saved["cursors"][part.name])
         if part.name in then and all(then[part.name][key] == now[part.name][key] for key in _OWN_ORDER)
-        else Cursor(0, (0,) * len(part.streams))
+        else Cursor.at_start(part)
         for part in spec.parts
     )
     # Weights set during the run outlive other changes, but not a change to the written weights.

@@ -17,6 +17,7 @@ _GOLDEN_STRIDE = 663_608_943  # ONE / golden ratio, which spreads successive pas
 
 
 def fixed_point(factors: np.ndarray) -> np.ndarray:
+    """Factors as int64 multiples of 1 / ``ONE``, whose sums are exact on every machine."""
     if factors.sum() >= 2**62 / ONE:
         raise MixfeedError("Repeat factors add up to over 4 billion draws a pass. Lower repeat_threshold.")
     return np.rint(factors * ONE).astype(np.int64)
@@ -41,8 +42,12 @@ class Stream:
         shuffle: bool = True,
         replacement: bool = False,
     ) -> None:
-        self._members, self._shuffle, self._replacement = members, shuffle, replacement
-        self._order_key, self._offset_key, self._draw_key = (fold(key, purpose) for purpose in range(3))
+        self._members = members
+        self._shuffle = shuffle
+        self._replacement = replacement
+        self._order_key = fold(key, 0)
+        self._offset_key = fold(key, 1)
+        self._draw_key = fold(key, 2)
         self.mass = Fraction(length) if factors is None else Fraction(int(factors.sum()), ONE)
         """The summed factors, by which aspect groups share their part."""
         self.pass_length = max(1, round(self.mass))
@@ -54,21 +59,22 @@ class Stream:
         keys = fold(self._draw_key, counters)
         if self._replacement:
             return self.at_random(fold(self._order_key, counters)), keys
-        passes, places = np.divmod(counters, np.uint64(self.pass_length))
+        passes, points = np.divmod(counters, np.uint64(self.pass_length))
         if self._shuffle:
-            places = permute(places, self.pass_length, fold(self._order_key, passes))
-        return self._sample_at(places, (self._offset_key % ONE + passes * _GOLDEN_STRIDE) % ONE), keys
+            points = permute(points, self.pass_length, fold(self._order_key, passes))
+        offsets = (self._offset_key % ONE + passes * _GOLDEN_STRIDE) % ONE
+        return self._sample_at(points, offsets), keys
 
     def at_random(self, keys: np.ndarray) -> np.ndarray:
         """An independent sample for each key, as likely as its factor makes it."""
         return self._sample_at(keys % self.pass_length, fold(keys, 0) % ONE)
 
-    def _sample_at(self, places: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    def _sample_at(self, points: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         # Systematic sampling: a pass's evenly spaced points hit each sample floor or ceil of its factor times.
-        rows = places.astype(np.int64)
+        samples = points.astype(np.int64)
         if self._ends is not None:
-            rows = np.searchsorted(self._ends, rows * ONE + offsets.astype(np.int64), side="right")
-        return rows if self._members is None else self._members[rows]
+            samples = np.searchsorted(self._ends, samples * ONE + offsets.astype(np.int64), side="right")
+        return samples if self._members is None else self._members[samples]
 
 
 def _fit(factors: np.ndarray, pass_length: int) -> np.ndarray:
