@@ -103,6 +103,17 @@ class Pipeline:
         self._transfer = transfer
         self._reset()
 
+    def _reset(self) -> None:
+        self.choice = Choice(kind="", count=0)
+        """The workers in use, or last used."""
+        self._owner = os.getpid()
+        self._inline = self._workers.inline(self.task)
+        self._executor: Executor | None = None
+        self._depth = _Depth(now=0, most=0)
+        self._batches: _Run | Background[_Sent] | None = None
+        self._expected: tuple[Schedule, int] | None = None
+        self._consumers: list[weakref.ref[Background]] = []
+
     def __reduce__(self) -> tuple:
         return Pipeline, (self.task, self._workers, self._transfer)
 
@@ -172,17 +183,6 @@ class Pipeline:
             batches.close(CLOSE_SECONDS)
         else:
             executor.close()
-
-    def _reset(self) -> None:
-        self.choice = Choice(kind="", count=0)
-        """The workers in use, or last used."""
-        self._owner = os.getpid()
-        self._inline = self._workers.inline(self.task)
-        self._executor: Executor | None = None
-        self._depth = _Depth(now=0, most=0)
-        self._batches: _Run | Background[_Sent] | None = None
-        self._expected: tuple[Schedule, int] | None = None
-        self._consumers: list[weakref.ref[Background]] = []
 
     def _reset_if_forked(self) -> None:
         """A forked copy has none of its parent's threads, and must leave its parent's workers alone."""
