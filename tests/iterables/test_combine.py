@@ -60,6 +60,21 @@ def test_with_stop_the_loop_ends_and_the_failed_pick_is_not_counted():
     assert next(iter(combined)) == "a"
 
 
+def test_a_loader_that_failed_goes_on_at_the_same_step():
+    class FailsOnce(Numbers):
+        def __getitem__(self, index):
+            if index == 2 and not failed:
+                failed.append(index)
+                raise KeyError(index)
+            return index
+
+    failed = []
+    combined = mf.combine([mf.Loader(mf.Part(FailsOnce(5), shuffle=False), global_batch_size=1, num_workers=0)])
+    with pytest.raises(mf.SampleError):
+        take(combined, 3)
+    assert [int(batch) for batch in take(combined, 5)] == [2, 3, 4, 0, 1]
+
+
 def test_a_child_without_state_is_reported(caplog):
     combined = mf.combine([DataLoader(range(9)), [10, 11, 12, 13]])
     take(combined, 4)
@@ -76,6 +91,7 @@ def test_a_child_without_state_is_reported(caplog):
         (lambda: mf.combine([[1], [2]], [1]), "one weight for each"),
         (lambda: mf.combine({"a": [1]}, {"b": 1}), "a weight for each"),
         (lambda: mf.combine([[1]], mixing="per_sample"), "batch_size"),
+        (lambda: mf.combine([[1]], mixing="per_sample", batch_size=0), "batch_size must be at least 1"),
         (lambda: mf.combine([[1]], seed=1).load_state_dict(mf.combine([[1]]).state_dict()), "seed was 0"),
         (lambda: take(mf.combine([[{"x": [1]}], [{"y": [1]}]], mixing="per_sample", batch_size=2), 1), "keys"),
     ],

@@ -1,5 +1,6 @@
 """Prefetching and devices. The CUDA cases skip without a GPU."""
 
+import itertools
 import random
 import threading
 import time
@@ -118,7 +119,10 @@ def test_a_slow_consumer_on_the_device_sees_the_cpu_s_values(photos, device, dty
     )
     with mf.Loader(source, device=device, **options) as loader:
         assert loader._pipeline.task.convert_later
-        batches = take(loader, 12)
+        batches = []
+        for batch in itertools.chain.from_iterable([loader] * 4):
+            time.sleep(0.03)  # the workers get as far ahead as they may, and would reuse any buffer let go too early
+            batches.append(batch)
     assert batches[0]["label"].device.type == device
     assert plain(batches) == plain(take(mf.Loader(source, num_workers=0, **options), 12))
 

@@ -145,8 +145,8 @@ def test_repeat_factors_give_floor_or_ceil_in_a_pass_of_fixed_length(labels, thr
         assert all(math.floor(factor) <= count <= math.ceil(factor) for factor, count in zip(factors, counts))
 
 
-def test_repeat_factors_follow_the_formula_on_lvis_class_counts(data):
-    counts = np.array([c["image_count"] for c in json.loads((data / "lvis/lvis_v1_train_cat_info.json").read_text())])
+def test_repeat_factors_follow_the_formula_on_a_long_tail():
+    counts = np.maximum(1, 25_000 / np.arange(1, 1204) ** 1.4).astype(int)  # as many classes as LVIS, down to one image
     images, rng = 100_170, np.random.default_rng(0)
     labels, expected = [[] for _ in range(images)], np.ones(images)
     for label, count in enumerate(counts):

@@ -1,4 +1,4 @@
-"""The design's example under torchrun: DATA OUT WORKERS [DIE_AT]. Resumes from OUT/checkpoint.pt if that exists."""
+"""Training under torchrun: COCO_FILE IMAGE_FOLDER OUT WORKERS [DIE_AT]. Resumes from OUT/checkpoint.pt if it exists."""
 
 import json
 import os
@@ -13,25 +13,26 @@ from support import rows
 import mixfeed as mf
 from mixfeed import transforms as T
 
-data, out, workers, die_at = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4:]
+annotations, folder, out = map(Path, sys.argv[1:4])
+workers, die_at = int(sys.argv[4]), sys.argv[5:]
 loader = mf.Loader(
     {
         "coco": mf.Part(
-            mf.sources.Coco(data / "coco/annotations/instances_train2017.json", images=data / "coco/train2017"),
+            mf.sources.Coco(annotations),
             weight=1,
             global_batch_size=16,
-            repeat_threshold=1e-3,
+            repeat_threshold=0.9,
             transform=[
-                T.ScaleJitter((640, 640), (0.1, 2.0)),
-                T.RandomCrop(640),
+                T.ScaleJitter((96, 96), (0.1, 2.0)),
+                T.RandomCrop(96),
                 T.RandomHorizontalFlip(),
                 T.Normalize(),
             ],
         ),
-        "imagenet": mf.Part(mf.sources.ImageFolder(data / "imagenet"), weight=4),
+        "imagenet": mf.Part(mf.sources.ImageFolder(folder), weight=4),
     },
     global_batch_size=64,
-    transform=[T.RandomResizedCrop(320), T.RandomHorizontalFlip(), T.Normalize()],
+    transform=[T.RandomResizedCrop(48), T.RandomHorizontalFlip(), T.Normalize()],
     seed=0,
     steps_per_epoch=10,
     device="cpu",

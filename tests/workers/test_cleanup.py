@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -18,7 +19,9 @@ from mixfeed import transforms as T
 KINDS = [{"executor": "threads"}, {"executor": "processes"}, {"executor": "processes", "device": "cpu"}]
 
 STUCK_RUN = """
-import sys, time, mixfeed as mf
+import atexit, sys, time
+atexit.register(lambda: print("ended", time.time(), flush=True))  # the last to run; only freeing modules follows
+import mixfeed as mf
 from mixfeed._storage import files as storage
 source = mf.sources.ImageFolder(sys.argv[1])
 source[0]
@@ -70,7 +73,7 @@ def test_nothing_is_left_after_a_hundred_abandoned_loops(photos, options, ending
     assert holdings() == before
 
 
-@pytest.mark.parametrize("options", [*KINDS, {"num_workers": 0}])
+@pytest.mark.parametrize("options", [*KINDS, {"executor": "threads", "device": "cpu"}, {"num_workers": 0}])
 @pytest.mark.parametrize("how", ["ctrl-c", "killed"])
 def test_a_stuck_run_ends_with_all_its_workers(photos, options, how):
     command = [sys.executable, "-c", STUCK_RUN, photos, repr(options)]
@@ -79,8 +82,11 @@ def test_a_stuck_run_ends_with_all_its_workers(photos, options, how):
     with subprocess.Popen(command, start_new_session=True, **hear_ctrl_c, **pipes) as run:
         assert "stuck" in run.stdout.readline()
         children = psutil.Process(run.pid).children()
+        interrupted = time.time()
         os.killpg(run.pid, signal.SIGINT) if how == "ctrl-c" else run.kill()
-        errors = run.communicate(timeout=60)[1]  # the pipes end only when every worker has
+        printed, errors = run.communicate(timeout=60)  # the pipes end only when every worker has
+    if how == "ctrl-c":
+        assert float(printed.rpartition("ended")[2]) - interrupted < 2
     assert errors.count("Traceback") == errors.count("KeyboardInterrupt") == (how == "ctrl-c")
     assert len(children) == 2 * (options.get("executor") == "processes")
 
