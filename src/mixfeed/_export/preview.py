@@ -44,7 +44,7 @@ def preview(
     """
     if not isinstance(batch, Mapping):
         raise MixfeedError(f"preview needs a dict with 'image' or 'views', not a {type(batch).__name__}.")
-    stacks = list(batch.get("views") or [batch.get("image")])
+    stacks: list[Any] = list(batch.get("views") or [batch.get("image")])
     if "target" in batch:
         stacks.append(batch["target"])
     if not all(isinstance(stack, torch.Tensor) and stack.ndim == 4 for stack in stacks):

@@ -40,6 +40,9 @@ class _RecipeLoader(yaml.SafeLoader):
         is_octal_or_clock = re.fullmatch(r"0\d+|.*:.*", node.value)
         return node.value if is_octal_or_clock else super().construct_yaml_int(node)
 
+    def construct_yaml_timestamp(self, node: Any) -> Any:
+        return node.value
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self._depth > MAX_DEPTH:
             raise RecursionError
@@ -62,7 +65,7 @@ class _RecipeLoader(yaml.SafeLoader):
 _RecipeLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
-_RecipeLoader.add_constructor("tag:yaml.org,2002:timestamp", _RecipeLoader.construct_yaml_str)
+_RecipeLoader.add_constructor("tag:yaml.org,2002:timestamp", _RecipeLoader.construct_yaml_timestamp)
 _RecipeLoader.add_constructor("tag:yaml.org,2002:int", _RecipeLoader.construct_yaml_int)
 
 
