@@ -119,7 +119,7 @@ def test_io_errors_are_retried_then_raised_and_never_replaced(photos, monkeypatc
             raise OSError(errno.EIO, f"Input/output error {left.pop()}")
         return real(*arguments)
 
-    monkeypatch.setattr(_storage.os, "preadv", failing)
+    monkeypatch.setattr(os, "preadv", failing)
     if failures == 3:
         assert plain(loader.batch(0)) == expected and not left
     else:

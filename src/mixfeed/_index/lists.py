@@ -37,9 +37,9 @@ _LABELLED_LINE = re.compile(
 )
 _NOTHING_LISTED = re.compile(
     r"""
-    [\s,;]*$          # blank, or a spreadsheet's empty row
-    | \#(?:[ \t\#]|$)  # a comment, which "#1.png" is not
-    | sep=.?$         # tells Excel the separator
+    \#(?:[ \t\#]|$)  # a comment, which "#1.png" is not
+    | [,;][\s,;]*$   # a spreadsheet's empty row
+    | sep=.?$        # tells Excel the separator
     """,
     re.VERBOSE,
 )
@@ -89,7 +89,7 @@ def read_lines(path: str, build_log: BuildLog) -> Iterator[tuple[int, str]]:
         raise SourceError(f"{path} is not a text file.")
     for number, line in enumerate(text.split("\n"), 1):
         line = line.strip().lstrip("\ufeff")  # files joined by `cat` have a byte-order mark each
-        if not _NOTHING_LISTED.match(line):
+        if line and not (line[0] in "#,;s" and _NOTHING_LISTED.match(line)):  # most lines are spared the pattern
             yield number, line
 
 

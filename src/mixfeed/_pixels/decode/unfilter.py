@@ -20,12 +20,18 @@ _NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
 _ROWS = 4
 _MARGIN = 16  # bytes before and after a row, where the diagonal hangs over its ends
 
+# The rows of a workspace. Row 0 is the last one done.
+_DONE = 1
+_FILTERED = _DONE + _ROWS
+
 _INT = ir.IntType(32)
-_PIXELS, _BYTES, _SHORTS = ir.VectorType(_INT, 4), ir.VectorType(ir.IntType(8), 16), ir.VectorType(ir.IntType(16), 16)
+_PIXELS = ir.VectorType(_INT, 4)
+_BYTES = ir.VectorType(ir.IntType(8), 16)
+_SHORTS = ir.VectorType(ir.IntType(16), 16)
 
 
 class _Diagonal(types.Type):
-    pass
+    """Numba's type for a pixel from each of four rows, as sixteen 16-bit values."""
 
 
 @register_model(_Diagonal)
@@ -38,9 +44,10 @@ _DIAGONAL = _Diagonal("mixfeed.Diagonal")
 
 
 def _pixel_pointers(context: Any, builder: Any, array_type: Any, data: Any, at: Any, gap: Any) -> list[Any]:
-    places = (builder.add(at, builder.mul(gap, gap.type(row))) for row in range(_ROWS))
+    offsets = (builder.add(at, builder.mul(gap, gap.type(row))) for row in range(_ROWS))
     pixel = ir.VectorType(_BYTES.element, 4)
-    return [builder.bitcast(address(context, builder, array_type, data, p, pixel), _INT.as_pointer()) for p in places]
+    pointers = (address(context, builder, array_type, data, offset, pixel) for offset in offsets)
+    return [builder.bitcast(pointer, _INT.as_pointer()) for pointer in pointers]
 
 
 @intrinsic
@@ -58,9 +65,12 @@ def _gather(_: Any, data: Any, at: Any, gap: Any) -> Any:
 
 @intrinsic
 def _scatter(_: Any, data: Any, at: Any, gap: Any, diagonal: Any) -> Any:
+    """Write a diagonal to where ``_gather`` would read it."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pixels = builder.bitcast(builder.trunc(arguments[3], _BYTES), _PIXELS)
-        for row, pointer in enumerate(_pixel_pointers(context, builder, data, *arguments[:3])):
+        *where, values = arguments
+        pixels = builder.bitcast(builder.trunc(values, _BYTES), _PIXELS)
+        for row, pointer in enumerate(_pixel_pointers(context, builder, data, *where)):
             builder.store(builder.extract_element(pixels, _INT(row)), pointer, align=1)
 
     return types.none(data, types.intp, types.intp, _DIAGONAL), emit
@@ -91,7 +101,8 @@ def _reconstruct(_: Any, kinds: Any, raw: Any, left: Any, above: Any, corner: An
 
         # Paeth's predictor, rearranged so that few steps wait for the pixel before.
         threshold = builder.sub(builder.sub(builder.mul(corner, each(3)), above), left)
-        low, high = if_at_most(left, above, left, above), if_at_most(left, above, above, left)
+        low = if_at_most(left, above, left, above)
+        high = if_at_most(left, above, above, left)
         paeth = if_at_most(threshold, low, high, if_at_most(high, threshold, low, corner))
         average = builder.lshr(builder.add(left, above), each(1))
         predicted = each(0)
@@ -104,35 +115,44 @@ def _reconstruct(_: Any, kinds: Any, raw: Any, left: Any, above: Any, corner: An
 
 @helper
 def copy(source: np.ndarray, out: np.ndarray) -> None:
+    """Fill the start of ``out``. A plain loop is quicker than Numba's assignment to a slice."""
     for i in range(len(source)):
         out[i] = source[i]
 
 
 def workspace(width: int, channels: int) -> np.ndarray:
     """For one image's calls of ``unfilter``: the last row done, four rows being done, and those four as filtered."""
-    return np.zeros((1 + 2 * _ROWS, width * channels + 2 * _MARGIN), np.uint8)
+    return np.zeros((_FILTERED + _ROWS, width * channels + 2 * _MARGIN), np.uint8)
 
 
 @helper
 def _along_diagonals(filtered: np.ndarray, width: int, channels: int, lines: np.ndarray) -> None:
-    flat, length = lines.ravel(), lines.shape[1]
+    """For any filters. Undoes up to four rows into the workspace."""
+    flat = lines.ravel()
+    length = lines.shape[1]
     for row in range(len(filtered)):
-        lines[1 + row, :4] = filtered[row, 0]  # the margin before a finished row is free to hold its kind
-        copy(filtered[row, 1 : 1 + width * channels], lines[1 + _ROWS + row, _MARGIN:])
-    kinds, gap = _gather(flat, length, length), length - channels
-    left = corner = _gather(flat, 0, 0)
+        lines[_DONE + row, :4] = filtered[row, 0]  # the margin before a finished row is free to hold its kind
+        copy(filtered[row, 1 : 1 + width * channels], lines[_FILTERED + row, _MARGIN:])
+    kinds = _gather(flat, _DONE * length, length)
+    gap = length - channels  # one row down, and one pixel back
+    left = _gather(flat, 0, 0)  # zeros, from the margin
+    corner = left
     for x in range(width + _ROWS - 1):
         at = _MARGIN + x * channels
         above = _move_down(left, _gather(flat, at, 0))
-        left, corner = _reconstruct(kinds, _gather(flat, at + (1 + _ROWS) * length, gap), left, above, corner), above
-        _scatter(flat, at + length, gap, left)
+        raw = _gather(flat, at + _FILTERED * length, gap)
+        left = _reconstruct(kinds, raw, left, above, corner)
+        corner = above
+        _scatter(flat, at + _DONE * length, gap, left)
 
 
 @helper
 def _along_rows(filtered: np.ndarray, width: int, channels: int, lines: np.ndarray) -> None:
     """For the two filters that do not look to the left, of which masks are mostly made."""
     for row in range(len(filtered)):
-        raw, above, line = filtered[row, 1 : 1 + width * channels], lines[row, _MARGIN:], lines[1 + row, _MARGIN:]
+        raw = filtered[row, 1 : 1 + width * channels]
+        above = lines[_DONE + row - 1, _MARGIN:]
+        line = lines[_DONE + row, _MARGIN:]
         keep = 255 if filtered[row, 0] == _UP else 0
         for i in range(len(raw)):
             line[i] = raw[i] + (above[i] & keep)
@@ -148,7 +168,8 @@ def unfilter(
     """
     width = out.shape[1]
     for start in range(0, len(filtered), _ROWS):
-        rows, looks_left = filtered[start : start + _ROWS], False
+        rows = filtered[start : start + _ROWS]
+        looks_left = False
         for kind in rows[:, 0]:
             if kind > _PAETH:
                 return False
@@ -160,10 +181,11 @@ def unfilter(
         copy(lines[len(rows), _MARGIN:], lines[0, _MARGIN:])
 
         for row in range(max(0, -(first + start)), len(rows)):
-            line, pixels = lines[1 + row, _MARGIN : _MARGIN + width * channels], out[first + start + row].ravel()
+            line = lines[_DONE + row, _MARGIN : _MARGIN + width * channels]
+            pixels = out[first + start + row].ravel()
             if channels == out.shape[2]:
                 copy(line, pixels)
-            else:
+            else:  # drop the alpha, or look up a grey level or an index
                 for x in range(width):
                     for c in range(3):
                         pixels[3 * x + c] = line[4 * x + c] if channels == 4 else palette[3 * line[channels * x] + c]
