@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import crops
 import numpy as np
 
-from mixfeed._pixels.decode.picture import EncodedPicture
+from mixfeed._pixels.decode.encoded import EncodedPicture
 
 
 def open_picture(path, labels=False):

@@ -11,7 +11,13 @@ from mixfeed._cli import app
 
 RECORD = Path(__file__).parent / "golden/public.json"
 COMPAT = ("detic", "dinov3", "basicsr", "openselfsup", "megatron")
-MODULES = ("mixfeed", "mixfeed.sources", "mixfeed.transforms", *(f"mixfeed.compat.{name}" for name in COMPAT))
+MODULES = (
+    "mixfeed",
+    "mixfeed.fields",
+    "mixfeed.sources",
+    "mixfeed.transforms",
+    *(f"mixfeed.compat.{name}" for name in COMPAT),
+)
 
 
 def arguments(value):

@@ -1,4 +1,5 @@
 from . import compat as compat
+from . import fields as fields
 from . import sources as sources
 from . import transforms as transforms
 from ._base.errors import MixfeedError as MixfeedError

@@ -13,8 +13,8 @@ from support import Numbers, plain, rows, take
 
 import mixfeed as mf
 from mixfeed import transforms as T
-from mixfeed._batch import task as _task
-from mixfeed._storage import files as _storage
+from mixfeed._base import retry
+from mixfeed._storage import reading as _storage
 from mixfeed.sources import ImageFolder
 
 CHAIN = [T.RandomResizedCrop(16)]
@@ -38,7 +38,7 @@ def damaged(copy):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(_task, "_RETRY_DELAYS", (0.001,) * 6)
+    monkeypatch.setattr(retry, "FIRST_WAIT", 0.001)
 
 
 class Troubled(Numbers):

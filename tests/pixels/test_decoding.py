@@ -13,7 +13,7 @@ from support import ROOT, picture, python, save
 import mixfeed as mf
 from mixfeed import transforms as T
 from mixfeed._base.errors import BadFile
-from mixfeed._pixels.decode.picture import EncodedPicture
+from mixfeed._pixels.decode.encoded import EncodedPicture
 
 
 def opened(data):

@@ -18,8 +18,8 @@ import mixfeed as mf
 from mixfeed import transforms as T
 from mixfeed._base.errors import BadFile
 from mixfeed._pixels.decode import pillow
+from mixfeed._pixels.decode.encoded import EncodedPicture
 from mixfeed._pixels.decode.header import Undecodable
-from mixfeed._pixels.decode.picture import EncodedPicture
 
 
 def encoded(mode, format, **options):

@@ -52,9 +52,9 @@ moves = st.one_of(
 
 @given(st.lists(moves, max_size=5), st.integers(0, 99))
 def test_folding_crops_pads_and_flips_changes_nothing(chain, seed):
-    class Settle(T.RandomHorizontalFlip):
-        def _apply(self, draft, dice):
-            draft.settle()
+    class Flush(T.RandomHorizontalFlip):
+        def _apply(self, sample, draw):
+            sample.flush()
 
     sample = {
         "image": picture(30, 41),
@@ -64,7 +64,7 @@ def test_folding_crops_pads_and_flips_changes_nothing(chain, seed):
         "keypoints": np.array([[[5.5, 6.5, 2]], [[35.5, 3.5, 1]]]),
         "instance_masks": picture(30, 41)[..., :2].transpose(2, 0, 1) > 128,
     }
-    unfolded = [step for move in chain for step in (move, Settle())]
+    unfolded = [step for move in chain for step in (move, Flush())]
     assert plain(run(sample, [*chain, T.RandomHorizontalFlip(0)], 3, seed)) == plain(
         run(sample, [*unfolded, T.RandomHorizontalFlip(0)], 3, seed)
     )
@@ -148,8 +148,6 @@ def test_every_form_of_a_user_s_image_gives_the_same_batch():
     batches = [plain(run(item, [T.RandomResizedCrop(16)], 2)) for item in items]
     assert all(batch == batches[0] for batch in batches)
     assert run(pixels[..., 0], [T.Resize(8)])["image"].shape == (1, 3, 8, 12)
-    with pytest.raises(mf.SampleError, match="need a uint8"):
-        run(torch.rand(3, 8, 8), [T.Resize(4)])
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,11 @@ import numpy as np
 
 from mixfeed._base.checks import check_choice, check_number
 from mixfeed._base.errors import MixfeedError
-from mixfeed._batch.task import Feed, Task
+from mixfeed._batch.feed import Feed
+from mixfeed._batch.task import Task
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.pipeline import Pipeline
-from mixfeed._loader.stats import Tally, log_replacements
+from mixfeed._loader.stats import Tally
 from mixfeed._plan.job import Job
 from mixfeed._plan.schedule import Schedule
 from mixfeed._workers.choice import Workers
@@ -60,7 +61,7 @@ class BaseLoader:
         if collate_fn is not None and not callable(collate_fn):
             raise MixfeedError(f"collate_fn must be a function of a list of samples, not {collate_fn!r}.")
         for feed in feeds:
-            if isinstance(feed.source, BaseLoader):
+            if isinstance(feed.given, BaseLoader):
                 raise MixfeedError(f"Source {feed.name!r} is a loader. To mix loaders, use mixfeed.combine.")
         self._names = [feed.name for feed in feeds]
         self._replace = check_choice("on_error", on_error, ("raise", "replace")) == "replace"
@@ -112,7 +113,7 @@ class BaseLoader:
     def _peek(self, job: Job) -> Any:
         """The job's batch, loaded on this thread and not counted."""
         loaded = self._pipeline.load_now(job)
-        log_replacements(loaded)
+        self._tally.warn(loaded)
         return loaded.batch
 
     def _draws(self, job: Job) -> Draws:

@@ -12,7 +12,7 @@ import torch
 
 from mixfeed._base.checks import check_flag
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.render import Unconverted
+from mixfeed._sample.images import Unconverted
 
 
 def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:

@@ -10,7 +10,7 @@ import torch
 from mixfeed._base.annotations import CollateFunction, NestedSource, Transforms
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError
-from mixfeed._batch.task import Feed
+from mixfeed._batch.feed import Feed
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.part import Part
@@ -19,7 +19,7 @@ from mixfeed._plan.job import Job
 from mixfeed._plan.plan import check_divisible
 from mixfeed._plan.schedule import Evaluation
 from mixfeed._workers.choice import Workers
-from mixfeed.sources._dataset import length_of
+from mixfeed.sources._columns import length_of
 from mixfeed.transforms._chain import Chain
 
 

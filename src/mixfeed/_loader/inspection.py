@@ -17,16 +17,18 @@ import numpy as np
 
 from mixfeed._base.errors import BadFile, MixfeedError, SourceError
 from mixfeed._base.progress import track
-from mixfeed._batch.task import Feed
+from mixfeed._batch.feed import Feed
 from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._loader.loader import Loader
 from mixfeed._loader.part import Part, factors_of
+from mixfeed._pixels.decode.encoded import Stopwatch
+from mixfeed._pixels.decode.picture import Picture
 from mixfeed._plan import state as saved_state
 from mixfeed._plan.factors import Labels
 from mixfeed._plan.job import Job
-from mixfeed._sample.adopt import as_sample
-from mixfeed.sources._base import Source
-from mixfeed.sources._dataset import labels_of
+from mixfeed.fields._items import as_values
+from mixfeed.sources._columns import labels_of
+from mixfeed.sources._indexed import Indexed
 from mixfeed.transforms import Normalize
 from mixfeed.transforms._chain import Chain
 
@@ -87,7 +89,7 @@ class InspectedPart:
     def __init__(self, feed: Feed, part: Part | None) -> None:
         self._feed = feed
         self._part = part
-        self._source = feed.source
+        self._source = feed.given
         self.name = feed.name
 
     def __len__(self) -> int:
@@ -96,7 +98,7 @@ class InspectedPart:
     @property
     def title(self) -> str:
         """Such as ``ImageFolder(photos)``."""
-        return self._source._title if isinstance(self._source, Source) else type(self._source).__name__
+        return self._feed.source._title
 
     @property
     def class_names(self) -> list[str]:
@@ -105,14 +107,14 @@ class InspectedPart:
 
     @property
     def notes(self) -> list[Note]:
-        if not isinstance(self._source, Source):
+        if not isinstance(self._source, Indexed):
             return []
         return [Note(times, what, first) for what, (times, first) in self._source._index.notes.items()]
 
     @property
     def indexed_sizes(self) -> np.ndarray | None:
         """``(n, 2)`` heights and widths, if the source's index has them."""
-        return self._source._index.columns.get("sizes") if isinstance(self._source, Source) else None
+        return self._source._index.columns.get("sizes") if isinstance(self._source, Indexed) else None
 
     @property
     def normalize(self) -> Normalize | None:
@@ -194,7 +196,7 @@ class Inspection:
         for row, (part, sample) in enumerate(zip(job.part.tolist(), job.sample.tolist())):
             feed = self._feeds[part]
             valid = None if job.valid is None else bool(job.valid[row])
-            rows.append(PlannedRow(feed.name, sample, feed.id_of(sample), valid))
+            rows.append(PlannedRow(feed.name, sample, feed.source._id(sample), valid))
         return rows
 
     def batch(self, step: int, rank: int) -> Any:
@@ -244,21 +246,29 @@ class _Trials:
 
     def __getitem__(self, index: int) -> Findings:
         try:
-            sample = as_sample(self._feed.source[index]) or {}
-            image = np.asarray(sample.get("image"))  # which makes Pillow decode a lazy image
+            sample = self._load(index)
         except Exception as error:
             return Findings(bad=[self._blame(index, error)])
         findings = Findings()
         if self._feed.built_in:
-            _, height, width = image.shape
-            findings.sizes.append((height, width))
+            findings.sizes.append(tuple(sample["size"].tolist()))
             if "mask" in sample:
                 labels = set(sample["mask"].unique().tolist())
-                findings.mask_classes.update(labels - {self._feed.conventions["ignore_index"]})
+                findings.mask_classes.update(labels - {self._feed.given.ignore_index})
         return findings
 
+    def _load(self, index: int) -> dict[str, Any]:
+        if self._feed.built_in:
+            return self._feed.given[index]
+        values = as_values(self._feed.read_item(index, Stopwatch(), notes=[]), self._feed.conventions.kinds) or {}
+        for value in values.values():
+            if isinstance(value, Picture):
+                value.whole()
+        np.asarray(values.get("image"))  # which makes Pillow decode a lazy image
+        return values
+
     def _blame(self, index: int, error: Exception) -> BadSample:
-        cause = error.__cause__
+        cause = error if isinstance(error, BadFile) else error.__cause__
         if isinstance(cause, BadFile):
             return BadSample(index, cause.file, cause.reason)
-        return BadSample(index, self._feed.file_of(index), f"failed with {type(error).__name__}: {error}")
+        return BadSample(index, self._feed.source._file(index), f"failed with {type(error).__name__}: {error}")

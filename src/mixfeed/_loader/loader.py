@@ -10,7 +10,7 @@ import torch
 from mixfeed._base.annotations import CollateFunction, Parts, Transforms
 from mixfeed._base.checks import check_int, check_number
 from mixfeed._base.errors import MixfeedError, nearest
-from mixfeed._batch.task import Feed
+from mixfeed._batch.feed import Feed
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.part import make_spec, name_parts
@@ -91,10 +91,10 @@ class Loader(BaseLoader):
     ) -> None:
         self._parts = name_parts(parts)
         shared = Chain(transform)
-        feeds = [
-            Feed(name, part.source, shared if part.transform is None else Chain(part.transform))
-            for name, part in self._parts.items()
-        ]
+        feeds = []
+        for name, part in self._parts.items():
+            chain = shared if part.transform is None else Chain(part.transform)
+            feeds.append(Feed(name, part.source, chain, shares_batches=mixing == "per_sample" and not part.alone))
         workers = Workers(num_workers, executor, prefetch, multiprocessing_context, timeout, warn_after)
         super().__init__(feeds, collate_fn, workers, Transfer(device, pin_memory), on_error, error_budget)
         spec = make_spec(

@@ -14,7 +14,8 @@ from mixfeed._base.checks import check_choice, check_flag, check_int, check_numb
 from mixfeed._base.errors import MixfeedError
 from mixfeed._plan import factors
 from mixfeed._plan.spec import PartSpec, Spec, make_streams
-from mixfeed.sources import _dataset
+from mixfeed.sources._columns import identity_of, labels_of, length_of, sizes_of
+from mixfeed.sources._dataset import Dataset, is_built_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ class RepeatedPart(Part):
 
 def name_parts(parts: Any) -> dict[str, Part]:
     """The parts by name, in sorted order."""
-    if isinstance(parts, (list, tuple)) and parts and (isinstance(parts[0], Part) or _dataset.is_built_in(parts[0])):
+    if isinstance(parts, (list, tuple)) and parts and (isinstance(parts[0], (Part, Dataset)) or is_built_in(parts[0])):
         raise MixfeedError("Several parts need names: pass a mapping such as {'coco': ..., 'imagenet': ...}.")
     named = parts if isinstance(parts, Mapping) else {"default": parts}
     if not named:
@@ -101,7 +102,7 @@ def make_spec(
     edges = _aspect_edges(group_by_aspect)
     if global_batch_size is not None:
         check_int("global_batch_size", global_batch_size, least=1)
-    lengths = {name: _dataset.length_of(name, part.source) for name, part in parts.items()}
+    lengths = {name: length_of(name, part.source) for name, part in parts.items()}
     weights = _weights_of_parts(parts, lengths, temperature)
 
     specs = []
@@ -120,12 +121,12 @@ def make_spec(
             lengths[name],
             seed=seed,
             factors=factors_of(name, part),
-            groups=_aspect_groups(_dataset.sizes_of(name, part.source), edges) if edges else None,
+            groups=_aspect_groups(sizes_of(name, part.source), edges) if edges else None,
             group_count=len(edges) + 1,
             shuffle=bool(part.shuffle),
             replacement=bool(part.replacement),
         )
-        identity = _dataset.identity_of(part.source)
+        identity = identity_of(name, part.source)
         specs.append(PartSpec(name, lengths[name], identity, sampling, int(batch_size), alone, weights[name], streams))
     return Spec(tuple(specs), seed, mixing, weight_unit, edges)
 
@@ -136,13 +137,13 @@ def factors_of(name: str, part: Part) -> np.ndarray | None:
         return part.repeat_factors
     weights = None if part.sample_weights is None else _sample_weights(name, part)
     if part.balance_classes:
-        balance = factors.balancing_weights(_dataset.labels_of(name, part.source, "balance_classes"))
+        balance = factors.balancing_weights(labels_of(name, part.source, "balance_classes"))
         weights = balance if weights is None else weights * balance
     if weights is not None:
         weights = factors.with_mean_one(weights)
     if not part.repeat_threshold:
         return weights
-    repeats = factors.repeat_factors(_dataset.labels_of(name, part.source, "repeat_threshold"), part.repeat_threshold)
+    repeats = factors.repeat_factors(labels_of(name, part.source, "repeat_threshold"), part.repeat_threshold)
     return repeats if weights is None else weights * repeats
 
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from mixfeed._base.background import CLOSE_SECONDS, Background, on_consumer_thread, running_ahead
 from mixfeed._base.errors import MixfeedError
-from mixfeed._batch.task import Loaded, Task
+from mixfeed._batch.task import Task
+from mixfeed._batch.work import Loaded
 from mixfeed._loader.device import InFlight, Transfer
 from mixfeed._plan.job import Job
 from mixfeed._plan.schedule import Schedule

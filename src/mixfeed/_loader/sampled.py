@@ -11,14 +11,14 @@ import torch
 from mixfeed._base.checks import check_int
 from mixfeed._base.keys import named_key
 from mixfeed._base.seeding import seed_generators
-from mixfeed._batch.task import Feed
+from mixfeed._batch.feed import Feed
 from mixfeed._loader.base import BaseLoader
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.ranks import Ranks
 from mixfeed._plan.listed import Listed
 from mixfeed._plan.schedule import Schedule
 from mixfeed._workers.choice import Workers
-from mixfeed.sources._dataset import length_of
+from mixfeed.sources._columns import length_of
 from mixfeed.transforms._chain import Chain
 
 

@@ -10,16 +10,10 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import SampleError
-from mixfeed._batch.task import Loaded
+from mixfeed._batch.work import Loaded
 
 _ALWAYS_ALLOWED = 10
 _log = logging.getLogger("mixfeed")
-
-
-def log_replacements(loaded: Loaded) -> None:
-    """Warn of each bad sample that a batch has a substitute for."""
-    for row, error in loaded.replacements:
-        _log.warning("%s Sample %d replaces it.", error, loaded.job.sample[row])
 
 
 class Tally:
@@ -34,6 +28,16 @@ class Tally:
         self._batches = np.zeros(len(names), np.int64)
         self._replaced = np.zeros(len(names), np.int64)
         self._seconds: Counter[str] = Counter()
+        self._given_notes: set[str] = set()
+
+    def warn(self, loaded: Loaded) -> None:
+        """Warn of each bad sample that a batch has a substitute for, and give each of its notes once."""
+        for row, error in loaded.replacements:
+            _log.warning("%s Sample %d replaces it.", error, loaded.job.sample[row])
+        for note in loaded.notes:
+            if note not in self._given_notes:
+                self._given_notes.add(note)
+                _log.warning("%s", note)
 
     def add(self, loaded: Loaded, waited: float) -> None:
         """Count a batch. If it would overdraw a source's budget, raise and count nothing."""
@@ -44,7 +48,7 @@ class Tally:
             replaced = self._replaced + np.bincount(parts[rows], minlength=len(self._names))
             self._check_budget(loaded, replaced, self._samples + drawn)
             self._replaced = replaced
-            log_replacements(loaded)
+        self.warn(loaded)
         self._steps += 1
         self._samples += drawn
         self._batches += drawn > 0

@@ -1,11 +1,11 @@
-"""Gaussian blur, in place on contiguous (3, h, w) uint8 planes."""
+"""Gaussian blur on 8-bit RGB."""
 
 from __future__ import annotations
 
 import numpy as np
-from numba import float64, int64, uint8
 
-from mixfeed._pixels.kernel import array, helper, kernel
+from mixfeed._pixels.kernel import helper
+from mixfeed._pixels.operation import Operation
 from mixfeed._pixels.simd import add_product, store_clamped, store_rounded, zeros
 
 _LANES = 32
@@ -13,7 +13,8 @@ _LANES = 32
 
 @helper
 def _bell(size: int, sigma: float) -> np.ndarray:
-    weights, total = np.empty(size, np.float32), 0.0
+    weights = np.empty(size, np.float32)
+    total = 0.0
     for i in range(size):
         weights[i] = np.exp(-0.5 * min(((i - size // 2) / sigma) ** 2, 100.0))  # no denormals: they are very slow
         total += weights[i]
@@ -29,14 +30,21 @@ def _reflect(i: int, length: int) -> int:
     return i if i < length else period - i
 
 
-@kernel(array(uint8, 3), int64, int64, float64)
-def gaussian_blur(planes: np.ndarray, columns: int, rows: int, sigma: float) -> None:
-    """Blur with an odd ``columns`` x ``rows`` kernel, reflecting the image at its edges as torchvision does."""
+@Operation
+def gaussian_blur(planes: np.ndarray, parameters: np.ndarray) -> None:
+    """Blur with a kernel of odd columns and rows, and a sigma. The edges reflect, as in torchvision."""
+    columns = int(parameters[0])
+    rows = int(parameters[1])
+    sigma = parameters[2]
     _, height, width = planes.shape
-    across, down, margin = _bell(columns, sigma), _bell(rows, sigma), columns // 2
+    across = _bell(columns, sigma)
+    down = _bell(rows, sigma)
+    margin = columns // 2
     stride = (width + _LANES - 1) // _LANES * _LANES
-    padded, ring = np.zeros(stride + columns, np.float32), np.empty(rows * stride, np.float32)
-    line, offsets = np.empty(stride, np.uint8), np.empty(rows, np.int64)
+    padded = np.zeros(stride + columns, np.float32)
+    ring = np.empty(rows * stride, np.float32)  # the last few rows, blurred across
+    line = np.empty(stride, np.uint8)
+    offsets = np.empty(rows, np.int64)
     middle = padded[margin:]
     for channel in range(3):
         # A row is overwritten only once the ring has it, so the image can be its own output.

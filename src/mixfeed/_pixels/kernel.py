@@ -6,7 +6,9 @@ import functools
 import os
 import threading
 import time
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -15,12 +17,16 @@ from numba import types
 _compiling = threading.Lock()
 _last_compiled = 0.0
 
+# A child must not inherit Numba's own locks while they are held, so a fork waits for the compiler.
+os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
+
 # Numba's own error model checks every division for zero, which stops loops from being vectorised.
 helper = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 """Marks a function that only kernels call."""
 
 
 def array(dtype: Any, dimensions: int, *, readonly: bool = False) -> types.Array:
+    """The type of a contiguous array."""
     return types.Array(dtype, dimensions, "C", readonly=readonly)
 
 
@@ -37,8 +43,7 @@ def kernel(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[...,
         def call(*arguments: Any) -> Any:
             nonlocal compiled
             if compiled is None:
-                with _compiling:
-                    compiled = compiled or _compile(function, argument_types)
+                compiled = compile_once(function, argument_types)
             return compiled(*arguments)
 
         return call
@@ -51,26 +56,26 @@ def compiled_since(moment: float) -> bool:
     return _compiling.locked() or _last_compiled > moment
 
 
-def no_compiling() -> threading.Lock:
-    """Hold this while forking, so that no child inherits Numba's locks held."""
-    return _compiling
+def compile_once(function: Callable[..., Any], argument_types: tuple) -> Any:
+    """Numba's dispatcher for ``function``, however many threads ask for it at once."""
+    with _compiling:
+        return _compile(function, argument_types)
 
 
-def forget_lock() -> None:
-    """For a child that was forked under ``no_compiling``."""
-    global _compiling
-    _compiling = threading.Lock()
-
-
-os.register_at_fork(after_in_child=forget_lock)
-
-
-def _compile(function: Callable[..., Any], argument_types: tuple) -> Callable[..., Any]:
+@functools.cache
+def _compile(function: Callable[..., Any], argument_types: tuple) -> Any:
     global _last_compiled
-    build = functools.partial(numba.njit, argument_types, nogil=True, error_model="numpy")
+    # Numba's cache notices a change only in the function's own file, but kernels inline helpers from other files.
+    function.__qualname__ += f"_{_checksum_of_kernels():08x}"
+    build = functools.partial(numba.njit, argument_types, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
         dispatcher = build(cache=True)(function)
     except Exception:  # no folder can take the cache, the disk is full, or a cached file is damaged
         dispatcher = build(cache=False)(function)
     _last_compiled = time.monotonic()
     return dispatcher
+
+
+@functools.cache
+def _checksum_of_kernels() -> int:
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))

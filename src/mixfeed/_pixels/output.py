@@ -1,4 +1,4 @@
-"""The last step: 8-bit planes to the batch's dtype."""
+"""The last step: levels to the batch's floating-point dtype."""
 
 from __future__ import annotations
 
@@ -7,54 +7,58 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from numba import float32, int16, uint8
 
-from mixfeed._pixels.kernel import array, helper, kernel
+from mixfeed._base.errors import MixfeedError
+from mixfeed._pixels.kernel import helper
 
 _LUMA = np.array([65.481, 128.553, 24.966], np.float32) / 255  # ITU-R BT.601, from 16 to 235
 
 
 @dataclass(frozen=True)
 class FloatFormat:
-    """``(level - shift) / divisor`` for each channel, worked out in float32 and then cast to ``dtype``."""
+    """``(level - shift) / divisor`` for each channel, worked out in float32 and then cast to ``dtype``.
+
+    Levels run from 0 to 255. With ``luma``, RGB first becomes one channel.
+    """
 
     dtype: torch.dtype
     shift: tuple[float, ...] = (0.0, 0.0, 0.0)
     divisor: tuple[float, ...] = (255.0, 255.0, 255.0)
-
-    @property
-    def channels(self) -> int:
-        """3, or 1 for luma."""
-        return len(self.shift)
+    luma: bool = False
 
     def convert(self, levels: torch.Tensor) -> torch.Tensor:
-        """The values that ``write`` gives, for a ``(..., 3, H, W)`` tensor on any device."""
-        shift, divisor = torch.from_numpy(self._terms).to(levels.device, non_blocking=True)[:, :, None, None]
+        """The values that the renderer gives, for a ``(..., C, H, W)`` tensor on any device."""
+        terms = torch.from_numpy(self._terms(levels.shape[-3])).to(levels.device, non_blocking=True)
+        shift, divisor = terms[:, :, None, None]
         return levels.to(torch.float32, copy=True).sub_(shift).div_(divisor).to(self.dtype)
 
-    def write(self, planes: np.ndarray, out: np.ndarray) -> None:
-        """Convert ``planes`` into the top left of ``out``, which is a view as ``bits`` gives."""
-        if self.is_plain_float32:
-            _write_floats(planes, self._terms, out)
-        elif self.channels == 3 and self.dtype.itemsize == 2:
-            _write_from_table(planes, self._table, out)
-        else:
-            levels = planes.astype(np.float32)
-            if self.channels == 1:
-                levels = (levels[0] * _LUMA[0] + levels[1] * _LUMA[1] + levels[2] * _LUMA[2] + 16)[None]
-            out[:, : planes.shape[1], : planes.shape[2]] = bits(self.convert(torch.from_numpy(levels)))
+    def convert_any(self, values: np.ndarray, white: float) -> torch.Tensor:
+        """Convert ``(C, H, W)`` values of any dtype, which run from 0 to ``white``."""
+        if self.luma:
+            if len(values) != 3:
+                raise MixfeedError(f"ToLuma needs RGB, but the image has {len(values)} channels. Use ToFloat.")
+            red, green, blue = values.astype(np.float32) * np.float32(255 / white)
+            return self.convert(torch.from_numpy(red * _LUMA[0] + green * _LUMA[1] + blue * _LUMA[2] + 16)[None])
+        shift, divisor = (self._terms(len(values)).astype(np.float64) / 255 * white)[:, :, None, None]
+        return torch.from_numpy((values - shift) / divisor).to(self.dtype)
 
     @cached_property
-    def is_plain_float32(self) -> bool:
-        return self.channels == 3 and self.dtype == torch.float32
+    def for_rgb(self) -> np.ndarray:
+        """What the renderer converts by: float32 shifts and divisors or, for half precision, each level's bits."""
+        if self.dtype == torch.float32:
+            return self._terms(3)
+        return bits(self.convert(torch.arange(256, device="cpu").expand(3, 1, 256).contiguous()))[:, 0]
 
-    @cached_property
-    def _terms(self) -> np.ndarray:
-        return np.array([self.shift, self.divisor], np.float32)
-
-    @cached_property
-    def _table(self) -> np.ndarray:
-        return bits(self.convert(torch.arange(256).expand(3, 1, 256).contiguous()))[:, 0]
+    def _terms(self, channels: int) -> np.ndarray:
+        terms = np.array([self.shift, self.divisor], np.float32)
+        if len(self.shift) == channels:
+            return terms
+        if (terms != terms[:, :1]).any():
+            raise MixfeedError(
+                f"Normalize has {len(self.shift)} means, but the image has {channels} channels. "
+                "Give it one mean and std for each channel, or one for all."
+            )
+        return terms[:, :1].repeat(channels, axis=1)
 
 
 def bits(tensor: torch.Tensor) -> np.ndarray:
@@ -66,20 +70,3 @@ def bits(tensor: torch.Tensor) -> np.ndarray:
 def convert_row(levels: np.ndarray, shift: float, divisor: float, values: np.ndarray) -> None:
     for x in range(len(levels)):
         values[x] = (np.float32(levels[x]) - shift) / divisor
-
-
-@kernel(array(uint8, 3), array(float32, 2), array(float32, 3))
-def _write_floats(planes: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
-    for channel in range(3):
-        for y in range(planes.shape[1]):
-            convert_row(planes[channel, y], terms[0, channel], terms[1, channel], out[channel, y])
-
-
-@kernel(array(uint8, 3), array(int16, 2), array(int16, 3))
-def _write_from_table(planes: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
-    for channel in range(3):
-        entries = table[channel]
-        for y in range(planes.shape[1]):
-            levels, values = planes[channel, y], out[channel, y]
-            for x in range(len(levels)):
-                values[x] = entries[levels[x]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from typing import Any
 
@@ -13,13 +14,13 @@ _LARGEST_KEPT = 256 << 20
 class _Scratch(threading.local):
     def __init__(self) -> None:
         self._last: dict[str, np.ndarray] = {}
-        self.decode_seconds = 0.0
 
-    def take(self, purpose: str, shape: tuple[int, int, int]) -> np.ndarray:
+    def take(self, purpose: str, shape: tuple[int, ...]) -> np.ndarray:
         """An uninitialised uint8 array, valid until this thread next asks for the same ``purpose``."""
-        last, size = self._last.get(purpose), shape[0] * shape[1] * shape[2]
+        last = self._last.get(purpose)
         if last is not None and last.shape == shape:
             return last
+        size = math.prod(shape)
         if size > _LARGEST_KEPT:
             return np.empty(shape, np.uint8)
         buffer: Any = None if last is None else last.base

@@ -109,3 +109,13 @@ def split_16_pixels(_: Any, planes: Any, index: Any, plane_size: Any, rgb: Any, 
             at = builder.add(at, stride)
 
     return types.none(planes, types.intp, types.intp, rgb, types.intp), emit
+
+
+@intrinsic
+def pointer_to(_: Any, location: Any) -> Any:
+    """An address as the pointer that ``numba.carray`` takes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), emit

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import os
 import re
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-from mixfeed import sources, transforms
+from mixfeed import fields, sources, transforms
 from mixfeed._base.annotations import Role
 from mixfeed._base.errors import MixfeedError, RecipeError, SourceError
 from mixfeed._loader.part import Part
@@ -101,7 +100,7 @@ def _field_kinds(written: Any, place: Place) -> dict[str, Any]:
 
 def _field_kind(written: Any, place: Place) -> Any:
     name, arguments = _name_and_arguments(written, place)
-    maker = look_up(name, place, "kind of field", _exported(importlib.import_module("mixfeed.fields")))
+    maker = look_up(name, place, "kind of field", _exported(fields))
     place = place.key(name)
     return build(maker, _as_keywords(maker, arguments, place), place, {})
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from mixfeed._pixels.resample import BICUBIC, BILINEAR, NEAREST, Span
+from mixfeed._pixels.filters import BICUBIC, BILINEAR, NEAREST, Span
 
 _SLACK = 1e-6  # keeps rounding error from pulling in a neighbouring pixel, or from leaving none
+
+BLACK = (0, 0, 0)
 
 
 class Axis:
@@ -24,7 +27,9 @@ class Axis:
     def __init__(self, size: int) -> None:
         self.size = self.count = self.high = size
         self.before = self.low = 0
-        self.start, self.step, self.flipped = 0.0, 1.0, False
+        self.start = 0.0
+        self.step = 1.0
+        self.flipped = False
 
     def crop(self, offset: int, size: int) -> None:
         """Keep ``size`` pixels from ``offset``. What lies outside the output so far becomes padding."""
@@ -33,41 +38,69 @@ class Axis:
             self.count = self.size = size
             return
         end = self.before + self.count
-        first, last = max(offset, self.before), min(offset + size, end)
+        first = max(offset, self.before)
+        last = min(offset + size, end)
         self.start += self.step * (end - last if self.flipped else first - self.before)
-        self.before, self.count, self.size = min(first - offset, size), max(0, last - first), size
+        self.before = min(first - offset, size)
+        self.count = max(0, last - first)
+        self.size = size
 
     def resize(self, size: int) -> None:
         """Only for an axis without padding."""
         if size != self.size:
             extent = self.count * self.step
-            self.low, self.high = int(self.start + _SLACK), math.ceil(self.start + extent - _SLACK)
-            self.step, self.count, self.size = extent / size, size, size
+            self.low = int(self.start + _SLACK)
+            self.high = math.ceil(self.start + extent - _SLACK)
+            self.step = extent / size
+            self.count = self.size = size
 
     def flip(self) -> None:
-        self.flipped, self.before = not self.flipped, self.size - self.before - self.count
+        self.flipped = not self.flipped
+        self.before = self.size - self.before - self.count
 
     def scaled(self, factor: int) -> Axis:
         """The same view of an image that is ``factor`` times as large."""
         axis = Axis(self.size * factor)
-        axis.count, axis.before, axis.start = self.count * factor, self.before * factor, self.start * factor
-        axis.low, axis.high, axis.step, axis.flipped = self.low * factor, self.high * factor, self.step, self.flipped
+        axis.count = self.count * factor
+        axis.before = self.before * factor
+        axis.start = self.start * factor
+        axis.low = self.low * factor
+        axis.high = self.high * factor
+        axis.step = self.step
+        axis.flipped = self.flipped
         return axis
+
+    @property
+    def resamples(self) -> bool:
+        """Whether output pixels are anything but copies of source pixels."""
+        return self.step != 1.0 or not self.start.is_integer()
+
+    def shows_all_of(self, length: int) -> bool:
+        return self.size == self.count == length and self.step == 1.0 and self.start == 0.0 and not self.flipped
 
     def span(self, radius: int) -> Span:
         """What the resampler needs, narrowed to the source pixels that matter."""
-        start, step = self.start, self.step
+        start = self.start
+        step = self.step
         if step == 1.0 and start.is_integer():
             radius = NEAREST
         reach = (radius * step if step > 1.0 else radius) - step / 2
-        low, high = int(start - reach), int(start + self.count * step + reach + _SLACK) + 1
-        low, high = low if low > self.low else self.low, high if high < self.high else self.high
-        return start, step, self.count, low, high, radius, self.flipped
+        low = int(start - reach)
+        high = int(start + self.count * step + reach + _SLACK) + 1
+        return Span(start, step, self.count, max(low, self.low), min(high, self.high), radius, self.flipped)
 
     def nearest(self) -> np.ndarray:
         """The source pixel under the centre of each pixel of content."""
         centres = self.start + (np.arange(self.count) + 0.5) * self.step
         return (centres[::-1] if self.flipped else centres).astype(np.int64).clip(self.low, self.high - 1)
+
+    def pick(self, values: np.ndarray, axis: int, first: int = 0) -> np.ndarray:
+        """``values.take(self.nearest() - first, axis)``, as a view where that is possible."""
+        if self.resamples:
+            return values.take(self.nearest() - first, axis)
+        start = int(self.start) - first
+        picked = values.swapaxes(0, axis)[start : start + self.count]
+        return (picked[::-1] if self.flipped else picked).swapaxes(0, axis)
 
     def project(self, coordinates: np.ndarray) -> np.ndarray:
         """Source coordinates as output coordinates."""
@@ -80,9 +113,17 @@ class Window:
 
     __slots__ = ("fill", "filter", "transposed", "x", "y")
 
-    def __init__(self, y: Axis, x: Axis) -> None:
-        self.y, self.x = y, x
-        self.transposed, self.filter, self.fill = False, BILINEAR, (0, 0, 0)
+    def __init__(self, height: int, width: int) -> None:
+        self.y = Axis(height)
+        self.x = Axis(width)
+        self.transposed = False
+        self.filter = BILINEAR
+        self.fill: tuple[int, ...] = BLACK
+        """An image's padding, in levels from 0 to 255."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.y.size, self.x.size
 
     @property
     def padded(self) -> bool:
@@ -101,7 +142,7 @@ class Window:
     @property
     def rows_first(self) -> bool:
         """Whether to resample down the source's columns before resampling along its rows."""
-        rows, columns = (self.x, self.y) if self.transposed else (self.y, self.x)
+        rows, columns = self.source_axes
         if self.filter != BICUBIC:
             return rows.step > 1.0  # the horizontal pass is the dearer, so it gets the fewer rows
         # Overshoot is clipped after each pass, so matching Pillow takes its order too.
@@ -110,29 +151,49 @@ class Window:
 
     @property
     def content(self) -> tuple[slice, slice]:
-        """The part of the output that is not padding."""
+        """The rows and columns of the output that are not padding."""
         y, x = self.y, self.x
         return slice(y.before, y.before + y.count), slice(x.before, x.before + x.count)
 
+    @property
+    def corners(self) -> tuple[np.ndarray, np.ndarray]:
+        """The x and y of the content's top left, and of its bottom right."""
+        rows, columns = self.content
+        return np.array([columns.start, rows.start]), np.array([columns.stop, rows.stop])
+
+    def shows_all_of(self, source: Any) -> bool:
+        """Whether the output is just the source."""
+        return self.y.shows_all_of(source.height) and self.x.shows_all_of(source.width) and not self.transposed
+
     def transpose(self) -> None:
-        self.y, self.x, self.transposed = self.x, self.y, not self.transposed
+        self.y, self.x = self.x, self.y
+        self.transposed = not self.transposed
 
     def scaled(self, factor: int) -> Window:
-        window = Window(self.y.scaled(factor), self.x.scaled(factor))
-        window.transposed, window.filter, window.fill = self.transposed, self.filter, self.fill
+        """The same view of an image that is ``factor`` times as large."""
+        window = Window.__new__(Window)
+        window.y = self.y.scaled(factor)
+        window.x = self.x.scaled(factor)
+        window.transposed = self.transposed
+        window.filter = self.filter
+        window.fill = self.fill
         return window
+
+    def copy(self) -> Window:
+        return self.scaled(1)
 
     def project(self, points: np.ndarray) -> np.ndarray:
         """(..., 2) source x and y as output x and y."""
         x, y = (points[..., 1], points[..., 0]) if self.transposed else (points[..., 0], points[..., 1])
         return np.stack([self.x.project(x), self.y.project(y)], axis=-1)
 
-    def fill_padding(self, out: np.ndarray, value: int) -> None:
-        """Fill this window's padding in the (H, W) array ``out``, which may be larger than the output."""
-        fill_around(out[: self.y.size, : self.x.size], *self.content, value)
 
-
-def fill_around(out: np.ndarray, rows: slice, columns: slice, value: int) -> None:
+def fill_around(out: np.ndarray, rows: slice, columns: slice, value: Any) -> None:
     """Fill all of ``out`` except ``[..., rows, columns]``."""
     out[..., : rows.start or 0, :] = out[..., rows.stop :, :] = value
     out[..., rows, : columns.start or 0] = out[..., rows, columns.stop :] = value
+
+
+def fits(target_size: tuple[int, int], size: tuple[int, int], scale: int) -> bool:
+    """Whether a target is ``scale`` times its input, but for the remainder that downscaling cut off."""
+    return scale > 0 and (target_size[0] // scale, target_size[1] // scale) == size

@@ -5,11 +5,10 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._storage import files as storage
 from mixfeed._storage.reading import Extent, received
 from mixfeed._storage.url import Url
 
@@ -22,16 +21,16 @@ _SECONDS_BETWEEN_CHECKS = 0.1
 class Downloads:
     """Begins to fetch those ``extents`` that are remote and not in ``cache``. Dropping it abandons them."""
 
-    def __init__(self, extents: Iterable[Extent], cache: DiskCache | None) -> None:
+    def __init__(self, extents: Iterable[Any], cache: DiskCache | None) -> None:
         self._cache = cache
         self._begun: dict[Extent, Future[bytes | None]] = {}
         remote = (extent for extent in extents if isinstance(extent.path, Url))
         self._begin(extent for extent in remote if not (cache and cache.holds(extent)))
 
-    def read(self, extent: Extent, check: Callable[[], None] = lambda: None) -> np.ndarray:
-        """Like ``storage.read``, for any extent. While it waits, it calls ``check``, which may raise to give up."""
+    def read(self, extent: Any, check: Callable[[], None] = lambda: None) -> np.ndarray:
+        """The bytes of any blob. While it waits, it calls ``check``, which may raise to give up."""
         if not isinstance(extent.path, Url):
-            return storage.read(extent)
+            return extent.read()
         if extent not in self._begun:
             cached = self._cache.get(extent) if self._cache else None
             if cached is not None:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mixfeed._base.errors import BadFile, SourceError
 from mixfeed._storage import files as storage
-from mixfeed._storage.files import Extent
 from mixfeed._storage.url import Url
 
 
@@ -22,6 +21,22 @@ def is_database(folder: str) -> bool:
             raise SourceError(f"{folder} is an LMDB database, which cannot be read remotely. Copy it to a local disk.")
         return False
     return storage.stamp(storage.join(folder, "data.mdb")) is not None
+
+
+class Value(NamedTuple):
+    """One key's value, which stands wherever an ``Extent`` does."""
+
+    path: str
+    member: str
+    start: int
+    stop: int | None
+    database: Database
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.member}"
+
+    def read(self) -> np.ndarray:
+        return self.database.read(self)
 
 
 class Database:
@@ -51,8 +66,10 @@ class Database:
         with self._environment.begin() as transaction:
             return [os.fsdecode(key) for key in transaction.cursor().iternext(values=False)]
 
-    def read(self, extent: Extent) -> np.ndarray:
-        """The value whose key is ``extent.member``, as ``storage.read`` gives a file."""
+    def blob(self, key: str) -> Value:
+        return Value(self._folder, key, 0, None, self)
+
+    def read(self, extent: Value) -> np.ndarray:
         try:
             with self._environment.begin(buffers=True) as transaction:
                 value = transaction.get(os.fsencode(extent.member))

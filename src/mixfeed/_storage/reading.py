@@ -31,8 +31,11 @@ class Extent(NamedTuple):
     def __str__(self) -> str:
         return f"{self.path}:{self.member}" if self.member else str(self.path)
 
+    def read(self) -> np.ndarray:
+        return read(self)
 
-Read = Callable[[Extent], np.ndarray]
+
+Read = Callable[[Any], np.ndarray]
 """``read``, or something that stands in for it."""
 
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.heartbeat import Activity, Cancelled, Heartbeat
-from mixfeed._sample.render import Allocate
+from mixfeed._sample.items import Allocate
 
 TICK = 0.1
 """Seconds between looks at the workers while a batch is awaited."""

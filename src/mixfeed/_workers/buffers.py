@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from mixfeed._sample.render import allocate_new
+from mixfeed._sample.items import allocate_new
 
 SMALL = 1 << 16
 """Arrays under this many bytes are ordinary ones, so keeping a batch's labels does not keep its images."""

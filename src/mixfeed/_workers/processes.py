@@ -20,7 +20,6 @@ from mixfeed._base.background import CLOSE_SECONDS
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.memory import anonymous_file, map_file
 from mixfeed._batch.heartbeat import Activity, Cancelled, Heartbeat
-from mixfeed._pixels import kernel
 from mixfeed._workers import child, wire
 from mixfeed._workers.base import TICK, Job, Task, Watchdog, unwrap
 from mixfeed._workers.buffers import lease
@@ -51,7 +50,7 @@ class _Worker:
             target=child.serve, args=(task, theirs, os.getpid()), name="mixfeed", daemon=True
         )
         try:
-            with theirs, kernel.no_compiling():
+            with theirs:
                 self.process.start()
         except Exception as error:
             self.channel.close()

@@ -2,9 +2,10 @@
 
 from mixfeed.sources._cityscapes import Cityscapes
 from mixfeed.sources._coco import Coco
+from mixfeed.sources._dataset import Dataset
 from mixfeed.sources._folder import ImageFolder, ImageList
 from mixfeed.sources._paired import Paired
 from mixfeed.sources._segmentation import MaskFolder
 from mixfeed.sources._tar import Tar
 
-__all__ = ["Cityscapes", "Coco", "ImageFolder", "ImageList", "MaskFolder", "Paired", "Tar"]
+__all__ = ["Cityscapes", "Coco", "Dataset", "ImageFolder", "ImageList", "MaskFolder", "Paired", "Tar"]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from mixfeed._base.annotations import PathOrUrl
 from mixfeed._base.checks import check_choice, check_int
@@ -15,7 +15,7 @@ from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import list_images
 from mixfeed._index.pairing import Match, Side, bare, complete, fill, strip
 from mixfeed._storage import files as storage
-from mixfeed._storage.locations import Locations
+from mixfeed.sources._indexed import Storage, with_storage_arguments
 from mixfeed.sources._segmentation import Masked
 
 _CLASSES = {  # stored id: name and colour, in the order of the training labels
@@ -46,6 +46,7 @@ _ARCHIVES = {  # the folders that the official downloads unpack to
 }
 
 
+@with_storage_arguments
 class Cityscapes(Masked):
     """Cityscapes, whether or not each download was unpacked into a folder of its own.
 
@@ -56,9 +57,7 @@ class Cityscapes(Masked):
         split: ``"train"``, ``"val"``, ``"test"`` or, with coarse labels, ``"train_extra"``.
         mode: ``"fine"`` or ``"coarse"``.
         ignore_index: The label of all other ids, and of padding.
-        cache: Bytes of memory for decoded images, which this process's workers share.
-        storage_options: fsspec's options for URLs, such as credentials.
-        disk_cache: Bytes of local disk for what is read from URLs.
+        {storage}
 
     Attributes:
         classes: The 19 names.
@@ -75,24 +74,24 @@ class Cityscapes(Masked):
         split: str = "train",
         mode: str = "fine",
         ignore_index: int = 255,
-        cache: float = 0,
-        storage_options: Mapping[str, Any] | None = None,
-        disk_cache: float = 0,
+        **storage_arguments: Unpack[Storage],
     ) -> None:
-        self._locations = locations = Locations(storage_options)
-        root = locations.folder("Cityscapes' root", root)
+        super().__init__(**storage_arguments)
+        root = self._locations.folder("Cityscapes' root", root)
         check_choice("split", split, ("train", "val", "test", "train_extra"))
         labels = "gtFine" if check_choice("mode", mode, ("fine", "coarse")) == "fine" else "gtCoarse"
-        self._images, self._masks = (_split_folder(root, kind, split) for kind in ("leftImg8bit", labels))
+        self._images = _split_folder(root, "leftImg8bit", split)
+        self._masks = _split_folder(root, labels, split)
         self.classes = [name for name, _ in _CLASSES.values()]
         self.colors = [colour for _, colour in _CLASSES.values()]
-        self.ignore_index = check_int("ignore_index", ignore_index)
-        if 0 <= self.ignore_index < len(_CLASSES):
+        ignore_index = check_int("ignore_index", ignore_index)
+        if 0 <= ignore_index < len(_CLASSES):
             raise SourceError(
                 f"ignore_index={ignore_index} is the label of {self.classes[ignore_index]!r}. Use another."
             )
-        self._table = np.full(256, self.ignore_index, np.int64)
-        self._table[list(_CLASSES)] = range(len(_CLASSES))
+        table = np.full(256, ignore_index, np.int64)
+        table[list(_CLASSES)] = range(len(_CLASSES))
+        self._set_labels(ignore_index, table)
 
         def build(build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
             def side(folder: str, template: str) -> Side:
@@ -109,7 +108,7 @@ class Cityscapes(Masked):
                 complete(matches, sides, listed=False, missing=None, advice=advice, build_log=build_log)
             )
 
-        self._open(root, ["Cityscapes", self._images, self._masks], build, cache, disk_cache)
+        self._open(root, ["Cityscapes", self._images, self._masks], build)
 
 
 def _split_folder(root: str, kind: str, split: str) -> str:

@@ -2,41 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from mixfeed._base.annotations import PathOrUrl
 from mixfeed._base.checks import check_choice
 from mixfeed._base.errors import SourceError
 from mixfeed._index.classes import check_classes, shared_labels
 from mixfeed._index.columns import Columns, identity_of, pack_strings
-from mixfeed._index.index import BuildLog
+from mixfeed._index.index import Build, BuildLog
 from mixfeed._index.listing import Finder, handle_missing, list_images, subfolders
 from mixfeed._index.lists import read_image_list
+from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Extent
-from mixfeed._storage.locations import Locations
-from mixfeed.sources import _lazy as lazy
-from mixfeed.sources._base import Source
-
-if TYPE_CHECKING:
-    from mixfeed._pixels.decode.picture import Picture
-    from mixfeed._sample.draft import Draft
+from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
 
 
-class _Images(Source):
+class _Images(Indexed):
     _root: str
 
-    def _extents(self, row: int) -> Sequence[Extent]:
-        return (Extent(storage.join(self._root, self._names.string(row))),)
+    def _open(self, place: str, key: list[Any], build: Build) -> None:
+        super()._open(place, key, build)
+        self._schema = schema_of("label") if "labels" in self._index.columns else schema_of()
 
-    def _compose(self, row: int, pictures: list[Picture]) -> Draft:
-        fields = {"id": self._names.string(row)}
-        if (labels := self._index.columns.get("labels")) is not None:
-            fields["label"] = labels.item(row)
-        return lazy.Draft(pictures[0], fields)
+    def _record(self, row: int) -> Record:
+        name = self._names.string(row)
+        record: Record = {"image": PictureFile(Extent(storage.join(self._root, name))), "id": name}
+        labels = self._index.columns.get("labels")
+        if labels is not None:
+            record["label"] = labels.item(row)
+        return record
 
 
 def _indexed(names: Sequence[str], labels: Sequence[int] | None, **facts: Any) -> tuple[Columns, dict[str, Any]]:
@@ -46,6 +45,7 @@ def _indexed(names: Sequence[str], labels: Sequence[int] | None, **facts: Any) -
     return columns, {"identity": identity_of(columns, "names", "labels"), **facts}
 
 
+@with_storage_arguments
 class ImageFolder(_Images):
     """A folder with a subfolder for each class, or a flat folder of images without labels.
 
@@ -54,9 +54,7 @@ class ImageFolder(_Images):
     Args:
         root: The folder. A class's images may lie at any depth in its subfolder.
         classes: Names whose places are the labels. The default is the subfolders' names, sorted.
-        cache: Bytes of memory for decoded images, which this process's workers share.
-        storage_options: fsspec's options for URLs, such as credentials.
-        disk_cache: Bytes of local disk for what is read from URLs.
+        {storage}
 
     Example:
         ``ImageFolder("imagenet/train")[0]["image"].shape`` is ``(3, 250, 250)``.
@@ -67,24 +65,17 @@ class ImageFolder(_Images):
         root: PathOrUrl,
         *,
         classes: Sequence[str] | None = None,
-        cache: float = 0,
-        storage_options: Mapping[str, Any] | None = None,
-        disk_cache: float = 0,
+        **storage_arguments: Unpack[Storage],
     ) -> None:
-        self._locations = locations = Locations(storage_options)
-        self._root = locations.folder("ImageFolder's root", root)
+        super().__init__(**storage_arguments)
+        self._root = self._locations.folder("ImageFolder's root", root)
         shared = check_classes(classes)
-        self._open(
-            self._root,
-            ["ImageFolder", self._root, shared],
-            lambda build_log: self._build(shared, build_log),
-            cache,
-            disk_cache,
-        )
+        self._open(self._root, ["ImageFolder", self._root, shared], lambda build_log: self._build(shared, build_log))
         self.classes: list[str] = list(self._index.facts["classes"])
 
     def _build(self, shared: list[str] | None, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
-        folders, images = subfolders(self._root, build_log), list_images(self._root, build_log)
+        folders = subfolders(self._root, build_log)
+        images = list_images(self._root, build_log)
         if not images:
             raise SourceError("it holds no images. Give the folder that holds the images, or their class folders.")
         names = [name for name in images if "/" in name]
@@ -102,6 +93,7 @@ class ImageFolder(_Images):
         return _indexed(names, labels, classes=folders if shared is None else shared)
 
 
+@with_storage_arguments
 class ImageList(_Images):
     """A text file with a line for each image: ``path``, or ``path label``. Paths may hold spaces.
 
@@ -111,9 +103,7 @@ class ImageList(_Images):
         file: The list.
         root: The folder that paths are relative to. The default is the list's own.
         missing: ``"error"``, or ``"skip"`` to leave out images that are absent.
-        cache: Bytes of memory for decoded images, which this process's workers share.
-        storage_options: fsspec's options for URLs, such as credentials.
-        disk_cache: Bytes of local disk for what is read from URLs.
+        {storage}
 
     Example:
         ``ImageList("imagenet/meta/train.txt", root="imagenet/train")``
@@ -125,27 +115,24 @@ class ImageList(_Images):
         *,
         root: PathOrUrl | None = None,
         missing: str = "error",
-        cache: float = 0,
-        storage_options: Mapping[str, Any] | None = None,
-        disk_cache: float = 0,
+        **storage_arguments: Unpack[Storage],
     ) -> None:
-        self._locations = locations = Locations(storage_options)
-        path = locations.file("ImageList's file", file)
-        self._root = storage.parent(path) if root is None else locations.folder("ImageList's root", root)
+        super().__init__(**storage_arguments)
+        path = self._locations.file("ImageList's file", file)
+        self._root = storage.parent(path) if root is None else self._locations.folder("ImageList's root", root)
         check_choice("missing", missing, ("error", "skip"))
         self._open(
-            path,
-            ["ImageList", path, self._root, missing],
-            lambda build_log: self._build(path, missing, build_log),
-            cache,
-            disk_cache,
+            path, ["ImageList", path, self._root, missing], lambda build_log: self._build(path, missing, build_log)
         )
 
     def _build(self, path: str, missing: str, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
         finder = Finder(self._root, build_log)
-        names, labels, absent = [], [], []
+        names = []
+        labels = []
+        absent = []
         for entry in read_image_list(path, finder, build_log):
-            if found := finder.find(entry.name):
+            found = finder.find(entry.name)
+            if found:
                 names.append(found.removeprefix("./"))
                 labels.append(entry.label or 0)
             else:

@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from mixfeed._base.annotations import PathOrUrl
 from mixfeed._base.checks import check_choice, check_int
-from mixfeed._base.errors import BadFile, some
+from mixfeed._base.errors import some
 from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import list_images
 from mixfeed._index.lists import read_meta_info
 from mixfeed._index.pairing import Match, Side, bare, check_template, complete, fill, strip
+from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage
 from mixfeed._storage import lmdb
-from mixfeed._storage.files import Extent, Read
-from mixfeed._storage.locations import Locations
-from mixfeed.sources import _lazy as lazy
-from mixfeed.sources._base import Source, read_sizes
-
-if TYPE_CHECKING:
-    from mixfeed._pixels.decode.picture import Picture
-    from mixfeed._sample.draft import Draft
+from mixfeed._storage.blobs import Blob
+from mixfeed._storage.files import Extent
+from mixfeed.fields._conventions import IMAGE
+from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
+from mixfeed.sources._sizes import read_sizes
 
 
-class Paired(Source):
+@with_storage_arguments
+class Paired(Indexed):
     """Pairs for restoration and super-resolution, from two folders or two LMDB databases.
 
     Samples have ``image`` (the low-quality one), ``target`` and ``id`` (the target's name). A target that exceeds
@@ -43,9 +43,7 @@ class Paired(Source):
         gt_template: The part of a target's name that stands for ``{}``, such as ``"{}_HR"``.
         meta_info: A text file that chooses the pairs: ``gt_name (h,w,c)``, ``gt_name`` or ``gt_name, lq_name`` a line.
         missing: ``"error"``, or ``"skip"`` to leave out unpaired files.
-        cache: Bytes of memory for decoded images, which this process's workers share.
-        storage_options: fsspec's options for URLs, such as credentials.
-        disk_cache: Bytes of local disk for what is read from URLs.
+        {storage}
 
     Example:
         ``Paired("Set5/LR_bicubic/X4", "Set5/HR", scale=4, template="{}x4")``
@@ -61,23 +59,21 @@ class Paired(Source):
         gt_template: str = "{}",
         meta_info: PathOrUrl | None = None,
         missing: str = "error",
-        cache: float = 0,
-        storage_options: Mapping[str, Any] | None = None,
-        disk_cache: float = 0,
+        **storage_arguments: Unpack[Storage],
     ) -> None:
-        self._locations = locations = Locations(storage_options)
-        self._lq, self._gt = (locations.folder(f"Paired's {n}", p) for n, p in (("lq", lq), ("gt", gt)))
+        super().__init__(**storage_arguments)
+        self._lq = self._locations.folder("Paired's lq", lq)
+        self._gt = self._locations.folder("Paired's gt", gt)
         self.scale = check_int("scale", scale, least=1)
+        self._schema = schema_of(target=IMAGE._with(_scale=self.scale))
         templates = check_template("template", template), check_template("gt_template", gt_template)
-        listing = None if meta_info is None else locations.file("Paired's meta_info", meta_info)
+        listing = None if meta_info is None else self._locations.file("Paired's meta_info", meta_info)
         check_choice("missing", missing, ("error", "skip"))
         self._databases = {
             place: lmdb.open_database(place) for place in (self._lq, self._gt) if lmdb.is_database(place)
         }
         key = ["Paired", self._lq, self._gt, self.scale, templates, listing, missing]
-        self._open(
-            self._gt, key, lambda build_log: self._build(*templates, listing, missing, build_log), cache, disk_cache
-        )
+        self._open(self._gt, key, lambda build_log: self._build(*templates, listing, missing, build_log))
 
     def _build(
         self, template: str, gt_template: str, listing: str | None, missing: str, build_log: BuildLog
@@ -85,7 +81,8 @@ class Paired(Source):
         targets, inputs = sides = self._side(self._gt, build_log), self._side(self._lq, build_log)
 
         def input_of(target: str | None) -> str | None:
-            if (core := target and strip(gt_template, bare(target))) is None:
+            core = target and strip(gt_template, bare(target))
+            if core is None:
                 return None
             name = fill(template, core)
             return inputs.find(name, target or "") or (inputs.find(posixpath.basename(name)) if listing else None)
@@ -97,7 +94,8 @@ class Paired(Source):
                 yield Match(target, given, f"{target_name!r} (line {number} of {file})")
 
         matches = listed(listing) if listing else (Match(n, input_of(n), f"{self._gt}/{n}") for n in targets.names)
-        advice, columns = "Check template= and gt_template=", {}
+        advice = "Check template= and gt_template="
+        columns = {}
 
         def measure(pairs: list[tuple[str, str]]) -> str:
             columns["sizes"], misfits = self._measure(pairs, build_log)
@@ -119,38 +117,26 @@ class Paired(Source):
     def _measure(self, pairs: list[tuple[str, str]], build_log: BuildLog) -> tuple[np.ndarray, list[str]]:
         """The inputs' sizes, and what is wrong with each mis-sized pair."""
         extents = [extent for target, given in pairs for extent in self._pair(given, target)]
-        sizes = read_sizes(extents, build_log, self._reader(storage.read)).reshape(-1, 2, 2)
+        sizes = read_sizes(extents, build_log).reshape(-1, 2, 2)
         readable = sizes.all(axis=(1, 2))
         for row in np.flatnonzero(~readable):
             build_log.note("pairs hold a file that cannot be read", extents[2 * row + bool(sizes[row, 0, 0])])
         wrong = np.flatnonzero(readable & (sizes[:, 1] // self.scale != sizes[:, 0]).any(axis=1))
         return sizes[:, 0], [f"{extents[2 * row + 1]} {self._misfit(extents[2 * row], *sizes[row])}" for row in wrong]
 
-    def _misfit(self, given: Extent, size: Any, target_size: Any) -> str:
+    def _misfit(self, given: Blob, size: Any, target_size: Any) -> str:
         return f"is {target_size[1]} x {target_size[0]}, not {self.scale} times the {size[1]} x {size[0]} of {given}"
 
-    def _pair(self, given: str, target: str) -> list[Extent]:
+    def _pair(self, given: str, target: str) -> list[Blob]:
         return [
-            Extent(place, name) if place in self._databases else Extent(storage.join(place, name))
+            self._databases[place].blob(name) if place in self._databases else Extent(storage.join(place, name))
             for place, name in ((self._lq, given), (self._gt, target))
         ]
 
-    def _reader(self, read: Read) -> Read:
-        return lambda extent: self._databases[extent.path].read(extent) if extent.member else read(extent)
-
-    def _extents(self, row: int) -> Sequence[Extent]:
-        return self._pair(self._rows["inputs"].string(row), self._names.string(row))
-
-    def _draft(self, row: int, read: Read) -> Draft:
-        return super()._draft(row, self._reader(read))
-
-    def _compose(self, row: int, pictures: list[Picture]) -> Draft:
-        draft, target = lazy.Draft(pictures[0], {"id": self._id(row)}), pictures[1]
-        if not lazy.fits(size := (target.height, target.width), draft.size, self.scale):
-            given, named = self._extents(row)
-            raise BadFile(str(named), self._misfit(given, draft.size, size))
-        draft.target, draft.scale = target, self.scale
-        return draft
+    def _record(self, row: int) -> Record:
+        name = self._names.string(row)
+        given, target = self._pair(self._rows["inputs"].string(row), name)
+        return {"image": PictureFile(given), "target": PictureFile(target), "id": name}
 
     def _sizes(self) -> np.ndarray:
         return self._index.columns["sizes"]

@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from mixfeed._base.annotations import ByNumber, PathOrUrl
 from mixfeed._base.checks import check_choice, check_flag, check_int
-from mixfeed._base.errors import BadFile, SourceError
+from mixfeed._base.errors import SourceError
 from mixfeed._index.classes import check_classes
 from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import list_images
 from mixfeed._index.lists import read_lines, unquote
 from mixfeed._index.pairing import Match, Side, bare, check_template, complete, fill
+from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Extent
-from mixfeed._storage.locations import Locations
-from mixfeed.sources import _lazy as lazy
-from mixfeed.sources._base import Source
-
-if TYPE_CHECKING:
-    from mixfeed._pixels.decode.picture import Picture
-    from mixfeed._sample.draft import Draft
+from mixfeed.fields import Mask
+from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
 
 
-class Masked(Source):
+class Masked(Indexed):
     """Images under one folder, and their masks under another."""
 
-    _second_is_mask = True
     _images: str
     _masks: str
-    _table: np.ndarray | None
     ignore_index: int
 
     @staticmethod
@@ -42,20 +37,19 @@ class Masked(Source):
         columns = pack_strings("names", images) | pack_strings("masks", masks)
         return columns, {"identity": identity_of(columns, "names")}
 
-    def _extents(self, row: int) -> Sequence[Extent]:
-        image, mask = self._names.string(row), self._rows["masks"].string(row)
-        return Extent(storage.join(self._images, image)), Extent(storage.join(self._masks, mask))
+    def _set_labels(self, ignore_index: int, table: np.ndarray | None) -> None:
+        """``table`` has the label of each stored value."""
+        self.ignore_index = ignore_index
+        self._schema = schema_of(mask=Mask(ignore_index)._with(_table=table))
 
-    def _compose(self, row: int, pictures: list[Picture]) -> Draft:
-        image, mask = pictures
-        if (mask.height, mask.width) != (image.height, image.width):
-            sizes = f"{mask.width} x {mask.height}, but its image is {image.width} x {image.height}"
-            raise BadFile(str(self._extents(row)[1]), f"is {sizes}")
-        draft = lazy.Draft(image, {"id": self._id(row)})
-        draft.mask = lazy.Mask(mask, self.ignore_index, self._table)
-        return draft
+    def _record(self, row: int) -> Record:
+        name = self._names.string(row)
+        image = Extent(storage.join(self._images, name))
+        mask = Extent(storage.join(self._masks, self._rows["masks"].string(row)))
+        return {"image": PictureFile(image), "mask": PictureFile(mask), "id": name}
 
 
+@with_storage_arguments
 class MaskFolder(Masked):
     """A folder of images and a folder of masks with the same names, as in Pascal VOC and ADE20K.
 
@@ -72,9 +66,7 @@ class MaskFolder(Masked):
         ignore_index: The label of padding.
         classes: The name of each label.
         missing: ``"error"``, or ``"skip"`` to leave out unpaired files.
-        cache: Bytes of memory for decoded images, which this process's workers share.
-        storage_options: fsspec's options for URLs, such as credentials.
-        disk_cache: Bytes of local disk for what is read from URLs.
+        {storage}
 
     Example:
         ``MaskFolder("JPEGImages", "SegmentationClass", names="ImageSets/Segmentation/val.txt")``
@@ -92,17 +84,18 @@ class MaskFolder(Masked):
         ignore_index: int = 255,
         classes: Sequence[str] | None = None,
         missing: str = "error",
-        cache: float = 0,
-        storage_options: Mapping[str, Any] | None = None,
-        disk_cache: float = 0,
+        **storage_arguments: Unpack[Storage],
     ) -> None:
-        self._locations = locations = Locations(storage_options)
-        self._images = locations.folder("MaskFolder's images", images)
-        self._masks = locations.folder("MaskFolder's masks", masks)
-        listing = None if names is None else locations.file("MaskFolder's names", names)
-        template, missing = check_template("template", template), check_choice("missing", missing, ("error", "skip"))
-        self.ignore_index, self.classes = check_int("ignore_index", ignore_index), check_classes(classes) or []
-        self._table = _label_table(label_map, check_flag("reduce_zero_label", reduce_zero_label), self.ignore_index)
+        super().__init__(**storage_arguments)
+        self._images = self._locations.folder("MaskFolder's images", images)
+        self._masks = self._locations.folder("MaskFolder's masks", masks)
+        listing = None if names is None else self._locations.file("MaskFolder's names", names)
+        template = check_template("template", template)
+        check_choice("missing", missing, ("error", "skip"))
+        self.classes = check_classes(classes) or []
+        ignore_index = check_int("ignore_index", ignore_index)
+        table = _label_table(label_map, check_flag("reduce_zero_label", reduce_zero_label), ignore_index)
+        self._set_labels(ignore_index, table)
 
         def build(build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
             sides = (
@@ -122,13 +115,7 @@ class MaskFolder(Masked):
                 complete(matches, sides, listed=bool(listing), missing=missing, advice=advice, build_log=build_log)
             )
 
-        self._open(
-            self._images,
-            ["MaskFolder", self._images, self._masks, listing, template, missing],
-            build,
-            cache,
-            disk_cache,
-        )
+        self._open(self._images, ["MaskFolder", self._images, self._masks, listing, template, missing], build)
 
 
 def _label_table(label_map: Any, reduce_zero_label: bool, ignore_index: int) -> np.ndarray | None:

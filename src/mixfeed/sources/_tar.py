@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import re
 import threading
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from typing_extensions import Unpack
 
 from mixfeed._base import text as _text
 from mixfeed._base.annotations import PathsOrUrls
@@ -20,22 +21,43 @@ from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import stem
 from mixfeed._index.shards import find_shards
+from mixfeed._sample.kind import Schema
+from mixfeed._sample.record import PictureFile, Record, TextFile
 from mixfeed._storage import files as storage
-from mixfeed._storage.files import Extent, Read
-from mixfeed._storage.locations import Locations
-from mixfeed.sources import _lazy as lazy
-from mixfeed.sources._base import Source
+from mixfeed._storage.files import Extent
+from mixfeed.fields._plain import NO_LABEL
+from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
 from mixfeed.sources._tar_index import TEXTS, Contents, read_contents
 
-if TYPE_CHECKING:
-    from mixfeed._pixels.decode.picture import Picture
-    from mixfeed._sample.draft import Draft
-
 _CLASS_NAME = re.compile(r"n\d{8}|(?!.*(?<![a-z])(train(ing)?|val(id|idation)?|test|shard|part)(?![a-z]))\D+", re.I)
-_WIDEST_GAP = 1 << 16  # members that lie this near each other are read at once
 
 
-class Tar(Source):
+class _TextField(NamedTuple):
+    name: str
+    parse: Callable[[bytes, str], Any]
+
+
+def _captions(data: bytes, file: str) -> list[str]:
+    return [_text.decode(data, _shard_of(file)).strip()]
+
+
+def _json(data: bytes, file: str) -> Any:
+    try:
+        return json.loads(_text.decode(data, _shard_of(file)))
+    except (ValueError, RecursionError) as error:
+        raise BadFile(file, f"is not valid JSON ({error})") from error
+
+
+def _shard_of(member: str) -> str:
+    """So that a warning comes once for a shard, and not once for each of its members."""
+    return member.rpartition(":")[0]
+
+
+_TEXT_FIELDS = {"txt": _TextField("captions", _captions), "json": _TextField("json", _json)}
+
+
+@with_storage_arguments
+class Tar(Indexed):
     """Uncompressed tar archives, read in place at any offset.
 
     Members that share a name but for the ending make a sample. It has ``image`` and ``id`` (that name), and, where
@@ -46,9 +68,7 @@ class Tar(Source):
         label_from: ``"cls"`` members, each ``"archive"``'s name, each image's ``"folder"``, or ``"none"``. ``"auto"``
             takes ``cls`` if there is any, else the names of several archives of images alone, such as ``cat.tar``.
         classes: Names whose places are the labels. The default is the archives' or folders' names, sorted.
-        cache: Bytes of memory for decoded images, which this process's workers share.
-        storage_options: fsspec's options for URLs, such as credentials.
-        disk_cache: Bytes of local disk for what is read from URLs.
+        {storage}
 
     Example:
         ``Tar("s3://bucket/imagenet/train-{0000..1023}.tar")``
@@ -60,20 +80,23 @@ class Tar(Source):
         *,
         label_from: str = "auto",
         classes: Sequence[str] | None = None,
-        cache: float = 0,
-        storage_options: Mapping[str, Any] | None = None,
-        disk_cache: float = 0,
+        **storage_arguments: Unpack[Storage],
     ) -> None:
+        super().__init__(**storage_arguments)
         check_choice("label_from", label_from, ("auto", "cls", "archive", "folder", "none"))
-        self._locations, shared = Locations(storage_options), check_classes(classes)
+        shared = check_classes(classes)
         self._shards = find_shards(shards, self._locations)
         title = self._shards[0] + (f" and {len(self._shards) - 1:,} more" if len(self._shards) > 1 else "")
         key = ["Tar", self._shards, label_from, shared]
-        self._open(title, key, lambda build_log: self._build(label_from, shared, build_log), cache, disk_cache)
+        self._open(title, key, lambda build_log: self._build(label_from, shared, build_log))
         self.classes: list[str] = list(self._index.facts["classes"])
+        labels = ["label"] if "labels" in self._index.columns else []
+        texts = [_TEXT_FIELDS[ending].name for ending in self._index.facts["texts"]]
+        self._schema = Schema(schema_of(*labels, *texts), texts)
 
     def _build(self, label_from: str, shared: list[str] | None, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
-        abandoned, each = threading.Event(), storage.concurrently if self._locations.any_remote else map
+        abandoned = threading.Event()
+        each = storage.concurrently if self._locations.any_remote else map
         try:
             read = each(lambda shard: read_contents(shard, build_log, abandoned), self._shards)
             contents: list[Contents] = list(track(read, "Indexing shards", len(self._shards)))
@@ -89,7 +112,8 @@ class Tar(Source):
         if (spans[:, 1:] >= 0).any():
             columns["texts"] = spans[:, 1:]
 
-        labels, classes = np.concatenate([shard.labels for shard in contents]), shared or []
+        labels = np.concatenate([shard.labels for shard in contents])
+        classes = shared or []
         archives = [stem(storage.name_of(shard)) for shard in self._shards]
         if label_from == "auto":
             by_class = len(archives) > 1 and all(map(_CLASS_NAME.fullmatch, archives)) and "texts" not in columns
@@ -98,53 +122,31 @@ class Tar(Source):
             labels, classes = _numbered(archives, shared)
             labels = labels[homes]
         elif label_from == "folder":
-            if loose := next((name for name in names if "/" not in name), None):
+            loose = next((name for name in names if "/" not in name), None)
+            if loose:
                 raise SourceError(f"its member {loose} lies in no folder. Choose another label_from.")
             labels, classes = _numbered([name.split("/")[-2] for name in names], shared)
         if label_from != "none":
             columns["labels"] = labels
             build_log.note("samples have no label", names[labels.argmin()], int((labels < 0).sum()))
-        return columns, {"identity": identity_of(columns, "names", "labels"), "classes": classes}
+        texts = [ending for place, ending in enumerate(TEXTS, start=1) if (spans[:, place] >= 0).any()]
+        return columns, {"identity": identity_of(columns, "names", "labels"), "classes": classes, "texts": texts}
 
-    def _id(self, row: int) -> str:
-        return self._names.string(row).rpartition(".")[0]
-
-    def _extents(self, row: int) -> Sequence[Extent]:
-        shard, start, stop = self._index.columns["images"][row].tolist()
-        return (Extent(self._shards[shard], self._names.string(row), start, stop),)
-
-    def _texts(self, row: int) -> dict[str, Extent]:
-        """Those of ``TEXTS`` that the sample has."""
-        if (spans := self._index.columns.get("texts")) is None:
-            return {}
-        shard, key = self._extents(row)[0].path, self._id(row)
-        found = zip(TEXTS, spans[row].tolist())
-        return {kind: Extent(shard, f"{key}.{kind}", *span) for kind, span in found if span[0] >= 0}
-
-    def _reads(self, row: int) -> Sequence[Extent]:
-        texts = self._texts(row)
-        return _joined([*self._extents(row), *texts.values()]) if texts else super()._reads(row)
-
-    def _draft(self, row: int, read: Read) -> Draft:
-        if not (texts := self._texts(row)):
-            return super()._draft(row, read)
-        if len(reads := _joined([*self._extents(row), *texts.values()])) == 1:
-            read = _within(reads[0], read(reads[0]))
-        draft = super()._draft(row, read)
-        if "txt" in texts:
-            draft.fields["captions"] = [_text.decode(read(texts["txt"]).tobytes()).strip()]
-        if "json" in texts:
-            try:
-                draft.fields["json"] = json.loads(_text.decode(read(texts["json"]).tobytes()))
-            except (ValueError, RecursionError) as error:
-                raise BadFile(str(texts["json"]), f"is not valid JSON ({error})") from error
-        return draft
-
-    def _compose(self, row: int, pictures: list[Picture]) -> Draft:
-        fields: dict[str, Any] = {"id": self._id(row)}
-        if (labels := self._index.columns.get("labels")) is not None:
-            fields["label"] = label if (label := labels.item(row)) >= 0 else lazy.NO_LABEL
-        return lazy.Draft(pictures[0], fields)
+    def _record(self, row: int) -> Record:
+        columns = self._index.columns
+        name = self._names.string(row)
+        key = name.rpartition(".")[0]
+        shard_number, start, stop = columns["images"][row].tolist()
+        shard = self._shards[shard_number]
+        record: Record = {"image": PictureFile(Extent(shard, name, start, stop)), "id": key}
+        if "labels" in columns:
+            label = columns["labels"].item(row)
+            record["label"] = label if label >= 0 else NO_LABEL
+        for ending, (start, stop) in zip(TEXTS, columns["texts"][row].tolist()) if "texts" in columns else ():
+            if start >= 0:
+                field = _TEXT_FIELDS[ending]
+                record[field.name] = TextFile(Extent(shard, f"{key}.{ending}", start, stop), field.parse)
+        return record
 
 
 def _numbered(names: list[str], shared: list[str] | None) -> tuple[np.ndarray, list[str]]:
@@ -152,14 +154,3 @@ def _numbered(names: list[str], shared: list[str] | None) -> tuple[np.ndarray, l
     own = list(dict.fromkeys(names))
     places = dict(zip(own, shared_labels(own, classes, set(range(len(own))))))
     return np.array([places[name] for name in names], np.int64), classes
-
-
-def _joined(members: list[Any]) -> list[Extent]:
-    """One extent over all of a sample's members, if they lie near each other."""
-    start, stop = min(member.start for member in members), max(member.stop for member in members)
-    gap = stop - start - sum(member.stop - member.start for member in members)
-    return [members[0]._replace(start=start, stop=stop)] if gap <= _WIDEST_GAP else members
-
-
-def _within(whole: Extent, data: np.ndarray) -> Read:
-    return lambda part: data[part.start - whole.start :][: (part.stop or 0) - part.start]

@@ -3,7 +3,6 @@
 A torchvision transform, an Albumentations pipeline or a function of the sample can stand anywhere among them.
 """
 
-from mixfeed.transforms._chain import RandomApply, Views
 from mixfeed.transforms._colour import (
     ColorJitter,
     GaussianBlur,
@@ -11,6 +10,7 @@ from mixfeed.transforms._colour import (
     RandomGrayscale,
     RandomSolarize,
 )
+from mixfeed.transforms._containers import RandomApply, Views
 from mixfeed.transforms._geometry import (
     CenterCrop,
     RandomCrop,

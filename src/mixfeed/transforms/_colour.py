@@ -14,11 +14,10 @@ from mixfeed._base.checks import (
     is_sequence,
 )
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.keys import Generator
 from mixfeed._pixels import colour
 from mixfeed._pixels.blur import gaussian_blur
-from mixfeed._sample.draft import Draft
-from mixfeed.transforms._base import Transform
+from mixfeed._sample.sample import LazySample
+from mixfeed.transforms._base import Draw, Transform
 
 _Amount = float | Sequence[float] | None
 
@@ -40,19 +39,20 @@ class ColorJitter(Transform):
         self.contrast = _jitter_range("contrast", contrast, 1, 0, None)
         self.saturation = _jitter_range("saturation", saturation, 1, 0, None)
         self.hue = _jitter_range("hue", hue, 0, -0.5, 0.5)
+        self._needs_rgb = bool(self.contrast or self.saturation or self.hue)
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
         changes: list[tuple] = []
         if self.brightness:
-            changes.append((colour.scale_levels, generator.uniform(*self.brightness), 0.0))
+            changes.append((colour.scale_levels, draw.uniform(*self.brightness), 0.0))
         if self.contrast:
-            changes.append((colour.adjust_contrast, generator.uniform(*self.contrast)))
+            changes.append((colour.adjust_contrast, draw.uniform(*self.contrast)))
         if self.saturation:
-            changes.append((colour.adjust_saturation, generator.uniform(*self.saturation)))
+            changes.append((colour.adjust_saturation, draw.uniform(*self.saturation)))
         if self.hue:
-            changes.append((colour.adjust_hsv, generator.uniform(*self.hue), 1.0))
+            changes.append((colour.adjust_hsv, draw.uniform(*self.hue), 1.0))
         while changes:
-            draft.recolour(*changes.pop(generator.below(len(changes))))
+            sample.recolour(*changes.pop(draw.below(len(changes))))
 
 
 def _jitter_range(name: str, amount: Any, centre: int, least: float, most: float | None) -> tuple[float, float] | None:
@@ -68,12 +68,14 @@ def _jitter_range(name: str, amount: Any, centre: int, least: float, most: float
 class RandomGrayscale(Transform):
     """Turn the image grey with probability ``p``. It keeps three channels."""
 
+    _needs_rgb = True
+
     def __init__(self, p: float = 0.1) -> None:
         self.p = check_probability(p)
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        if generator.chance(self.p):
-            draft.recolour(colour.adjust_saturation, 0.0)
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        if draw.chance(self.p):
+            sample.recolour(colour.adjust_saturation, 0.0)
 
 
 class RandomSolarize(Transform):
@@ -84,13 +86,14 @@ class RandomSolarize(Transform):
     """
 
     def __init__(self, threshold: float, p: float = 0.5) -> None:
-        self.threshold, self.p = check_number("threshold", threshold, least=0, most=255), check_probability(p)
+        self.threshold = check_number("threshold", threshold, least=0, most=255)
+        self.p = check_probability(p)
         if 0 < self.threshold < 1:
             raise MixfeedError(f"threshold is a level from 0 to 255: use {round(255 * threshold)} for {threshold}.")
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        if generator.chance(self.p):
-            draft.recolour(colour.solarize, self.threshold)
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        if draw.chance(self.p):
+            sample.recolour(colour.solarize, self.threshold)
 
 
 class GaussianBlur(Transform):
@@ -108,8 +111,8 @@ class GaussianBlur(Transform):
             raise MixfeedError(f"kernel_size must be odd, not {kernel_size!r}.")
         self.sigma = check_positive_range("sigma", sigma if is_sequence(sigma) else (sigma, sigma))
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        draft.recolour(gaussian_blur, *self.kernel_size, generator.uniform(*self.sigma))
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        sample.recolour(gaussian_blur, *self.kernel_size, draw.uniform(*self.sigma))
 
 
 class PhotometricDistortion(Transform):
@@ -122,6 +125,8 @@ class PhotometricDistortion(Transform):
         hue: A uniform turn of up to this fraction of the circle, either way, in steps of 2 degrees.
     """
 
+    _needs_rgb = True
+
     def __init__(
         self,
         *,
@@ -131,19 +136,21 @@ class PhotometricDistortion(Transform):
         hue: float = 0.1,
     ) -> None:
         self.brightness = check_number("brightness", brightness, least=0, most=255)
-        self.contrast, self.saturation = check_range("contrast", contrast), check_range("saturation", saturation)
+        self.contrast = check_range("contrast", contrast)
+        self.saturation = check_range("saturation", saturation)
         self.hue = check_number("hue", hue, least=0, most=0.5)
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        if generator.chance(0.5) and self.brightness:
-            draft.recolour(colour.scale_levels, 1.0, generator.uniform(-self.brightness, self.brightness))
-        gain, gain_first = generator.uniform(*self.contrast) if generator.chance(0.5) else 1.0, generator.chance(0.5)
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        if draw.chance(0.5) and self.brightness:
+            sample.recolour(colour.scale_levels, 1.0, draw.uniform(-self.brightness, self.brightness))
+        gain = draw.uniform(*self.contrast) if draw.chance(0.5) else 1.0
+        gain_first = draw.chance(0.5)
         if gain != 1 and gain_first:
-            draft.recolour(colour.scale_levels, gain, 0.0)
-        saturation = generator.uniform(*self.saturation) if generator.chance(0.5) else 1.0
+            sample.recolour(colour.scale_levels, gain, 0.0)
+        saturation = draw.uniform(*self.saturation) if draw.chance(0.5) else 1.0
         steps = round(180 * self.hue)
-        turn = (generator.below(2 * steps + 1) - steps) / 180 if generator.chance(0.5) else 0.0
+        turn = (draw.below(2 * steps + 1) - steps) / 180 if draw.chance(0.5) else 0.0
         if turn or saturation != 1:
-            draft.recolour(colour.adjust_hsv, turn, saturation)
+            sample.recolour(colour.adjust_hsv, turn, saturation)
         if gain != 1 and not gain_first:
-            draft.recolour(colour.scale_levels, gain, 0.0)
+            sample.recolour(colour.scale_levels, gain, 0.0)

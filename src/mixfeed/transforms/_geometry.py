@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from mixfeed._base.checks import (
     check_choice,
@@ -17,28 +17,37 @@ from mixfeed._base.checks import (
     is_sequence,
 )
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.keys import Generator
-from mixfeed._pixels.resample import BICUBIC, BILINEAR, NEAREST
-from mixfeed._sample.draft import Draft
-from mixfeed.transforms._base import Transform
+from mixfeed._pixels.filters import FILTERS
+from mixfeed._sample.draw import class_areas
+from mixfeed._sample.layer import Layer
+from mixfeed._sample.sample import LazySample
+from mixfeed._sample.window import BLACK
+from mixfeed.fields import Mask
+from mixfeed.transforms._base import Draw, Geometry
 
-_FILTERS = {"nearest": NEAREST, "nearest-exact": NEAREST, "bilinear": BILINEAR, "bicubic": BICUBIC}
 _PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 _ATTEMPTS = 10
 
 
-class _Resampling(Transform):
+class Region(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+class _Resampling(Geometry):
     def __init__(self, interpolation: Any, antialias: bool | None = True) -> None:
         name = getattr(interpolation, "value", interpolation)  # torchvision's and Pillow's enums
         name = _PILLOW_FILTERS.get(name, name) if isinstance(name, int) else name
-        self.interpolation = check_choice("interpolation", name.lower() if isinstance(name, str) else name, _FILTERS)
-        self._filter = _FILTERS[self.interpolation]
+        self.interpolation = check_choice("interpolation", name.lower() if isinstance(name, str) else name, FILTERS)
+        self._filter = FILTERS[self.interpolation]
         if antialias not in (True, None):
             raise MixfeedError("mixfeed always antialiases. For antialias=False, use torchvision's transform.")
 
-    def _scale(self, draft: Draft, factor: float) -> None:
-        height, width = draft.size
-        draft.resize(max(1, int(height * factor)), max(1, int(width * factor)), self._filter)
+    def _scale(self, sample: LazySample, factor: float) -> None:
+        height, width = sample.size
+        sample.resize(max(1, int(height * factor)), max(1, int(width * factor)), self._filter)
 
 
 class Resize(_Resampling):
@@ -58,7 +67,8 @@ class Resize(_Resampling):
         antialias: bool | None = True,
     ) -> None:
         super().__init__(interpolation, antialias)
-        self.size, self.max_size = size, None if max_size is None else check_int("max_size", max_size, least=1)
+        self.size = size
+        self.max_size = None if max_size is None else check_int("max_size", max_size, least=1)
         self._both_sides = is_sequence(size) and len(size) == 2  # type: ignore[arg-type]
         self._size = None if size is None else check_size("size", size)
         if self._size is None and max_size is None:
@@ -66,18 +76,27 @@ class Resize(_Resampling):
         if self._size and max_size is not None and (self._both_sides or max_size < self._size[0]):
             raise MixfeedError(f"max_size={max_size} needs size to be one number, and no larger; it is {size!r}.")
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
         if self._size and self._both_sides:
-            height, width = draft.in_image_pixels(*self._size)
+            height, width = sample.in_image_pixels(*self._size)
         else:
-            short, long = sorted(draft.size)
-            if self._size:
-                (side,) = draft.in_image_pixels(self._size[0])
-                short, long = side, int(side * long / short)
-            if self.max_size and (long > (cap := max(1, self.max_size // draft.scale)) or not self._size):
-                short, long = max(1, int(cap * short / long)), cap
-            height, width = (long, short) if draft.size[1] <= draft.size[0] else (short, long)
-        draft.resize(height, width, self._filter)
+            short, long = self._sides(sample)
+            is_portrait = sample.size[1] <= sample.size[0]
+            height, width = (long, short) if is_portrait else (short, long)
+        sample.resize(height, width, self._filter)
+
+    def _sides(self, sample: LazySample) -> tuple[int, int]:
+        """The new shorter and longer side."""
+        short, long = sorted(sample.size)
+        if self._size:
+            (side,) = sample.in_image_pixels(self._size[0])
+            long = int(side * long / short)
+            short = side
+        if self.max_size:
+            cap = max(1, self.max_size // sample.scale)
+            if long > cap or not self._size:
+                return max(1, int(cap * short / long)), cap
+        return short, long
 
 
 class RandomResizedCrop(_Resampling):
@@ -96,26 +115,30 @@ class RandomResizedCrop(_Resampling):
         antialias: bool | None = True,
     ) -> None:
         super().__init__(interpolation, antialias)
-        self.size, self.scale = check_size("size", size), check_range("scale", scale)
+        self.size = check_size("size", size)
+        self.scale = check_range("scale", scale)
         self.ratio = check_positive_range("ratio", ratio)
         self._log_ratio = math.log(self.ratio[0]), math.log(self.ratio[1])
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        height, width = draft.size
-        (least, most), (tallest, widest) = self.scale, self._log_ratio
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        sample.crop(*self._region(*sample.size, draw))
+        height, width = self.size if sample.scale == 1 else sample.in_image_pixels(*self.size)
+        sample.resize(height, width, self._filter)
+
+    def _region(self, height: int, width: int, draw: Draw) -> Region:
         for _ in range(_ATTEMPTS):
-            area, ratio = height * width * generator.uniform(least, most), math.exp(generator.uniform(tallest, widest))
-            rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+            area = height * width * draw.uniform(*self.scale)
+            ratio = math.exp(draw.uniform(*self._log_ratio))
+            rows = round(math.sqrt(area / ratio))
+            columns = round(math.sqrt(area * ratio))
             if 0 < rows <= height and 0 < columns <= width:
-                top, left = generator.below(height - rows + 1), generator.below(width - columns + 1)
-                break
-        else:
-            rows = max(1, min(height, round(width / self.ratio[0])))
-            columns = max(1, min(width, round(height * self.ratio[1])))
-            top, left = (height - rows) // 2, (width - columns) // 2
-        draft.crop(top, left, rows, columns)
-        height, width = self.size if draft.scale == 1 else draft.in_image_pixels(*self.size)
-        draft.resize(height, width, self._filter)
+                top = draw.below(height - rows + 1)
+                left = draw.below(width - columns + 1)
+                return Region(top, left, rows, columns)
+        # The largest central region whose ratio is allowed.
+        rows = max(1, min(height, round(width / self.ratio[0])))
+        columns = max(1, min(width, round(height * self.ratio[1])))
+        return Region((height - rows) // 2, (width - columns) // 2, rows, columns)
 
 
 class RandomShortestSize(_Resampling):
@@ -139,11 +162,11 @@ class RandomShortestSize(_Resampling):
         if not self.min_size:
             raise MixfeedError("min_size must hold at least one size.")
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        factor = self.min_size[generator.below(len(self.min_size))] / min(draft.size)
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        factor = self.min_size[draw.below(len(self.min_size))] / min(sample.size)
         if self.max_size is not None:
-            factor = min(factor, self.max_size / max(draft.size))
-        self._scale(draft, factor / draft.scale)
+            factor = min(factor, self.max_size / max(sample.size))
+        self._scale(sample, factor / sample.scale)
 
 
 class ScaleJitter(_Resampling):
@@ -166,9 +189,9 @@ class ScaleJitter(_Resampling):
         self.target_size = check_size("target_size", target_size)
         self.scale_range = check_positive_range("scale_range", scale_range)
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        fit = min(self.target_size[1] / draft.size[0], self.target_size[0] / draft.size[1])
-        self._scale(draft, fit * generator.uniform(*self.scale_range) / draft.scale)
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        fit = min(self.target_size[1] / sample.size[0], self.target_size[0] / sample.size[1])
+        self._scale(sample, fit * draw.uniform(*self.scale_range) / sample.scale)
 
 
 class RandomScale(_Resampling):
@@ -182,11 +205,11 @@ class RandomScale(_Resampling):
         super().__init__(interpolation)
         self.scale_range = check_positive_range("scale_range", scale_range)
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        self._scale(draft, generator.uniform(*self.scale_range))
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        self._scale(sample, draw.uniform(*self.scale_range))
 
 
-class CenterCrop(Transform):
+class CenterCrop(Geometry):
     """Keep the middle ``size`` pixels. A shorter side is padded with 0 at both ends.
 
     Example:
@@ -196,20 +219,20 @@ class CenterCrop(Transform):
     def __init__(self, size: int | Sequence[int]) -> None:
         self.size = check_size("size", size)
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        height, width = draft.in_image_pixels(*self.size)
-        spare = draft.size[0] - height, draft.size[1] - width
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        height, width = sample.in_image_pixels(*self.size)
+        spare = sample.size[0] - height, sample.size[1] - width
         top, left = (round(extra / 2) if extra >= 0 else -(-extra // 2) for extra in spare)
-        draft.crop(top, left, height, width, (0, 0, 0) if min(spare) < 0 else None)
+        sample.crop(top, left, height, width, BLACK if min(spare) < 0 else None)
 
 
-class RandomCrop(Transform):
+class RandomCrop(Geometry):
     """Keep ``size`` pixels from a uniform position. On a pair, ``size`` is the target's.
 
     Args:
         size: One side, or (height, width).
-        fill: The level, or the RGB levels, from 0 to 255, that pad a shorter side on the right or at the bottom.
-            Masks are padded with their ignore index.
+        fill: One level, or one for each channel, from 0 to 255, that pads a shorter side on the right or at the
+            bottom. Masks are padded with their ignore index.
         max_class_share: Try up to ten times for a window whose mask has two classes or more, the largest of them
             under this share of the pixels that are not ignored. After that, any window is taken.
 
@@ -221,35 +244,45 @@ class RandomCrop(Transform):
         self, size: int | Sequence[int], *, fill: int | Sequence[int] = 0, max_class_share: float | None = None
     ) -> None:
         self.size = check_size("size", size)
-        levels: Any = fill if is_sequence(fill) else [fill] * 3
-        if len(levels) != 3:
-            raise MixfeedError(f"fill must be one level or (red, green, blue), not {fill!r}.")
-        red, green, blue = (check_int("fill", level, least=0, most=255) for level in levels)
-        self.fill = red, green, blue
+        self.fill = check_fill(fill)
+        self._needs_rgb = len(self.fill) == 3 and len(set(self.fill)) > 1
         self.max_class_share = max_class_share
         if max_class_share is not None:
             check_number("max_class_share", max_class_share, least=0, most=1)
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        height, width = draft.in_image_pixels(*self.size)
-        spare_rows, spare_columns = draft.size[0] - height, draft.size[1] - width
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        height, width = sample.in_image_pixels(*self.size)
+        spare_rows = sample.size[0] - height
+        spare_columns = sample.size[1] - width
         for attempt in range(_ATTEMPTS + 1):
-            top, left = generator.below(max(0, spare_rows) + 1), generator.below(max(0, spare_columns) + 1)
-            if attempt == _ATTEMPTS or self._varied_enough(draft, top, left, height, width):
+            top = draw.below(max(0, spare_rows) + 1)
+            left = draw.below(max(0, spare_columns) + 1)
+            region = Region(top, left, height, width)
+            if self.max_class_share is None or attempt == _ATTEMPTS or _is_varied(sample, region, self.max_class_share):
                 break
-        draft.crop(top, left, height, width, self.fill if min(spare_rows, spare_columns) < 0 else None)
-
-    def _varied_enough(self, draft: Draft, top: int, left: int, height: int, width: int) -> bool:
-        if self.max_class_share is None or draft.mask is None:
-            return True
-        window = draft.window.scaled(1)
-        window.y.crop(top, height)
-        window.x.crop(left, width)
-        counts = draft.mask.class_areas(window)
-        return len(counts) > 1 and bool(counts.max() < self.max_class_share * counts.sum())
+        sample.crop(*region, self.fill if min(spare_rows, spare_columns) < 0 else None)
 
 
-class _Flip(Transform):
+def _is_varied(sample: LazySample, region: Region, max_class_share: float) -> bool:
+    """Whether no class of the sample's first mask has that share of the region."""
+    for name, kind in sample.schema.moving:
+        if isinstance(kind, Mask):
+            window = sample.window.copy()
+            window.y.crop(region.top, region.height)
+            window.x.crop(region.left, region.width)
+            areas = class_areas(Layer(sample.values[name], window, fill=kind.ignore_index))
+            return len(areas) > 1 and bool(areas.max() < max_class_share * areas.sum())
+    return True
+
+
+def check_fill(fill: Any) -> tuple[int, ...]:
+    levels = list(fill) if is_sequence(fill) else [fill] * 3
+    if len(levels) < 3:
+        raise MixfeedError(f"fill must be one level or (red, green, blue), not {fill!r}.")
+    return tuple(check_int("fill", level, least=0, most=255) for level in levels)
+
+
+class _Flip(Geometry):
     _needs_levels = False
 
     def __init__(self, p: float = 0.5) -> None:
@@ -259,31 +292,29 @@ class _Flip(Transform):
 class RandomHorizontalFlip(_Flip):
     """Mirror left to right with probability ``p``. Left and right keypoints change places."""
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        if generator.chance(self.p):
-            draft.window.x.flip()
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        if draw.chance(self.p):
+            sample.flip_horizontally()
 
 
 class RandomVerticalFlip(_Flip):
     """Mirror top to bottom with probability ``p``. Left and right keypoints change places, as in any mirror."""
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        if generator.chance(self.p):
-            draft.window.y.flip()
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        if draw.chance(self.p):
+            sample.flip_vertically()
 
 
-class RandomDihedral(Transform):
+class RandomDihedral(Geometry):
     """One of the eight flips and quarter turns, each as likely as the others. Height and width may change places."""
 
     _needs_levels = False
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        symmetry = generator.below(8)
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        symmetry = draw.below(8)
         if symmetry & 1:
-            draft.window.x.flip()
+            sample.flip_horizontally()
         if symmetry & 2:
-            draft.window.y.flip()
+            sample.flip_vertically()
         if symmetry & 4:
-            if draft.colour:  # a blur need not be square
-                draft.settle()
-            draft.window.transpose()
+            sample.transpose()

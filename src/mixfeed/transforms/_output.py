@@ -10,11 +10,15 @@ import torch
 
 from mixfeed._base.checks import check_number, check_positive, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.keys import Generator
+from mixfeed._pixels.decode.picture import Planes
 from mixfeed._pixels.output import FloatFormat
-from mixfeed._sample.draft import Draft
-from mixfeed.transforms._base import Transform
+from mixfeed._sample.draw import planes_of
+from mixfeed._sample.layer import root_of
+from mixfeed._sample.sample import LazySample
+from mixfeed.transforms._base import Draw, Transform
 
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_STD = (0.229, 0.224, 0.225)
 _DTYPES = {
     **dict.fromkeys(("float32", "fp32", torch.float32), torch.float32),
     **dict.fromkeys(("float16", "fp16", torch.float16), torch.float16),
@@ -30,7 +34,7 @@ def _check_dtype(dtype: Any) -> torch.dtype:
 
 
 class ToFloat(Transform):
-    """Levels from 0 to 255 become floats from 0 to 1.
+    """Levels become floats from 0 to 1. White is 255 in uint8 and 65535 in uint16; floats are only cast.
 
     Example:
         ``ToFloat(dtype=torch.bfloat16)``
@@ -42,8 +46,8 @@ class ToFloat(Transform):
         self.dtype = _check_dtype(dtype)
         self._format = FloatFormat(self.dtype)
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        draft.format = self._format
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        sample.format = self._format
 
 
 class ToLuma(ToFloat):
@@ -53,16 +57,20 @@ class ToLuma(ToFloat):
         ``[RandomCrop(128), ToLuma()]`` gives ``(B, 1, H, W)``.
     """
 
+    _needs_rgb = True
+
     def __init__(self, *, dtype: torch.dtype | str = torch.float32) -> None:
         super().__init__(dtype=dtype)
-        self._format = FloatFormat(self.dtype, (0.0,), (255.0,))
+        self._format = FloatFormat(self.dtype, luma=True)
 
 
 class Normalize(Transform):
-    """``(level / 255 - mean) / std`` for each channel. It takes uint8, so no ``ToFloat`` is needed first.
+    """``(level / 255 - mean) / std`` for each channel. No ``ToFloat`` is needed first.
+
+    For a uint16 image, 65535 stands in place of 255, and for a float image, 1.
 
     Args:
-        mean: One value or three, on the scale from 0 to 1. The default is ImageNet's.
+        mean: One value, or one for each channel, on the scale from 0 to 1. The default is ImageNet's.
         std: Likewise.
         dtype: float32, float16 or bfloat16. The default is that of a preceding ``ToFloat``, or float32.
 
@@ -70,38 +78,61 @@ class Normalize(Transform):
         ``Normalize(0.5, 0.5)`` gives values from -1 to 1.
     """
 
-    _needs_levels, _makes_float = False, True
+    _needs_levels = False
+    _makes_float = True
 
     def __init__(
         self,
-        mean: float | Sequence[float] = (0.485, 0.456, 0.406),
-        std: float | Sequence[float] = (0.229, 0.224, 0.225),
+        mean: float | Sequence[float] = _IMAGENET_MEAN,
+        std: float | Sequence[float] = _IMAGENET_STD,
         *,
         dtype: torch.dtype | str | None = None,
     ) -> None:
-        self.mean = tuple(check_number("mean, on the 0-1 scale,", v, most=1) for v in _per_channel("mean", mean))
-        self.std = tuple(check_positive("std", value) for value in _per_channel("std", std))
+        means, stds = _per_channel(mean, std)
+        self.mean = tuple(check_number("mean, on the 0-1 scale,", value, most=1) for value in means)
+        self.std = tuple(check_positive("std", value) for value in stds)
+        self._needs_rgb = len(self.mean) == 3 and len(set(zip(self.mean, self.std))) > 1
         self.dtype = None if dtype is None else _check_dtype(dtype)
-        shift, divisor = (tuple(255 * value for value in values) for values in (self.mean, self.std))
+        shift = tuple(255 * value for value in self.mean)
+        divisor = tuple(255 * value for value in self.std)
         self._format = FloatFormat(self.dtype or torch.float32, shift, divisor)
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        before, format = draft.format, self._format
-        if before is not None:
-            if any(before.shift) or set(before.divisor) != {255.0}:
-                raise MixfeedError("The image is normalised twice. Remove one Normalize.")
-            if before.channels == 1:
-                if len(set(self.mean)) > 1 or len(set(self.std)) > 1:
-                    raise MixfeedError("After ToLuma, Normalize takes one mean and one std.")
-                format = FloatFormat(format.dtype, format.shift[:1], format.divisor[:1])
-            if self.dtype is None and before.dtype != format.dtype:
-                format = replace(format, dtype=before.dtype)
-        draft.format = format
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        sample.format = self._format if sample.format is None else self._after(sample.format)
+        if self.mean == _IMAGENET_MEAN and type(root_of(sample.values[sample.schema.images[0]])) is Planes:
+            _warn_of_large_floats(sample)
+
+    def _after(self, before: FloatFormat) -> FloatFormat:
+        if any(before.shift) or set(before.divisor) != {255.0}:
+            raise MixfeedError("The image is normalised twice. Remove one Normalize.")
+        if before.luma and (len(set(self.mean)) > 1 or len(set(self.std)) > 1):
+            raise MixfeedError("After ToLuma, Normalize takes one mean and one std.")
+        if not before.luma and (self.dtype or before.dtype) == self._format.dtype:
+            return self._format  # rows that share a format object are the quickest to collate
+        return replace(self._format, dtype=self.dtype or before.dtype, luma=before.luma)
 
 
-def _per_channel(name: str, values: Any) -> list[Any]:
+def _per_channel(mean: Any, std: Any) -> tuple[list[Any], list[Any]]:
+    """One value stands for all channels."""
+    means, stds = _as_list(mean), _as_list(std)
+    lengths = {len(means), len(stds)} - {1} or {3}
+    if len(lengths) > 1 or 0 in lengths:
+        raise MixfeedError(
+            f"mean and std must hold one value, or one for each channel, not {len(means)} and {len(stds)}."
+        )
+    channels = lengths.pop()
+    return means * (channels // len(means)), stds * (channels // len(stds))
+
+
+def _as_list(values: Any) -> list[Any]:
     values = values.tolist() if hasattr(values, "tolist") else values
-    values = list(values) if is_sequence(values) else [values]
-    if len(values) not in (1, 3):
-        raise MixfeedError(f"{name} must hold one value or three, not {len(values)}.")
-    return values * (3 // len(values))
+    return list(values) if is_sequence(values) else [values]
+
+
+def _warn_of_large_floats(sample: LazySample) -> None:
+    values = planes_of(root_of(sample.values[sample.schema.images[0]]))
+    if values.dtype.kind == "f" and (values.max() > 2 or values.min() < -1):
+        sample.notes.append(
+            "Normalize takes float images from 0 to 1, but one lies far outside that. Divide it by 255, or remove "
+            "the Normalize if it is normalised already."
+        )

@@ -10,7 +10,7 @@ class Undecodable(Exception):
     """The bytes are not a whole image. The message reads on from the file's name."""
 
 
-def check_size(height: int, width: int) -> None:
+def check_pixel_count(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
         raise Undecodable(f"is {width} x {height}, which is over the limit of {MAX_PIXELS:,} pixels. Resize or tile it")
 

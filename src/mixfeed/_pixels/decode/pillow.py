@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 
-from mixfeed._pixels.decode.header import Undecodable, check_size
+from mixfeed._pixels.decode.header import Undecodable, check_pixel_count
 
 _ORIENTATION = 0x0112
 _UPRIGHT = {
@@ -64,14 +64,16 @@ def _labels(image: Image.Image, stretch: int) -> np.ndarray:
         values = values[:, :, 0]
     if values.dtype == bool:
         return (values != 0).astype(np.uint8)
-    return values // stretch if values.dtype == np.uint8 else values.astype(np.int32)
+    if values.dtype == np.uint8:
+        return values // stretch
+    return values.astype(values.dtype.newbyteorder("="))
 
 
 @contextlib.contextmanager
 def _opened(file: BinaryIO) -> Iterator[ImageFile.ImageFile]:
     try:
         with Image.open(file) as image:
-            check_size(image.height, image.width)
+            check_pixel_count(image.height, image.width)
             yield image
     except UnidentifiedImageError as error:
         raise Undecodable("is not an image in a format that Pillow reads, or its header is damaged") from error

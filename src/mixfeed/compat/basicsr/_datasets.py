@@ -13,28 +13,30 @@ from torch.utils.data import Dataset
 from mixfeed import transforms as T
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import SourceError
-from mixfeed._base.keys import Generator
-from mixfeed._sample.draft import Draft
-from mixfeed.compat.basicsr._options import BadData, BadValue, need
+from mixfeed._sample.sample import LazySample
+from mixfeed.compat._errors import OptionError
+from mixfeed.compat.basicsr._options import BadData, need
 from mixfeed.compat.basicsr._registry import DATASET_REGISTRY
 from mixfeed.compat.basicsr._singles import Singles
 from mixfeed.sources import Paired
-from mixfeed.sources._base import Source
-from mixfeed.transforms._base import Transform
+from mixfeed.sources._indexed import Indexed
+from mixfeed.transforms._base import Draw, Geometry
 from mixfeed.transforms._chain import Chain
 
 
-class _RandomTranspose(Transform):
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        if generator.chance(0.5):
-            draft.window.transpose()
+class _RandomTranspose(Geometry):
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        if draw.chance(0.5):
+            sample.transpose()
 
 
 class BuiltIn(Dataset):
-    _source: Source
+    _source: Indexed
 
     def __init__(self, opt: Mapping[str, Any], augmentation: list[Any]) -> None:
-        self.opt, self.mean, self.std = opt, opt.get("mean"), opt.get("std")
+        self.opt = opt
+        self.mean = opt.get("mean")
+        self.std = opt.get("std")
         self._random = bool(augmentation)
         self._steps = [*augmentation, T.ToLuma() if opt.get("color") == "y" else T.ToFloat()]
         if self.mean is not None or self.std is not None:
@@ -42,7 +44,7 @@ class BuiltIn(Dataset):
         self._chain = Chain(self._steps)
         backend = (opt.get("io_backend") or {}).get("type", "disk")
         if backend not in ("disk", "lmdb"):
-            raise BadValue(f"io_backend type {backend!r} is not supported. Use 'disk' or 'lmdb'.")
+            raise OptionError(f"io_backend type {backend!r} is not supported. Use 'disk' or 'lmdb'.")
         self._lmdb = backend == "lmdb"
         self._meta_info = None if self._lmdb else opt.get("meta_info_file")
 
@@ -54,7 +56,7 @@ class BuiltIn(Dataset):
         self._check_sizes(slice(row, row + 1))
         # Indexed directly, this is user code to whichever loader runs it, and that loader seeds `random`.
         key = random.getrandbits(64) if self._random else 0
-        sample = self._source._load(row, lambda draft: self._chain.run(draft, Generator(key)))
+        sample = self._source._load(row, lambda sample: self._chain.run(sample, Draw(key)))
         return {**self._images(sample), **self._paths(row)}
 
     def _present(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -65,7 +67,7 @@ class BuiltIn(Dataset):
         return {name: loaded[key] for name, key in (("lq", "image"), ("gt", "target")) if key in loaded}
 
     def _paths(self, row: int) -> dict[str, str]:
-        return {"lq_path": self._path("dataroot_lq", self._source._id(row))}
+        return {"lq_path": self._path("dataroot_lq", self._source._names.string(row))}
 
     def _path(self, root: str, name: str) -> str:
         return name if self._lmdb else os.path.join(self.opt[root], name)
@@ -89,12 +91,13 @@ class PairedImageDataset(BuiltIn):
 
     def __init__(self, opt: Mapping[str, Any]) -> None:
         scale = check_int("scale", need(opt, "scale"), least=1)
-        self._patch, augmentation = 0, list[Any]()
+        self._patch = 0
+        augmentation: list[Any] = []
         if opt.get("phase") == "train":
             gt_size = check_int("gt_size", need(opt, "gt_size"), least=1)
             self._patch, remainder = divmod(gt_size, scale)
             if remainder:
-                raise BadValue(
+                raise OptionError(
                     f"gt_size {gt_size} is not a multiple of scale {scale}. Use {(self._patch + 1) * scale}."
                 )
             augmentation.append(T.RandomCrop(gt_size))
@@ -111,13 +114,15 @@ class PairedImageDataset(BuiltIn):
             raise BadData(f"{error} The options are dataroot_lq, dataroot_gt, scale and filename_tmpl.") from error
 
     def _paths(self, row: int) -> dict[str, str]:
-        lq, gt = self._source._rows["inputs"].string(row), self._source._id(row)
+        lq = self._source._rows["inputs"].string(row)
+        gt = self._source._names.string(row)
         return {"lq_path": self._path("dataroot_lq", lq), "gt_path": self._path("dataroot_gt", gt)}
 
     def _check_sizes(self, rows: slice) -> None:
         """The core would pad a small image, and so train on black borders."""
         sides = self._source._sizes()[rows].min(axis=1)
-        if len(small := np.flatnonzero((sides > 0) & (sides < self._patch))):
+        small = np.flatnonzero((sides > 0) & (sides < self._patch))
+        if len(small):
             path = self._paths(range(len(self))[rows][small[0]])["lq_path"]
             raise BadData(
                 f"{path} has a side of {sides[small[0]]} pixels, smaller than the patch of {self._patch}. "

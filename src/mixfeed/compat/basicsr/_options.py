@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mixfeed import SourceError
-from mixfeed.compat._errors import OptionError, UnknownKey
-
-BadValue = OptionError
+from mixfeed.compat._errors import UnknownKey
 
 
 class BadData(SourceError, ValueError):

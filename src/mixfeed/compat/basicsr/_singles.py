@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from mixfeed._base.errors import SourceError
@@ -10,18 +9,17 @@ from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import list_images
 from mixfeed._index.lists import read_meta_info
-from mixfeed._pixels.decode.picture import Picture
-from mixfeed._sample.draft import Draft
+from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage
 from mixfeed._storage import lmdb
-from mixfeed._storage.files import Extent, Read
-from mixfeed._storage.locations import Locations
-from mixfeed.sources._base import Source
+from mixfeed._storage.files import Extent
+from mixfeed.sources._indexed import Indexed, schema_of
 
 
-class Singles(Source):
+class Singles(Indexed):
     def __init__(self, root: Any, meta_info: Any) -> None:
-        self._locations = Locations()
+        super().__init__()
+        self._schema = schema_of()
         self._root = self._locations.folder("dataroot_lq", root)
         listing = None if meta_info is None else self._locations.file("meta_info_file", meta_info)
         self._database = lmdb.open_database(self._root) if lmdb.is_database(self._root) else None
@@ -40,12 +38,7 @@ class Singles(Source):
         columns = pack_strings("names", names)
         return columns, {"identity": identity_of(columns, "names")}
 
-    def _extents(self, row: int) -> Sequence[Extent]:
+    def _record(self, row: int) -> Record:
         name = self._names.string(row)
-        return (Extent(storage.join(self._root, name)) if self._database is None else Extent(self._root, name),)
-
-    def _draft(self, row: int, read: Read) -> Draft:
-        return super()._draft(row, read if self._database is None else self._database.read)
-
-    def _compose(self, row: int, pictures: list[Picture]) -> Draft:
-        return Draft(pictures[0], {"id": self._id(row)})
+        blob = Extent(storage.join(self._root, name)) if self._database is None else self._database.blob(name)
+        return {"image": PictureFile(blob), "id": name}

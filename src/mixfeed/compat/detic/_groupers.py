@@ -11,7 +11,7 @@ from torch.utils.data import IterableDataset
 
 from mixfeed._base.checks import check_int
 from mixfeed.compat._errors import OptionError
-from mixfeed.sources._dataset import length_of
+from mixfeed.sources._columns import length_of
 
 _log = logging.getLogger("mixfeed")
 

@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.keys import Generator, named_key
+from mixfeed._base.keys import named_key
 from mixfeed._base.seeding import generators_kept, seed_generators
 from mixfeed.compat.megatron._transforms import (
     IGNORE_INDEX,
@@ -23,6 +23,7 @@ from mixfeed.compat.megatron._transforms import (
 from mixfeed.sources import Cityscapes
 from mixfeed.sources._dataset import is_built_in
 from mixfeed.sources._segmentation import Masked
+from mixfeed.transforms._base import Draw
 from mixfeed.transforms._chain import Chain
 
 _OURS = VitSegmentationJointTransform, VitSegmentationImageTransform, VitSegmentationTargetTransform
@@ -40,8 +41,10 @@ class RandomSeedSegmentationDataset(Dataset):
         *,
         seed: int = 1234,
     ) -> None:
-        self.dataset, self.base_seed = dataset, check_int("seed", seed)
-        self.joint_transform, self.image_transform = joint_transform, image_transform
+        self.dataset = dataset
+        self.base_seed = check_int("seed", seed)
+        self.joint_transform = joint_transform
+        self.image_transform = image_transform
         self.target_transform = target_transform
         # Shared, so that set_epoch reaches a DataLoader's persistent workers.
         self._epoch = torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()
@@ -57,8 +60,9 @@ class RandomSeedSegmentationDataset(Dataset):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         row = range(len(self))[index]
         key = named_key(self.base_seed, "segmentation", int(self._epoch), row)
-        if (chain := self._folded()) is not None:
-            sample = self.dataset._load(row, lambda draft: chain.run(draft, Generator(key)))
+        chain = self._folded()
+        if chain is not None:
+            sample = self.dataset._load(row, lambda sample: chain.run(sample, Draw(key)))
             return sample["image"], sample["mask"]
         with generators_kept():
             seed_generators(key)
@@ -84,7 +88,9 @@ class RandomSeedSegmentationDataset(Dataset):
 
 
 class _CityscapesSplit(RandomSeedSegmentationDataset):
-    num_classes, ignore_index, mean_std = 19, IGNORE_INDEX, MEAN_STD
+    num_classes = 19
+    ignore_index = IGNORE_INDEX
+    mean_std = MEAN_STD
 
     @property
     def color_table(self) -> torch.Tensor:

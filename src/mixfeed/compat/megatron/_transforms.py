@@ -13,39 +13,44 @@ from PIL import Image
 from mixfeed import transforms as T
 from mixfeed._base.checks import check_size
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.keys import Generator
-from mixfeed._sample.adopt import adopt
-from mixfeed._sample.draft import Draft
-from mixfeed._sample.render import realise
-from mixfeed.transforms._base import Transform
+from mixfeed._sample.render import render
+from mixfeed._sample.sample import LazySample
+from mixfeed.fields import Mask
+from mixfeed.fields._adoption import adopt
+from mixfeed.fields._conventions import Conventions
+from mixfeed.transforms._base import Draw, Geometry
 from mixfeed.transforms._chain import Chain
 
 IGNORE_INDEX = 19
 MEAN_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
+_CONVENTIONS = Conventions({"mask": Mask(IGNORE_INDEX)})
+
 Resolution = int | Sequence[int] | None
 
 
-class _PadBothEnds(Transform):
+class _PadBothEnds(Geometry):
     """Where ``RandomCrop`` alone would put a small image in the top left corner."""
 
     def __init__(self, size: tuple[int, int]) -> None:
         self.size = size
 
-    def _apply(self, draft: Draft, generator: Generator) -> None:
-        rows, columns = ((want - has) // 2 + 1 if want > has else 0 for want, has in zip(self.size, draft.size))
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        rows, columns = ((want - has) // 2 + 1 if want > has else 0 for want, has in zip(self.size, sample.size))
         if rows or columns:
-            draft.crop(-rows, -columns, draft.size[0] + 2 * rows, draft.size[1] + 2 * columns, (0, 0, 0))
+            sample.crop(-rows, -columns, sample.size[0] + 2 * rows, sample.size[1] + 2 * columns, (0, 0, 0))
 
 
 class _Step:
     def __init__(self, train: bool, resolution: Resolution, steps: list[Any]) -> None:
-        self.train, self.resolution, self._steps = train, resolution, steps
+        self.train = train
+        self.resolution = resolution
+        self._steps = steps
 
     def _run(self, sample: dict[str, Any]) -> dict[str, Any]:
         # Called directly, this is user code to whichever dataset or loader runs it, and that seeds `random`.
-        generator = Generator(random.getrandbits(64) if self.train else 0)
-        return realise(Chain(self._steps).run(adopt(sample, ignore_index=IGNORE_INDEX), generator))
+        draw = Draw(random.getrandbits(64) if self.train else 0)
+        return render(Chain(self._steps).run(adopt(sample, _CONVENTIONS), draw))
 
 
 class VitSegmentationJointTransform(_Step):

@@ -1,0 +1,95 @@
+"""Telling a failure that may pass, a bad sample and a bug apart, and wording each."""
+
+from __future__ import annotations
+
+import errno
+import traceback
+from typing import Any, NamedTuple
+
+from mixfeed._base.errors import BadFile, MixfeedError, SampleError
+from mixfeed._batch.feed import Feed
+from mixfeed._plan.job import Job
+from mixfeed._storage import files as storage
+from mixfeed.sources._dataset import KeyMistake
+
+_BUGS = (
+    TypeError,
+    AttributeError,
+    NameError,
+    ImportError,
+    NotImplementedError,
+    MemoryError,
+    RecursionError,
+    KeyMistake,
+)
+_TRANSFORM_PACKAGES = ("torchvision.transforms", "albumentations", "kornia", "timm.data.transforms")
+
+
+class Unusable(Exception):
+    """A user's dataset fails on this sample every time. The failure is the cause."""
+
+
+class Replacement(NamedTuple):
+    row: int
+    error: SampleError
+
+
+class Substitutes:
+    """Which sample stands in each row of a job, as bad ones are replaced."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.samples: list[int] = job.sample.tolist()
+        self.replacements: list[Replacement] = []
+
+    def replace(self, row: int, feed: Feed, failure: Exception) -> None:
+        """Put the row's next substitute in place of a bad sample. Raise for any other failure."""
+        step = self._job.step
+        sample = self.samples[row]
+        if not isinstance(failure, (BadFile, Unusable)):
+            raise error_at(step, feed, sample, f"failed with {describe(failure)}") from failure
+        cause = failure.__cause__
+        file = failure.file if isinstance(failure, BadFile) else None
+        problem = f"{failure.reason}." if isinstance(failure, BadFile) else f"failed with {describe(cause)}"
+        if self._job.substitutes is None:
+            advice = "Mend or remove the file, or pass on_error='replace'."
+            raise error_at(step, feed, sample, f"{problem} {advice}", file) from cause
+
+        errors = [replacement.error for replacement in self.replacements if replacement.row == row]
+        errors.append(error_at(step, feed, sample, problem, file))
+        tried = {error.index for error in errors}
+        untried = [other for other in self._job.substitutes[row].tolist() if other not in tried]
+        if not untried:
+            first = errors[0]
+            advice = "No substitute could be loaded either, so most of its source or aspect group is bad. Check it."
+            raise SampleError(f"{first} {advice}", first.source, first.index, first.file, first.step) from cause
+        self.replacements.append(Replacement(row, errors[-1]))
+        self.samples[row] = untried[0]
+
+
+def error_at(step: int, feed: Feed | None, sample: int, problem: str, file: str | None = None) -> Any:
+    """An error that names a sample, or the whole batch if there is no ``feed``. ``problem`` reads on from the name."""
+    if feed is None:
+        return MixfeedError(f"The batch at step {step} {problem}")
+    file = file or feed.source._file(sample)
+    name = f"Sample {sample} of source {feed.name!r}" + (f" ({file})" if file else "")
+    return SampleError(f"{name}, drawn at step {step}, {problem}", feed.name, sample, file, step)
+
+
+def describe(error: BaseException | None) -> str:
+    text = str(error) if isinstance(error, MixfeedError) else f"{type(error).__name__}: {error}"
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
+def may_pass(error: Exception) -> bool:
+    if isinstance(error, (TimeoutError, ConnectionError, InterruptedError, BlockingIOError)):
+        return True
+    # Pillow's errors for damaged files are OSErrors too, with no number or with that of a bad seek.
+    return isinstance(error, OSError) and error.errno not in (None, errno.EINVAL) and not storage.is_permanent(error)
+
+
+def may_be_bad_sample(error: Exception) -> bool:
+    """Whether a user's dataset may have failed for the sample's fault, and not for its code's or its storage's."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    arose_in_transform = any(module.startswith(_TRANSFORM_PACKAGES) for module in modules)
+    return not (may_pass(error) or isinstance(error, (BadFile, *_BUGS)) or arose_in_transform)

@@ -1,0 +1,78 @@
+"""A record to a lazy sample. Its files are read and their headers parsed, but no pixel is decoded."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mixfeed._base.errors import BadFile
+from mixfeed._pixels.decode.cache import DecodedCache
+from mixfeed._pixels.decode.encoded import EncodedPicture, Stopwatch
+from mixfeed._pixels.decode.picture import Picture
+from mixfeed._sample.kind import Misfit, Schema
+from mixfeed._sample.record import PictureFile, Record, TextFile, blobs_to_read
+from mixfeed._sample.sample import LazySample
+from mixfeed._sample.window import fits
+from mixfeed._storage.blobs import reader_of
+from mixfeed._storage.reading import Read
+
+
+def open_record(
+    schema: Schema, record: Record, read: Read, stopwatch: Stopwatch, cache: DecodedCache | None, row: int
+) -> LazySample:
+    """The sample of ``record``, which it consumes. ``row`` is its key in ``cache``."""
+    files = {name: record[name] for name in schema.pictures}
+    if schema.texts:
+        read = reader_of(blobs_to_read(record, cache is not None and cache.holds(row)), read)
+    if cache is None:
+        pictures = _open_pictures(schema, files, read, stopwatch)
+    else:
+        pictures = cache.pictures(row, lambda: _open_pictures(schema, files, read, stopwatch))
+    record.update(zip(files, pictures))
+
+    image = pictures[0]
+    sample = LazySample(schema, record, image.height, image.width)
+    if len(schema.moving) > 1:
+        _open_targets(sample, files)
+    for name in schema.texts:
+        file = record.get(name)
+        if type(file) is TextFile:
+            record[name] = file.parse(read(file.blob).tobytes(), str(file.blob))
+    return sample
+
+
+def _open_pictures(schema: Schema, files: dict[str, PictureFile], read: Read, stopwatch: Stopwatch) -> list[Picture]:
+    pictures: dict[str, Picture] = {}
+    mask_size = None
+    for name, file in reversed(files.items()):  # a mask's size tells whether its image is to be turned upright
+        is_mask = not schema.kinds[name]._is_image
+        picture = EncodedPicture(read(file.blob), file.blob, is_mask, mask_size or file.annotated_size, stopwatch)
+        if is_mask:
+            mask_size = picture.height, picture.width
+        pictures[name] = picture
+    return list(reversed(pictures.values()))
+
+
+def _open_targets(sample: LazySample, files: dict[str, PictureFile]) -> None:
+    """Check that all that moves with the image fits it, and hand it to its kind."""
+    size = sample.size
+    image_file = next(iter(files.values()))
+    try:
+        if sample.schema.leaders and image_file.annotated_size not in (None, size):
+            raise Misfit(image_file.annotated_size)
+        for name, kind in sample.schema.moving:
+            value = sample.values[name]
+            if name in files and not fits((value.height, value.width), size, kind._scale):
+                raise BadFile(str(files[name].blob), _misfit(value, size, kind, image_file))
+            sample.values[name] = kind._open(value, size)
+            sample.scale = max(sample.scale, kind._scale)
+    except Misfit as misfit:
+        height, width = misfit.args[0]
+        problem = f"is {size[1]} x {size[0]}, but its annotations were made on {width} x {height}"
+        raise BadFile(str(image_file.blob), problem) from None
+
+
+def _misfit(picture: Picture, size: tuple[int, int], kind: Any, image_file: PictureFile) -> str:
+    own = f"is {picture.width} x {picture.height}"
+    if kind._is_image:
+        return f"{own}, not {kind._scale} times the {size[1]} x {size[0]} of {image_file.blob}"
+    return f"{own}, but its image is {size[1]} x {size[0]}"

@@ -1,0 +1,40 @@
+"""Blobs, which are bytes that can read themselves, and reading neighbouring ones at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mixfeed._storage.lmdb import Value
+from mixfeed._storage.reading import Extent, Read
+
+Blob = Extent | Value
+"""A file, a URL, an archive's member or a database's value. ``read()`` gives its bytes, and ``str`` its name."""
+
+_WIDEST_GAP = 1 << 16
+
+
+def read_blob(blob: Blob) -> np.ndarray:
+    return blob.read()
+
+
+def joined(blobs: Sequence[Any]) -> Sequence[Blob]:
+    """The reads that give these blobs: one, if they lie near each other in one archive."""
+    if len(blobs) < 2 or any(blob.stop is None or blob.path != blobs[0].path for blob in blobs):
+        return blobs
+    start = min(blob.start for blob in blobs)
+    stop = max(blob.stop for blob in blobs)
+    gap = stop - start - sum(blob.stop - blob.start for blob in blobs)
+    return [blobs[0]._replace(start=start, stop=stop)] if gap <= _WIDEST_GAP else blobs
+
+
+def reader_of(blobs: Sequence[Blob], read: Read) -> Read:
+    """Stands in for ``read`` on these blobs, and makes just the reads that ``joined`` names."""
+    reads = joined(blobs)
+    if len(reads) == len(blobs):
+        return read
+    whole = reads[0]
+    data = read(whole)
+    return lambda part: data[part.start - whole.start : part.stop - whole.start]

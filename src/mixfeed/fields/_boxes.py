@@ -1,0 +1,98 @@
+"""Bounding boxes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mixfeed._base.checks import check_choice
+from mixfeed._base.errors import MixfeedError
+from mixfeed._sample.kind import Kind, Stage
+from mixfeed.fields._arrays import as_numbers, plain_tensor, torchvision_type
+from mixfeed.fields._per_object import Numbers
+
+if TYPE_CHECKING:
+    from mixfeed._sample.sample import LazySample
+
+_FORMATS = ("xyxy", "xywh", "cxcywh")
+_LEAST_SIDE = 1e-5
+
+
+class Boxes(Numbers):
+    """``(n, 4)`` boxes in pixels. They are clipped, and an object with no area left is dropped from every field.
+
+    A batch has a list of float32 ``(n, 4)`` tensors, which are XYXY whatever the dataset's format.
+
+    Args:
+        format: The dataset's: ``"xyxy"``, ``"xywh"`` or ``"cxcywh"``. torchvision's ``BoundingBoxes`` tell their own.
+
+    Example:
+        ``Boxes("xywh")`` reads ``[8, 8, 20, 10]`` as ``[8, 8, 28, 18]``.
+    """
+
+    _moves = True
+    _finds_objects = True
+    _dtype = np.float32
+
+    def __init__(self, format: str = "xyxy") -> None:
+        self.format = check_choice("format", format.lower() if isinstance(format, str) else format, _FORMATS)
+
+    def _enter(self, sample: LazySample, name: str, value: Any) -> None:
+        format = self._format_of(value)
+        if format not in _FORMATS:
+            raise MixfeedError(f"{name!r} holds {format.upper()} boxes, which are rotated. Give upright ones.")
+        given = as_numbers(name, value, np.float32)
+        if given.size and given.shape[-1] != 4 and (given.ndim > 1 or given.size % 4):
+            raise MixfeedError(f"{name!r} must be (n, 4), not {given.shape}. Put other columns in a PerObject() field.")
+        boxes = to_corners(given.reshape(-1, 4), format)
+        if len(boxes):
+            _warn_of_other_formats(sample, name, boxes, format)
+        sample.add(name, self, boxes)
+
+    def _hold(self, sample: LazySample, name: str, value: Any) -> None:
+        needs_no_type = torchvision_type(value) and self._format_of(value) == "xyxy"
+        super()._hold(sample, name, plain_tensor(value) if needs_no_type else value)
+
+    def _move(self, value: np.ndarray, stage: Stage, sample: LazySample) -> np.ndarray:
+        corners = stage.window.project(value.reshape(-1, 2, 2).astype(np.float64))
+        corners = np.sort(corners, axis=1).clip(*stage.window.corners)
+        return corners.astype(np.float32).reshape(-1, 4)
+
+    def _survivors(self, value: np.ndarray) -> np.ndarray:
+        return np.flatnonzero((value[:, 2:] - value[:, :2] > _LEAST_SIDE).all(axis=1))
+
+    def _as_delivered(self) -> Kind:
+        return self if self.format == "xyxy" else self._with(format="xyxy")
+
+    def _format_of(self, value: Any) -> str:
+        return value.format.name.lower() if torchvision_type(value) == "BoundingBoxes" else self.format
+
+
+def to_corners(boxes: np.ndarray, format: str) -> np.ndarray:
+    if format == "xyxy":
+        return boxes
+    sides = boxes[:, 2:]
+    top_left = boxes[:, :2] if format == "xywh" else boxes[:, :2] - sides / 2
+    return np.concatenate([top_left, top_left + sides], axis=1)
+
+
+def from_corners(boxes: np.ndarray, format: str) -> np.ndarray:
+    if format == "xyxy":
+        return boxes
+    sides = boxes[:, 2:] - boxes[:, :2]
+    return np.concatenate([boxes[:, :2] if format == "xywh" else boxes[:, :2] + sides / 2, sides], axis=1)
+
+
+def _warn_of_other_formats(sample: LazySample, name: str, boxes: np.ndarray, format: str) -> None:
+    far_corner = np.array(sample.size[::-1]) + 1
+    sides = boxes[:, 2:] - boxes[:, :2]
+    declare = f"Declare the format with sources.Dataset(fields={{{name!r}: fields.Boxes(format=...)}})."
+    if not np.isfinite(boxes).all():
+        raise MixfeedError(f"{name!r} holds a value that is not finite. Mend or remove that box.")
+    if (sides < 0).any():
+        sample.notes.append(f"{name!r} is read as {format}, but then a box ends before it begins. {declare}")
+    elif 0 < boxes.max() <= 1 and far_corner.min() > 8:
+        sample.notes.append(f"{name!r} is read in pixels, but runs only from 0 to 1. Multiply by the image's size.")
+    elif format == "xywh" and (boxes[:, 2:] > far_corner).any() and (sides > boxes[:, :2]).all():
+        sample.notes.append(f"{name!r} is read as xywh, but leaves the image and would fit as xyxy. {declare}")

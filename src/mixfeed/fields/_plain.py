@@ -1,0 +1,100 @@
+"""Fields that no transform touches."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mixfeed._sample.kind import Kind
+from mixfeed.fields._arrays import has_rows, is_array, is_tensor
+
+if TYPE_CHECKING:
+    from mixfeed._sample.sample import LazySample
+    from mixfeed._sample.table import Table
+
+NO_LABEL = -100  # what cross_entropy ignores
+
+
+class Plain(Kind):
+    """Untouched by transforms. A batch stacks numbers and arrays of one shape, and lists anything else.
+
+    Example:
+        ``Plain()`` for a camera's matrix, or for an array that only happens to have the image's size.
+    """
+
+    def _objects_dropped(self, sample: LazySample, name: str, count: int) -> None:
+        if self._inferred:
+            warn_if_per_object(sample, name, count)
+
+    def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
+        are_numbers = all(isinstance(value, (int, float, np.number)) or _is_numeric_array(value) for value in values)
+        return table.stack(values) if are_numbers and len({np.shape(value) for value in values}) == 1 else values
+
+    def _can_collate(self, other: Kind) -> bool:
+        return isinstance(other, Plain)
+
+    def _row(self, column: Any, value: Any) -> Any:
+        return value
+
+
+class Label(Plain):
+    """An image's class: int64 ``(B,)``, with ``NO_LABEL`` in rows that have none."""
+
+    _inferred = True
+
+    def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
+        if set(map(type, values)) == {int}:
+            return table.tensor(np.array(values, np.int64))
+        if _is_whole(example) and all(value is None or _is_whole(value) for value in values):
+            return table.tensor(np.array([NO_LABEL if value is None else int(value) for value in values], np.int64))
+        if example is None:
+            return table.tensor(np.full(len(values), NO_LABEL, np.int64))
+        return super()._collate(values, example, table)
+
+    def _row(self, column: Any, value: Any) -> Any:
+        return column[0] if type(value) is int else value
+
+
+class Listed(Plain):
+    """Never stacked."""
+
+    def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
+        return values
+
+
+class Lists(Plain):
+    """A list for each image, which is empty in rows that have none."""
+
+    def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
+        return [[] if value is None else value for value in values]
+
+
+class Unmovable(Plain):
+    """A value that looks as if it should follow the image, in a form that no kind reads."""
+
+    def _enter(self, sample: LazySample, name: str, value: Any) -> None:
+        sample.add(name, self, value)
+        sample.notes.append(
+            f"{name!r} looks like an annotation, but mixfeed cannot read its form, so it does not move with the image. "
+            f"Give it a kind from mixfeed.fields with sources.Dataset(fields=); if it should stay, that is Plain()."
+        )
+
+
+def warn_if_per_object(sample: LazySample, name: str, count: int) -> None:
+    value: Any = sample.values.get(name)
+    if has_rows(value) and len(value) == count:
+        sample.notes.append(
+            f"A box was dropped, and {name!r} has a row for each box but was not filtered with them. Declare it with "
+            f"sources.Dataset(fields={{{name!r}: fields.PerObject()}}), or as Plain() if it describes the whole image."
+        )
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return is_array(value) and (is_tensor(value) or value.dtype.kind in "biufc")
+
+
+def _is_whole(value: Any) -> bool:
+    if is_tensor(value):
+        return value.ndim == 0 and not value.is_floating_point()
+    return isinstance(value, (int, np.integer))

@@ -1,0 +1,51 @@
+"""What a plan needs to know of a source, or an error that says how to supply it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mixfeed._base.errors import SourceError
+from mixfeed._plan.factors import Labels
+from mixfeed.sources._dataset import Dataset, as_source
+
+
+def length_of(name: str, source: Any) -> int:
+    length = len(as_source(name, source))
+    if length == 0:
+        raise SourceError(f"Source {name!r} is empty. Remove its part, or check its path and filters.")
+    return length
+
+
+def identity_of(name: str, source: Any) -> str:
+    return as_source(name, source)._identity
+
+
+def sizes_of(name: str, source: Any) -> np.ndarray:
+    """(n, 2) heights and widths."""
+    sizes = _column(source, "sizes")
+    if sizes is None or np.shape(sizes) != (len(source), 2):
+        raise SourceError(
+            f"group_by_aspect needs the image sizes of source {name!r}. "
+            f"Give its dataset an attribute `sizes`: a (height, width) for each of its {len(source):,} samples."
+        )
+    return np.asarray(sizes)
+
+
+def labels_of(name: str, source: Any, option: str) -> Labels:
+    """``option`` says in an error what needs them."""
+    labels = _column(source, "labels")
+    if labels is None or not len(labels.values):
+        raise SourceError(
+            f"{option} needs the classes of source {name!r}, which has none. A dataset of your own gives them as an "
+            f"attribute `labels`: a whole number, or a list of them, for each of its {len(source):,} samples."
+        )
+    if labels.values.max() > 2**24:  # sparse ids would make the per-class tables huge
+        labels = Labels(np.unique(labels.values, return_inverse=True)[1], labels.offsets)
+    return labels
+
+
+def _column(source: Any, name: str) -> Any:
+    """An attribute that a user has set comes before the source's own column."""
+    return Dataset(source)._column(name)

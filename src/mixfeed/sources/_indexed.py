@@ -1,0 +1,166 @@
+"""What all built-in formats share: a cached index, and reading the files that a record names."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+
+import numpy as np
+
+from mixfeed._base.checks import check_number
+from mixfeed._base.errors import BadFile, SampleError
+from mixfeed._index.columns import RaggedColumn
+from mixfeed._index.index import Build, BuildLog, cache_name, open_index
+from mixfeed._pixels.decode.cache import DecodedCache
+from mixfeed._plan.factors import Labels
+from mixfeed._sample.kind import Kind, Schema
+from mixfeed._sample.record import Record, blobs_to_read, picture_blobs
+from mixfeed._storage.blobs import Blob, joined, read_blob
+from mixfeed._storage.disk_cache import DiskCache
+from mixfeed._storage.downloads import Downloads
+from mixfeed._storage.locations import Locations
+from mixfeed.fields._conventions import KINDS
+from mixfeed.sources._base import Source
+from mixfeed.sources._sizes import read_sizes
+
+if TYPE_CHECKING:
+    from mixfeed._sample.sample import LazySample
+
+_Format = TypeVar("_Format", bound=type)
+
+_STORAGE_ARGUMENTS = """\
+cache: Bytes of memory for decoded images, which this process's workers share.
+storage_options: fsspec's options for URLs, such as credentials.
+disk_cache: Bytes of local disk for what is read from URLs."""
+
+
+class Storage(TypedDict, total=False):
+    """The arguments that every format passes on to ``Indexed``."""
+
+    cache: float
+    storage_options: Mapping[str, Any] | None
+    disk_cache: float
+
+
+class Indexed(Source):
+    """A dataset of files. A format calls ``_open``, sets ``_schema`` and gives ``_record``, which reads nothing.
+
+    Its index has the column ``names`` and the fact ``identity``, and perhaps the columns ``labels`` and ``sizes``.
+    """
+
+    _schema: Schema
+
+    def __init__(
+        self, *, cache: float = 0, storage_options: Mapping[str, Any] | None = None, disk_cache: float = 0
+    ) -> None:
+        self._locations = Locations(storage_options)
+        self._cache_bytes = int(check_number("cache, in bytes,", cache or 0, least=0, most=2**46))
+        self._disk_cache_bytes = int(check_number("disk_cache, in bytes,", disk_cache or 0, least=0))
+        self._decoded: DecodedCache | None = None
+        self._disk_cache: DiskCache | None = None
+
+    def _open(self, place: str, key: list[Any], build: Build) -> None:
+        """Load the index that ``key`` names, or ``build`` it. ``place`` names the source in messages."""
+        self._title = f"{type(self).__name__}({place})"
+        self._key = key
+        self._index = open_index(self._title, key, build, self._locations)
+        if self._disk_cache_bytes and self._locations.any_remote:
+            self._disk_cache = DiskCache(cache_name(key), self._index.stamps, self._disk_cache_bytes)
+        if self._cache_bytes:
+            self._decoded = DecodedCache(self._cache_bytes, len(self._names))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        """The decoded sample: a dict of tensors, with ``image`` as uint8 ``(3, H, W)``."""
+        return self._load(range(len(self))[operator.index(index)])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_names", "_rows")}
+
+    @functools.cached_property
+    def _rows(self) -> dict[str, RaggedColumn]:
+        columns = self._index.columns
+        return {name: RaggedColumn(columns, name) for name in columns if f"{name}.offsets" in columns}
+
+    @functools.cached_property
+    def _names(self) -> RaggedColumn:
+        return self._rows["names"]
+
+    @property
+    def _identity(self) -> str:
+        return self._index.facts["identity"]
+
+    def _record(self, row: int) -> Record:
+        raise NotImplementedError
+
+    def _id(self, row: int) -> Any:
+        return self._record(row)["id"]
+
+    def _file(self, row: int) -> str:
+        return str(picture_blobs(self._record(row))[0])
+
+    def _column(self, name: str) -> Any:
+        return {"labels": self._labels, "sizes": self._sizes}[name]()
+
+    def _labels(self) -> Labels | None:
+        labels = self._index.columns.get("labels")
+        return None if labels is None else Labels.one_each(labels)
+
+    def _sizes(self) -> np.ndarray:
+        """0 for an image whose header cannot be read. Read once, then cached."""
+
+        def build(build_log: BuildLog) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+            # A mask has its image's size, whichever way that is stored.
+            blobs = [picture_blobs(self._record(row))[-1] for row in range(len(self._names))]
+            sizes = read_sizes(blobs, build_log)
+            for row in np.flatnonzero(sizes[:, 0] == 0):
+                build_log.note("images have no readable size, and count as square", blobs[row])
+            return {"sizes": sizes}, {}
+
+        return open_index(self._title, ["sizes", self._key, self._identity], build, self._locations).columns["sizes"]
+
+    def _download(self, rows: Iterable[int]) -> Downloads:
+        """Begin to fetch these samples' remote files."""
+        reads: list[Blob] = []
+        for row in rows:
+            is_cached = self._decoded is not None and self._decoded.holds(row)
+            reads += joined(blobs_to_read(self._record(row), is_cached))
+        return Downloads(reads, self._disk_cache)
+
+    def _load(self, row: int, transform: Callable[[LazySample], LazySample] = lambda sample: sample) -> dict[str, Any]:
+        # These need torch and Numba, which merely opening a source should not wait for.
+        from mixfeed._pixels.decode.encoded import Stopwatch
+        from mixfeed._sample.opening import open_record
+        from mixfeed._sample.render import render
+
+        read = self._download([row]).read if self._locations.any_remote else read_blob
+        try:
+            return render(
+                transform(open_record(self._schema, self._record(row), read, Stopwatch(), self._decoded, row))
+            )
+        except BadFile as error:
+            message = f"Sample {row} of {self._title}: {error}. Mend or remove the file."
+            raise SampleError(message, self._title, row, error.file) from error
+
+
+def schema_of(*names: str, **kinds: Kind) -> Schema:
+    """The schema of an image, its ``id``, the usual fields of these names, and these others."""
+    return Schema({name: KINDS[name] for name in ("image", "id", *names)} | kinds)
+
+
+def with_storage_arguments(format: _Format) -> _Format:
+    """Spell out a format's ``**storage`` in its signature and its docstring, for readers and for recipes."""
+    constructor = vars(format)["__init__"]
+    own = inspect.signature(constructor, eval_str=True)
+    *named, _ = own.parameters.values()
+    _, *shared = inspect.signature(Indexed.__init__, eval_str=True).parameters.values()
+    constructor.__signature__ = own.replace(parameters=[*named, *shared])
+    if format.__doc__:
+        lines = "\n    ".join(_STORAGE_ARGUMENTS.splitlines())
+        format.__doc__ = inspect.cleandoc(format.__doc__).replace("{storage}", lines)
+    return format
