@@ -112,7 +112,7 @@ def check_blocks(options, root, storage):
     train, size = sr.build_dataset(options["train"]), options["train"]["batch_size_per_gpu"]
     with sr.build_dataloader(train, options["train"], sampler=sr.EnlargedSampler(train, 1, 0, 8), seed=0) as loader:
         batch = next(iter(loader))
-        assert loader.stats()["executor"] == "threads"
+        assert loader.stats()["seconds"]["decode"] > 0, "only the fast path times its decoding"
     assert list(batch) == list(train[0]) == ["lq", "gt", "lq_path", "gt_path"]
     assert (batch["lq"].shape, batch["gt"].shape) == ((size, 3, 48, 48), (size, 3, 192, 192))
     assert (torch.nn.functional.avg_pool2d(batch["gt"], 4) - batch["lq"]).abs().mean() < 0.02
