@@ -64,6 +64,8 @@ def test_nothing_is_guessed_where_no_geometry_follows(caplog):
     [
         {"half_size": DEPTH[::2, ::2]},
         {"bboxes": [[1, 2, 3, 4]]},
+        {"depth": "depth/0.png"},
+        {"annotation": {"bytes": b"\x89PNG...", "path": None}},
         {"label": {"annotation": {"object": [{"bndbox": {"xmin": "1"}}]}}},
     ],
 )
@@ -208,3 +210,14 @@ def test_every_rank_has_the_keys_of_all_parts_that_share_batches(scenes, photos)
         if batch["source"] == ["photos"]:
             assert batch["depth"].unique().tolist() == [-1] and batch["depth"].shape == (1, 8, 12)
             assert batch["keypoints"][0].shape == (0, 3, 3) and batch["instance_masks"][0].shape == (0, 8, 12)
+
+
+def test_both_conventions_of_classes_reach_torchvision_and_the_preview():
+    parts = {
+        "torchvision": [(IMAGE, two_objects())],
+        "hub": [{"image": IMAGE, "objects": {"bbox": [[1, 1, 9, 9]], "category": [0]}}],
+    }
+    batch = mf.Loader(parts, global_batch_size=2, mixing="per_sample", transform=[FLIP]).batch(0)
+    _, targets = mf.to_torchvision(batch)
+    assert sorted(target["labels"].tolist() for target in targets) == [[1], [5, 7]]
+    assert mf.preview(batch).width > 120

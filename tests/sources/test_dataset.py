@@ -97,6 +97,7 @@ def test_rename_and_a_guessed_image_key(caplog):
     ("arguments", "words"),
     [
         ({"fields": {"dept": F.Dense()}}, "declares 'dept', which the item lacks. Did you mean 'depth'"),
+        ({"fields": {"objects.bboxes": F.Boxes()}}, "declares 'objects.bboxes', which the item lacks"),
         ({"rename": {"img": "image"}}, "rename= has 'img'"),
         ({"rename": {"depth": "image"}}, "one name"),
         ({"fields": {"depth": F.Dense()}}, r"'depth' has size \(20, 30\)"),
@@ -107,7 +108,10 @@ def test_rename_and_a_guessed_image_key(caplog):
 )
 def test_a_wrong_declaration_is_an_error_and_never_a_bad_sample(arguments, words):
     with pytest.raises(mf.MixfeedError, match=words):
-        first(Dataset([{"image": IMAGE, "depth": np.zeros((20, 30))}], **arguments), on_error="replace")
+        first(
+            Dataset([{"image": IMAGE, "depth": np.zeros((20, 30)), "objects": {"bbox": []}}], **arguments),
+            on_error="replace",
+        )
 
 
 def test_a_wrapped_dataset_keeps_its_order_sizes_labels_and_state(photos):
@@ -147,3 +151,12 @@ def test_a_recipe_declares_fields(tmp_path):
     )
     batch = mf.from_recipe(tmp_path / "recipe.yaml", "val").batch(0)
     assert batch["boxes"][0].tolist() == [[10, 8, 30, 18]] and batch["depth"][0, 0, :3].tolist() == [-1, -1, 2.5]
+
+
+@pytest.mark.parametrize("present", [0, 9])
+def test_a_declared_field_is_padded_even_where_no_row_has_it(present):
+    items = [{"image": IMAGE, "depth": None, "boxes": None} for _ in range(10)]
+    items[present] = {"image": IMAGE, "depth": np.ones((40, 60), np.float32), "boxes": [[1, 1, 5, 5]]}
+    source = Dataset(items, fields={"depth": F.Dense(fill=-1), "boxes": F.Boxes()})
+    batch = mf.EvalLoader(source, global_batch_size=2, transform=[T.CenterCrop(20)]).batch(2)
+    assert torch.equal(batch["depth"], torch.full((2, 20, 20), -1.0)) and batch["boxes"][1].shape == (0, 4)

@@ -86,7 +86,8 @@ class Feed:
             examples: dict[str, Example] = {}
             for number in range(min(len(self.source), _PROBED_SAMPLES)):
                 with contextlib.suppress(Exception):  # a sample that fails is reported when it is drawn
-                    examples = self._fields_of(number) | examples
+                    with_values = {name: example for name, example in examples.items() if example.value is not None}
+                    examples = examples | self._fields_of(number) | with_values
             self._examples = examples
         return self._examples
 

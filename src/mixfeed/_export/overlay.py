@@ -41,8 +41,8 @@ def zoomed(pixels: np.ndarray, zoom: float, resampling: Image.Resampling | None 
 
 def draw_targets(panel: Image.Image, zoom: float, fields: Mapping[str, Any], names: Sequence[str]) -> None:
     """Draw on ``panel``, which is the row's image enlarged ``zoom`` times."""
-    labels = [int(label) for label in fields.get("classes", ())]
-    for number, region in enumerate(fields.get("instance_masks", ())):
+    labels = [int(label) for label in rows_of(fields, "classes", "labels")]
+    for number, region in enumerate(rows_of(fields, "instance_masks", "masks")):
         _tint(panel, zoom, region, labels[number] if labels else number)
     tags = _draw_mask(panel, zoom, fields["mask"], len(names) or 255) if "mask" in fields else []
     tags += _draw_boxes(panel, zoom, fields.get("boxes", ()), labels)
@@ -50,6 +50,12 @@ def draw_targets(panel: Image.Image, zoom: float, fields: Mapping[str, Any], nam
         _draw_tag(panel, tag, class_name(names, tag.label))
     for points in fields.get("keypoints", ()):
         _draw_keypoints(panel, zoom, points)
+
+
+def rows_of(fields: Mapping[str, Any], ours: str, torchvisions: str) -> Any:
+    """A row's per-object field, under whichever of its two names has it."""
+    rows = fields.get(ours, ())
+    return rows if len(rows) or "boxes" not in fields else fields.get(torchvisions, rows)
 
 
 def _colour(number: int) -> tuple[int, ...]:

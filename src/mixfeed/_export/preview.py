@@ -110,7 +110,7 @@ def _caption(fields: dict[str, Any], names: Sequence[str]) -> str:
     if not fields.get("valid", True):
         words.append("not valid")
     label = fields.get("label", -1)
-    if np.ndim(label) == 0 and not isinstance(label, str) and label >= 0:
+    if isinstance(label, (int, torch.Tensor)) and np.ndim(label) == 0 and label >= 0:
         words.append(class_name(names, int(label)))
     words += [class_name(names, int(tag)) for tag in fields.get("tags", ())]
     words += fields.get("captions", ())[:1]

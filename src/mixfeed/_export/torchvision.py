@@ -18,12 +18,14 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
     Returns:
         ``images``: float ``(3, h, w)`` from 0 to 1, without the batch's padding.
         ``targets``: ``boxes`` ``(n, 4)`` and ``labels`` ``(n,)``, which are the classes plus one, since 0 is the
-        background. Where the batch has them, also ``masks``, uint8 ``(n, h, w)``, and ``keypoints`` ``(n, K, 3)``.
+        background. A dataset's own ``labels`` follow torchvision already, and are unchanged. Where the batch has them,
+        also ``masks``, uint8 ``(n, h, w)``, ``keypoints`` ``(n, K, 3)`` and ``iscrowd``.
 
     Example:
         ``losses = model(*to_torchvision(batch))``
     """
-    if not (isinstance(batch, Mapping) and {"image", "boxes", "classes", "size"} <= batch.keys()):
+    keys = batch.keys() if isinstance(batch, Mapping) else set()
+    if not ({"image", "boxes", "size"} <= keys and {"classes", "labels"} & keys):
         held = f"has {list(batch)}" if isinstance(batch, Mapping) else f"is a {type(batch).__name__}"
         raise MixfeedError(f"to_torchvision needs a batch with 'image', 'boxes' and 'classes'. This one {held}.")
     images = []
@@ -31,10 +33,21 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
     for row, (height, width) in enumerate(batch["size"].tolist()):
         image = batch["image"][row, :, :height, :width]
         images.append(image if image.is_floating_point() else image / 255)
-        target = {"boxes": batch["boxes"][row], "labels": batch["classes"][row] + 1}
-        if "instance_masks" in batch:
-            target["masks"] = batch["instance_masks"][row][:, :height, :width].to(torch.uint8)
+        target = {"boxes": batch["boxes"][row], "labels": _labels(batch, row)}
+        for key in ("masks", "instance_masks"):
+            if key in batch and ("masks" not in target or len(batch[key][row])):
+                target["masks"] = batch[key][row][:, :height, :width].to(torch.uint8)
+        if "iscrowd" in batch and len(batch["iscrowd"][row]) == len(target["boxes"]):
+            target["iscrowd"] = torch.as_tensor(batch["iscrowd"][row])
         if "keypoints" in batch:
             target["keypoints"] = batch["keypoints"][row]
         targets.append(target)
     return images, targets
+
+
+def _labels(batch: Mapping[str, Any], row: int) -> torch.Tensor:
+    count = len(batch["boxes"][row])
+    for key, background in (("classes", 1), ("labels", 0)):
+        if key in batch and len(batch[key][row]) == count:
+            return torch.as_tensor(batch[key][row], dtype=torch.int64) + background
+    raise MixfeedError(f"Row {row} has {count} boxes, but no 'classes' for them. Give every part's boxes classes.")

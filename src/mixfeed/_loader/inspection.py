@@ -26,6 +26,7 @@ from mixfeed._pixels.decode.picture import Picture
 from mixfeed._plan import state as saved_state
 from mixfeed._plan.factors import Labels
 from mixfeed._plan.job import Job
+from mixfeed.fields._adoption import adopt
 from mixfeed.fields._items import as_values
 from mixfeed.sources._columns import labels_of
 from mixfeed.sources._indexed import Indexed
@@ -265,6 +266,8 @@ class _Trials:
             if isinstance(value, Picture):
                 value.whole()
         np.asarray(values.get("image"))  # which makes Pillow decode a lazy image
+        if values and self._feed.source._is_declared:
+            adopt(dict(values), self._feed.conventions)  # which holds the item to its declared kinds
         return values
 
     def _blame(self, index: int, error: Exception) -> BadSample:

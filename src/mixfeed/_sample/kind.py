@@ -57,6 +57,8 @@ class Kind:
     """Whether the kind is only our reading of a field that nobody declared."""
     _is_absent = False
     """Whether the value is None, which any kind's column can hold."""
+    _declared: Kind | None = None
+    """For an absent value: the kind of its column, if no row has one."""
 
     def _open(self, value: Any, size: tuple[int, int]) -> Any:
         """A moving field's value in a built-in source's record, in the form that the other methods take."""

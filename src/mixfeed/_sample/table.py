@@ -198,11 +198,14 @@ def _join_schemas(samples: Sequence[LazySample], examples: Mapping[str, Example]
         for name, kind in schema.items():
             if kinds.setdefault(name, kind) is not kind:
                 kinds[name] = _join_kinds(name, kinds[name], kind)
-    return {name: example.kind for name, example in examples.items()} | kinds
+    for name, example in examples.items():
+        if name not in kinds or kinds[name]._is_absent:
+            kinds[name] = example.kind
+    return {name: kind._declared or kind for name, kind in kinds.items()}
 
 
 def _join_kinds(name: str, first: Kind, second: Kind) -> Kind:
-    for kind, other in ((first, second), (second, first)):
+    for kind, other in ((second, first), (first, second)) if first._is_absent else ((first, second), (second, first)):
         if kind._can_collate(other):
             return kind
     raise MixfeedError(

@@ -45,7 +45,8 @@ def adopt(values: dict[str, Any], conventions: Conventions, *, as_is: bool = Fal
         else:
             kind._enter(sample, name, value)
         if name in ("label", "objects") and isinstance(value, (list, Mapping)) and not kind._is_nested:
-            sample.may_lack_fields = not value or "image_id" in value
+            sample.may_lack_fields |= not value or "image_id" in value
+        sample.may_lack_fields |= value is None and name in conventions.kinds
     sample.check_objects()
     return sample
 
@@ -97,7 +98,7 @@ class _Guess(Kind):
 
 def _is_settled(kind: Kind) -> bool:
     """Other kinds are read afresh from whatever value a function returns."""
-    return not (kind._inferred and (isinstance(kind, (Plain, _Guess)) or kind._is_nested))
+    return not kind._is_absent and not (kind._inferred and (isinstance(kind, (Plain, _Guess)) or kind._is_nested))
 
 
 def _begin(values: dict[str, Any], kinds: Mapping[str, Kind], size: Any) -> tuple[LazySample, int]:
@@ -122,9 +123,11 @@ def _begin(values: dict[str, Any], kinds: Mapping[str, Kind], size: Any) -> tupl
 
 
 def _read(name: str, value: Any, frame: Frame, as_is: bool) -> Reading:
-    if value is None:
-        return Reading(plain_kind(name)._with(_is_absent=True))
     known = frame.conventions.kinds.get(name)
+    if value is None:
+        return Reading(
+            plain_kind(name)._with(_is_absent=True, _declared=None if not known or known._is_image else known)
+        )
     if known is not None and (not as_is or known._accepts(value)):
         return Reading(known)
     if is_nested(value) and name != "json":

@@ -83,5 +83,6 @@ def axes_of(raster: Any, size: tuple[int, int], preferred: str | None = None) ->
 
 def wrong_size(name: str, shape: tuple[int, ...], size: tuple[int, int]) -> MixfeedError:
     return MixfeedError(
-        f"{name!r} has size {shape} but the image has size {size}. A transform must move both together."
+        f"{name!r} has size {shape} but the image has size {size}. A dataset must give both at one size, and a "
+        "transform must move both together. If it is no mask, name it with sources.Dataset(rename=, fields=)."
     )

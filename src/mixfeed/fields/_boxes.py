@@ -14,6 +14,7 @@ from mixfeed.fields._per_object import Numbers
 
 if TYPE_CHECKING:
     from mixfeed._sample.sample import LazySample
+    from mixfeed._sample.table import Table
 
 _FORMATS = ("xyxy", "xywh", "cxcywh")
 _LEAST_SIDE = 1e-5
@@ -61,6 +62,9 @@ class Boxes(Numbers):
 
     def _survivors(self, value: np.ndarray) -> np.ndarray:
         return np.flatnonzero((value[:, 2:] - value[:, :2] > _LEAST_SIDE).all(axis=1))
+
+    def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
+        return super()._collate(values, np.empty((0, 4), np.float32) if example is None else example, table)
 
     def _as_delivered(self) -> Kind:
         return self if self.format == "xyxy" else self._with(format="xyxy")

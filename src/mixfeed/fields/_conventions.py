@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -46,6 +47,10 @@ _PER_OBJECT = PerObject()._with(_inferred=True)
 _INSTANCE_MASKS = InstanceMasks()._with(_inferred=True)
 _TORCHVISION_PER_OBJECT = ("labels", "area", "iscrowd")
 _COUNTS_OBJECTS = ("boxes", "instance_masks", "masks", "keypoints")
+_PICTURE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
+_TARGET_FILE = re.compile(
+    r"(label|depth|disparity|flow|mask|seg[a-z]*|annotation|target): .*\.(png|tiff?|jpe?g|npy)", re.I
+)
 _SOUNDS_SPATIAL = re.compile(r"box|keypoint|landmark|polygon|segmentation|joints|^(points|kpts?|masks)$", re.I)
 
 
@@ -156,8 +161,10 @@ def _by_values(name: str, raster: Any, frame: Frame) -> Kind:
 
 
 def _looks_spatial(name: object, value: Any, size: tuple[int, int], depth: int = 3) -> bool:
-    if isinstance(value, PIL.Image.Image):
+    if isinstance(value, PIL.Image.Image) or (isinstance(value, bytes) and value.startswith(_PICTURE_SIGNATURES)):
         return True
+    if isinstance(value, (str, os.PathLike)):
+        return bool(_TARGET_FILE.fullmatch(f"{name}: {value}"))
     if _SOUNDS_SPATIAL.search(str(name)) and (has_rows(value) or isinstance(value, Mapping)) and len(value):
         return True
     if is_array(value):

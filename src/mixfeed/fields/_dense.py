@@ -12,6 +12,7 @@ from mixfeed._pixels.decode.picture import Picture, Planes
 from mixfeed._pixels.filters import FILTERS
 from mixfeed._sample.kind import Kind, Stage
 from mixfeed._sample.layer import Layer
+from mixfeed._sample.window import Window
 from mixfeed.fields._arrays import as_array, axes_of, is_raster, is_tensor, plain_tensor, wrong_size
 from mixfeed.fields._plain import Plain
 
@@ -70,7 +71,9 @@ class Dense(Kind):
         window.filter = FILTERS[self.interpolation]
         return Layer(value, window, fill=self.fill)
 
-    def _collate(self, values: list[Any], example: Layer, table: Table) -> Any:
+    def _collate(self, values: list[Any], example: Layer | None, table: Table) -> Any:
+        if example is None:
+            example = Layer(Planes(np.zeros((1, 1, 1), np.float32)), Window(1, 1), fill=self.fill)
         return table.values(values, example, self._axes)
 
     def _can_collate(self, other: Kind) -> bool:

@@ -51,6 +51,8 @@ class Keypoints(Numbers):
             points = points.reshape(0, len(self.names or ()), 3)
         if points.ndim not in (2, 3) or points.shape[-1] not in (2, 3):
             raise MixfeedError(f"{name!r} must be (n, K, 3): x, y, visibility. They are {points.shape}.")
+        if points.size and 0 < points[..., :2].max() <= 1 and min(sample.size) > 8:
+            sample.notes.append(f"{name!r} is read in pixels, but runs only from 0 to 1. Multiply by the image's size.")
         centre = 0.5 if torchvision_type(value) else self._centre
         sample.add(name, self._with(_per_object=points.ndim == 3, _centre=centre), points)
 

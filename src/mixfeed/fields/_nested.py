@@ -108,7 +108,7 @@ class Nested(Kind):
                 keypoints = self._conventions.keypoints._with(_centre=0.5)
                 found[key] = "", keypoints, as_array(rows).reshape(count, -1, 3)
             else:
-                found[key] = "", PerObject(), rows
+                found[key] = key if key == "iscrowd" else "", PerObject(), rows
         return found
 
     def _hold(self, sample: LazySample, name: str, value: Any) -> None:

@@ -63,8 +63,7 @@ class Dataset(Source):
         if self._rename:
             item = self._renamed(item)
         for name in self._fields if isinstance(item, Mapping) else ():
-            if name not in item and name.partition(".")[0] not in item:
-                raise KeyMistake(f"fields= declares {name!r}, which the item lacks. {nearest(name, [*map(str, item)])}")
+            _check_declared(name, item)
         return item
 
     @property
@@ -176,6 +175,18 @@ def _conventions_of(dataset: Any, declared: Mapping[str, Kind]) -> Conventions:
     of_format = dataset._schema.get("keypoints") if isinstance(dataset, Indexed) and names is None else None
     keypoints = of_format if isinstance(of_format, Keypoints) else Keypoints(None if names is None else list(names))
     return Conventions(declared, Mask(IGNORE_INDEX if ignore_index is None else ignore_index), keypoints)
+
+
+def _check_declared(name: str, item: Mapping[Any, Any]) -> None:
+    keys: Any = item
+    key = name
+    parent, _, member = name.partition(".")
+    if name not in item and parent in item and member:
+        target = item[parent]
+        keys = target[0] if isinstance(target, (list, tuple)) and target else target
+        key = member
+    if isinstance(keys, Mapping) and key not in keys:
+        raise KeyMistake(f"fields= declares {name!r}, which the item lacks. {nearest(key, [*map(str, keys)])}")
 
 
 def _check_fields(fields: Any) -> dict[str, Kind]:
