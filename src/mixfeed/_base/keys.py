@@ -27,7 +27,11 @@ def mix(x: Any) -> Any:
 
 def fold(key: Any, counter: Any) -> Any:
     """The ``counter``-th child of ``key``. Either may be an int or a uint64 array."""
-    return mix(key ^ mix((counter + _GOLDEN) & _MASK))
+    return mix(key ^ salt(counter))
+
+
+def salt(counter: Any) -> Any:
+    return mix((counter + _GOLDEN) & _MASK)
 
 
 class Generator:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from mixfeed._pixels.decode.picture import Picture, Planes
-from mixfeed._sample.kind import Kind
+from mixfeed._sample.kind import Kind, Schema
 from mixfeed._sample.sample import LazySample
 from mixfeed.fields._arrays import as_array, is_raster, shape_of
 from mixfeed.fields._conventions import IMAGE, KINDS, Conventions, Frame, Reading, count_objects, plain_kind, read_field
@@ -26,6 +27,8 @@ def adopt(values: dict[str, Any], conventions: Conventions, *, as_is: bool = Fal
         as_is: Deliver the values as they are, unless geometry follows. This is for what a function returns.
         unpack: Give the members of a nested target keys of their own, even if no geometry follows.
     """
+    if not conventions.kinds and _is_image_with_numbers(values):
+        return _adopt_image(values, conventions)
     size = values.pop("size", None)
     original_size = values.pop("original_size", None)
     sample, channels = _begin(values, conventions.kinds, size)
@@ -49,6 +52,27 @@ def adopt(values: dict[str, Any], conventions: Conventions, *, as_is: bool = Fal
         sample.may_lack_fields |= value is None and name in conventions.kinds
     sample.check_objects()
     return sample
+
+
+def _is_image_with_numbers(values: dict[str, Any]) -> bool:
+    """Most items are, and for a small image the general reading would cost as much as its pixels."""
+    others = [value for value in values.values() if not isinstance(value, (int, float, np.number))]
+    return (
+        len(others) == 1 and "size" not in values and "views" not in values and getattr(others[0], "mode", None) != "F"
+    )
+
+
+def _adopt_image(values: dict[str, Any], conventions: Conventions) -> LazySample:
+    picture = values["image"] = IMAGE._picture("image", values["image"])
+    sample = LazySample(_schema_of_numbers(*values), values, picture.height, picture.width)
+    sample.conventions = conventions
+    sample.from_user = True
+    return sample
+
+
+@functools.lru_cache(maxsize=64)
+def _schema_of_numbers(*names: str) -> Schema:
+    return Schema({name: IMAGE if name == "image" else plain_kind(name) for name in names})
 
 
 def conventions_after(sample: LazySample) -> Conventions:

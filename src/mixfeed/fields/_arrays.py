@@ -22,7 +22,9 @@ def is_array(value: Any) -> bool:
 
 def is_raster(value: Any) -> bool:
     """Whether the value could be a picture of some size."""
-    return isinstance(value, PIL.Image.Image) or (is_array(value) and value.ndim in (2, 3))
+    if isinstance(value, np.ndarray) or is_tensor(value):
+        return value.ndim in (2, 3)
+    return isinstance(value, PIL.Image.Image)
 
 
 def has_rows(value: Any) -> bool:

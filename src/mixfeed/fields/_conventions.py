@@ -23,7 +23,7 @@ from mixfeed.fields._per_object import Classes, PerObject
 from mixfeed.fields._plain import Label, Listed, Lists, Plain, Unmovable
 from mixfeed.fields._views import Views
 
-IMAGE = Image()._with(_inferred=True)
+IMAGE: Image = Image()._with(_inferred=True)
 PLAIN = Plain()._with(_inferred=True)
 
 KINDS: dict[str, Kind] = {

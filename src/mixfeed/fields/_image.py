@@ -55,6 +55,8 @@ class Image(Kind):
     def _picture(self, name: str, value: Any) -> Picture | Planes:
         if isinstance(value, (Picture, Planes)):
             return value
+        if isinstance(value, np.ndarray) and value.shape[2:] == (3,) and value.dtype == np.uint8 and value.size:
+            return Picture(value)
         if not is_raster(value):
             raise MixfeedError(
                 f"{name!r} must be a PIL image, an (H, W, C) array, a (C, H, W) tensor, bytes or a path, "
@@ -69,12 +71,10 @@ class Image(Kind):
             raise MixfeedError(f"{name!r} is {picture.width} x {picture.height}, so it has no pixels.")
         return picture
 
-    def _from_array(self, array: np.ndarray) -> Picture | Planes:
+    def _from_array(self, array: np.ndarray) -> Planes:
         first, second, last = np.atleast_3d(array).shape
         if last > 4 and (first <= 4 or (self._inferred and first < min(second, last))):
             raise MixfeedError(f"An image array must be (H, W, C), not {array.shape}. Pass (C, H, W) as a tensor.")
-        if array.dtype == np.uint8 and last == 3:
-            return Picture(array)
         return Planes(np.atleast_3d(array).transpose(2, 0, 1))
 
     def _for_built_ins(self, value: Any) -> Any:

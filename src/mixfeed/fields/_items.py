@@ -32,11 +32,13 @@ def image_key(values: Mapping[str, Any], kinds: Mapping[str, Kind]) -> str | Non
 
 def as_values(item: Any, kinds: Mapping[str, Kind] = {}) -> dict[str, Any] | None:
     """A dict with an image, an image, or ``(image, label)``, as a dict of fields. None for anything else."""
-    if isinstance(item, Mapping):
+    if type(item) is not tuple and isinstance(item, Mapping):
         return dict(item) if image_key(item, kinds) else None
     if not isinstance(item, (tuple, list)) or len(item) != 2 or not IMAGE._accepts(item[0]):
         return {"image": item} if IMAGE._accepts(item) else None
     image, second = item
+    if type(second) is int:
+        return {"image": image, "label": second}
     by_type = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints"}.get(torchvision_type(second) or "")
     if by_type or not is_raster(second):
         return {"image": image, by_type or "label": second}
@@ -46,6 +48,8 @@ def as_values(item: Any, kinds: Mapping[str, Kind] = {}) -> dict[str, Any] | Non
 def with_image(item: Any, kinds: Mapping[str, Kind], stopwatch: Stopwatch | None, notes: list[str]) -> Any:
     """The item, after all has been tried that can make ``as_values`` find an image in it. Files are read here."""
     if isinstance(item, (tuple, list)) and len(item) == 2:
+        if type(item[1]) is int and is_raster(item[0]):
+            return item
         image = _opened(item[0], IMAGE, stopwatch)
         if IMAGE._accepts(image) and is_raster(item[1]) and as_values((image, item[1])) is None:
             return {"image": image, "mask" if _MASK._accepts(item[1]) else "target": item[1]}
