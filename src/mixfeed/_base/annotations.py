@@ -25,6 +25,8 @@ class Role(enum.Enum):
     PARTS = enum.auto()
     FUNCTION = enum.auto()
     FIELD_KINDS = enum.auto()
+    OUTPUT = enum.auto()
+    ASPECT_GROUPS = enum.auto()
 
 
 PathOrUrl = Annotated[str | os.PathLike[str], Role.PATH]
@@ -50,6 +52,15 @@ Parts = Annotated[Any, Role.PARTS]
 
 CollateFunction = Annotated[Callable[[list[Any]], Any], Role.FUNCTION]
 """In a recipe, the name that it was registered under."""
+
+ImageFunction = Annotated[Callable[[Any], Any], Role.FUNCTION]
+"""Likewise."""
+
+Output = Annotated[Sequence[str] | Mapping[str, str] | Callable[[Any], Any], Role.OUTPUT]
+"""Keys, keys with their new names, or a function. In a recipe, a string is the name of a registered function."""
+
+AspectGroups = Annotated[Any, Role.ASPECT_GROUPS]
+"""A flag, a list of edges, or a ``ResizeToBucket``. In a recipe, that is written as in a list of transforms."""
 
 FieldKinds = Annotated[Mapping[str, Any], Role.FIELD_KINDS]
 """Kinds by field name. In a recipe: ``{depth: Dense, boxes: {Boxes: {format: xywh}}}``."""

@@ -57,6 +57,9 @@ class SampleError(MixfeedError):
 class BadFile(MixfeedError):
     """A file that will fail in the same way at every attempt: absent, damaged or not an image."""
 
+    owner: int | None = None
+    """The row of its job that read the file, if that was a partner of the row that failed."""
+
     def __init__(self, file: str, reason: str) -> None:
         super().__init__(file, reason)
         self.file = file

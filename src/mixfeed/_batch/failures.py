@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import traceback
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mixfeed._base.errors import BadFile, MixfeedError, SampleError
@@ -31,26 +32,43 @@ class Unusable(Exception):
 
 class Replacement(NamedTuple):
     row: int
+    part: int
     error: SampleError
+    substitute: int
 
 
 class Substitutes:
     """Which sample stands in each row of a job, as bad ones are replaced."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, feeds: Sequence[Feed], own_count: int) -> None:
+        """``feeds`` has each row's part. Rows from ``own_count`` on are partners."""
         self._job = job
+        self._feeds = feeds
+        self._own_count = own_count
+        self._raised: Exception | None = None
         self.samples: list[int] = job.sample.tolist()
         self.replacements: list[Replacement] = []
 
-    def replace(self, row: int, feed: Feed, failure: Exception) -> None:
+    def replace(self, row: int, failure: Exception) -> None:
         """Put the row's next substitute in place of a bad sample. Raise for any other failure."""
+        if failure is self._raised:  # a partner's, on its way out through the row that asked for it
+            raise failure
+        try:
+            self._replace(row, failure)
+        except SampleError as error:
+            self._raised = error
+            raise
+
+    def _replace(self, row: int, failure: Exception) -> None:
+        feed = self._feeds[row]
         step = self._job.step
         sample = self.samples[row]
+        role = "" if row < self._own_count else "is another row's partner, and "
         if not isinstance(failure, (BadFile, Unusable)):
-            raise error_at(step, feed, sample, f"failed with {describe(failure)}") from failure
+            raise error_at(step, feed, sample, f"{role}failed with {describe(failure)}") from failure
         cause = failure.__cause__
         file = failure.file if isinstance(failure, BadFile) else None
-        problem = f"{failure.reason}." if isinstance(failure, BadFile) else f"failed with {describe(cause)}"
+        problem = role + (f"{failure.reason}." if isinstance(failure, BadFile) else f"failed with {describe(cause)}")
         if self._job.substitutes is None:
             advice = "Mend or remove the file, or pass on_error='replace'."
             raise error_at(step, feed, sample, f"{problem} {advice}", file) from cause
@@ -63,7 +81,7 @@ class Substitutes:
             first = errors[0]
             advice = "No substitute could be loaded either, so most of its source or aspect group is bad. Check it."
             raise SampleError(f"{first} {advice}", first.source, first.index, first.file, first.step) from cause
-        self.replacements.append(Replacement(row, errors[-1]))
+        self.replacements.append(Replacement(row, int(self._job.part[row]), errors[-1], untried[0]))
         self.samples[row] = untried[0]
 
 

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.failures import error_at
 from mixfeed._batch.feed import Feed
-from mixfeed._batch.work import Work
+from mixfeed._batch.work import Assembly, Work
 from mixfeed._plan.job import Job
 
 
 @dataclass(frozen=True)
 class Task:
     feeds: Sequence[Feed]
-    collate_fn: Callable[[list[Any]], Any] | None
-    convert_later: bool = False
-    """Leave a chain's last conversion to whoever receives the batch."""
+    seed: int
+    assembly: Assembly
 
     @property
     def runs_user_code(self) -> bool:
-        return self.collate_fn is not None or any(feed.runs_user_code for feed in self.feeds)
+        return self.assembly.collate_fn is not None or any(feed.runs_user_code for feed in self.feeds)
 
     @property
     def is_remote(self) -> bool:
         return any(feed.is_remote for feed in self.feeds)
 
     def start(self, job: Job) -> Work:
-        return Work(job, self.feeds, self.collate_fn, self.convert_later)
+        return Work(job, self.feeds, self.seed, self.assembly)
 
     def error(self, step: int, part: int, sample: int, problem: str) -> MixfeedError:
         """An error that names the sample, or the whole batch if ``part`` is -1. ``problem`` reads on from the name."""

@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from mixfeed._base.checks import check_choice, check_number
+from mixfeed._base.checks import check_choice, check_int, check_number
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.feed import Feed
+from mixfeed._batch.probing import check_demands
 from mixfeed._batch.task import Task
+from mixfeed._batch.work import Assembly
 from mixfeed._loader.device import Transfer
+from mixfeed._loader.output import presenter
 from mixfeed._loader.pipeline import Pipeline
 from mixfeed._loader.stats import Tally
 from mixfeed._plan.job import Job
@@ -48,6 +51,8 @@ class BaseLoader:
 
     batch_sampler = None
     """Frameworks look for this beside ``sampler``."""
+    _plans_company = False
+    """Whether its jobs have mates and partners."""
 
     def __init__(
         self,
@@ -57,7 +62,13 @@ class BaseLoader:
         transfer: Transfer,
         on_error: str,
         error_budget: float,
+        *,
+        seed: int = 0,
+        pad_to_multiple: int | None = None,
+        output: Any = None,
     ) -> None:
+        if collate_fn is not None and pad_to_multiple is not None:
+            raise MixfeedError("pad_to_multiple pads mixfeed's own batches. With a collate_fn, pad in that.")
         if collate_fn is not None and not callable(collate_fn):
             raise MixfeedError(f"collate_fn must be a function of a list of samples, not {collate_fn!r}.")
         for feed in feeds:
@@ -66,7 +77,14 @@ class BaseLoader:
         self._names = [feed.name for feed in feeds]
         self._replace = check_choice("on_error", on_error, ("raise", "replace")) == "replace"
         self._tally = Tally(self._names, check_number("error_budget", error_budget, least=0))
-        self._pipeline = Pipeline(Task(feeds, collate_fn), workers, transfer)
+        self._present_batch = presenter(output)
+        multiple = 1 if pad_to_multiple is None else check_int("pad_to_multiple", pad_to_multiple, least=1)
+        task = Task(feeds, check_int("seed", seed), Assembly(collate_fn, multiple))
+        self._pipeline = Pipeline(task, workers, transfer)
+        for feed in feeds:
+            if not self._plans_company and any(chain.mixes or chain.partners for chain in feed.chains.all):
+                raise MixfeedError("Mosaic, CopyPaste, MixUp and CutMix use other samples, so they need a Loader.")
+            check_demands(feed)
         self.last: Draws | None = None
         """The draws of the batch just delivered, as loaded: a substitute shows its own index."""
         weakref.finalize(self, self._pipeline.close)
@@ -106,12 +124,17 @@ class BaseLoader:
         """The batch at ``step``, from the workers. It is counted, and becomes ``last``."""
         asked = time.perf_counter()
         loaded = self._pipeline.take(schedule, step)
+        batch = self._present_batch(loaded.batch)
         self._tally.add(loaded, time.perf_counter() - asked)
         self.last = self._draws(loaded.job)
-        return loaded.batch
+        return batch
 
     def _peek(self, job: Job) -> Any:
         """The job's batch, loaded on this thread and not counted."""
+        return self._present_batch(self._peek_whole(job))
+
+    def _peek_whole(self, job: Job) -> Any:
+        """The same, with all its keys whatever ``output`` says."""
         loaded = self._pipeline.load_now(job)
         self._tally.warn(loaded)
         return loaded.batch

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from mixfeed._base.checks import check_flag
+from mixfeed._base.checks import check_choice, check_flag
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.images import Unconverted
 
@@ -58,7 +58,8 @@ class InFlight(NamedTuple):
 class Transfer:
     """Where batches are to arrive. ``pin_memory=None`` pins exactly when the device is a CUDA one."""
 
-    def __init__(self, device: Any, pin_memory: bool | None) -> None:
+    def __init__(self, device: Any, pin_memory: bool | None, memory_format: Any = None) -> None:
+        self._channels_last = _is_channels_last(memory_format)
         try:
             self.device = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
@@ -70,7 +71,7 @@ class Transfer:
             self._pin = self._cuda
         else:  # as in DataLoader, there is nothing to pin memory for on a machine without CUDA
             self._pin = check_flag("pin_memory", pin_memory) and torch.cuda.is_available()
-        self.needed = self.device is not None or self._pin
+        self.needed = self.device is not None or self._pin or self._channels_last
 
     def sender(self) -> Callable[[Any], InFlight]:
         """A function that starts a batch on its way, from any thread. "cuda" is this thread's current device."""
@@ -98,7 +99,16 @@ class Transfer:
             value = value.pin_memory() if self._pin and value.is_cpu else value
             return value if device is None else value.to(device, non_blocking=self._cuda)
 
-        return map_tensors(move, batch)
+        def lay_out(value: Any) -> Any:
+            moved = move(value)
+            return moved.contiguous(memory_format=torch.channels_last) if moved.ndim == 4 else moved
+
+        return map_tensors(lay_out if self._channels_last else move, batch)
+
+
+def _is_channels_last(memory_format: Any) -> bool:
+    name = str(memory_format or "contiguous_format").removeprefix("torch.")
+    return check_choice("memory_format", name, ("contiguous_format", "channels_last")) == "channels_last"
 
 
 @functools.cache

@@ -5,22 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
-from mixfeed._base.annotations import CollateFunction, NestedSource, Transforms
-from mixfeed._base.checks import check_int
+from mixfeed._base.annotations import AspectGroups, CollateFunction, NestedSource, Output, Transforms
+from mixfeed._base.checks import check_flag, check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.feed import Feed
+from mixfeed._loader.aspects import aspect_edges, aspect_groups
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.part import Part
 from mixfeed._loader.ranks import Ranks
 from mixfeed._plan.job import Job
 from mixfeed._plan.plan import check_divisible
-from mixfeed._plan.schedule import Evaluation
+from mixfeed._plan.schedule import Evaluation, EvaluationOrder
 from mixfeed._workers.choice import Workers
-from mixfeed.sources._columns import length_of
-from mixfeed.transforms._chain import Chain
+from mixfeed.sources._columns import length_of, sizes_of
+from mixfeed.transforms._aside import SetMasksAside
+from mixfeed.transforms._chain import Chain, Chains
 
 
 class EvalLoader(BaseLoader):
@@ -28,7 +31,12 @@ class EvalLoader(BaseLoader):
 
     Every rank takes the same number of steps, each of the full size. Filler rows, and substitutes for bad files, are
     False in ``batch["valid"]`` and ``loader.last.valid``: the valid rows of all ranks are each sample exactly once.
-    The arguments are those of ``Loader``.
+    The other arguments are those of ``Loader``.
+
+    Args:
+        group_by_aspect: Go through one aspect group after another, each in order and filled up to whole steps.
+        original_masks: Leave masks, instance masks and dense fields as the source has them, untouched by transforms.
+            The batch then has a list with a tensor of its own size for each image.
 
     Example:
         ::
@@ -43,6 +51,8 @@ class EvalLoader(BaseLoader):
         *,
         global_batch_size: int,
         transform: Transforms = None,
+        group_by_aspect: AspectGroups = False,
+        original_masks: bool = False,
         seed: int = 0,
         num_workers: int | None = None,
         executor: str = "auto",
@@ -50,6 +60,9 @@ class EvalLoader(BaseLoader):
         multiprocessing_context: Any = None,
         device: torch.device | str | int | None = None,
         pin_memory: bool | None = None,
+        memory_format: torch.memory_format | str | None = None,
+        pad_to_multiple: int | None = None,
+        output: Output | None = None,
         collate_fn: CollateFunction | None = None,
         on_error: str = "raise",
         error_budget: float = 0.01,
@@ -65,13 +78,28 @@ class EvalLoader(BaseLoader):
         self._seed = check_int("seed", seed)
         self._batch_size = check_int("global_batch_size", global_batch_size, least=1)
         self._ranks = Ranks(rank, world_size, process_group)
-        feeds = [Feed("default", source, Chain(transform))]
+        self._order = EvaluationOrder(_groups(source, self._length, aspect_edges(group_by_aspect)), self._batch_size)
+        steps = Chain(transform).steps
+        if check_flag("original_masks", original_masks):
+            steps = [SetMasksAside(), *steps]
+        feeds = [Feed("default", source, Chains(steps))]
         workers = Workers(num_workers, executor, prefetch, multiprocessing_context, timeout, warn_after)
-        super().__init__(feeds, collate_fn, workers, Transfer(device, pin_memory), on_error, error_budget)
+        transfer = Transfer(device, pin_memory, memory_format)
+        super().__init__(
+            feeds,
+            collate_fn,
+            workers,
+            transfer,
+            on_error,
+            error_budget,
+            seed=seed,
+            pad_to_multiple=pad_to_multiple,
+            output=output,
+        )
         self._locate()
 
     def __len__(self) -> int:
-        return -(-self._length // self._batch_size)
+        return self._order.first_steps[-1]
 
     def __iter__(self) -> Iterator[Any]:
         schedule = self._locate()
@@ -93,10 +121,17 @@ class EvalLoader(BaseLoader):
         """This rank's schedule, after looking up the rank and the world size afresh."""
         rank, world_size = self._ranks.look_up()
         check_divisible(self._batch_size, world_size)
-        return Evaluation(self._length, self._batch_size, self._seed, rank, world_size, self._replace)
+        return Evaluation(self._order, self._seed, rank, world_size, self._replace)
 
     def _job(self, step: int) -> Job:
         job = self._locate().job(check_int("step", step, least=0))
         if job is None:
             raise MixfeedError(f"There is no step {step}: this loader has {len(self)}.")
         return job
+
+
+def _groups(source: Any, length: int, edges: tuple[float, ...]) -> list[np.ndarray | range]:
+    if not edges:
+        return [range(length)]
+    groups = aspect_groups(sizes_of("default", source), edges)
+    return [np.flatnonzero(groups == group) for group in np.unique(groups)]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,7 +31,6 @@ from mixfeed.fields._items import as_values
 from mixfeed.sources._columns import labels_of
 from mixfeed.sources._indexed import Indexed
 from mixfeed.transforms import Normalize
-from mixfeed.transforms._chain import Chain
 
 _SAMPLES_PER_TRIAL_BATCH = 32
 
@@ -120,7 +119,8 @@ class InspectedPart:
     @property
     def normalize(self) -> Normalize | None:
         """The first ``Normalize`` in the part's chain."""
-        return next((step for step in _all_steps(self._feed.chain) if isinstance(step, Normalize)), None)
+        steps = (step for chain in self._feed.chains.all for step in chain.every_step())
+        return next((step for step in steps if isinstance(step, Normalize)), None)
 
     def images_per_class(self) -> np.ndarray | None:
         """The number of images that hold each class, if that is known without decoding."""
@@ -178,7 +178,7 @@ class Inspection:
             draws_per_epoch = float(stage.mean_batch_size) * len(self.loader)
             parts = {}
             for part, (share_of_samples, share_of_steps) in zip(stage.spec.parts, stage.shares()):
-                draws_per_pass = float(sum(stream.mass for stream in part.streams))
+                draws_per_pass = float(sum(stream.mass * stream.repeats for stream in part.streams))
                 passes = share_of_samples * draws_per_epoch / draws_per_pass
                 parts[part.name] = PartShare(part.batch_size, share_of_samples, share_of_steps, passes)
             stages.append(StageShares(stage.first_step, parts))
@@ -202,7 +202,7 @@ class Inspection:
 
     def batch(self, step: int, rank: int) -> Any:
         """The batch that one rank gets at one step."""
-        return self.loader._peek(self._job(step, rank))
+        return self.loader._peek_whole(self._job(step, rank))
 
     def _job(self, step: int, rank: int) -> Job:
         if isinstance(self.loader, Loader):
@@ -226,14 +226,6 @@ def saved_world_size(state: Mapping[str, Any]) -> int:
     _, plan = saved_state.decode(state, "world_sizes")
     _, world_size = max(plan["world_sizes"], default=(0, 1))
     return world_size
-
-
-def _all_steps(chain: Chain) -> Iterator[Any]:
-    """A chain's steps, with those inside ``RandomApply`` and ``Views``."""
-    for step in chain._steps:
-        yield step
-        for inner in getattr(step, "_chains", ()):
-            yield from _all_steps(inner)
 
 
 class _Trials:
@@ -261,7 +253,13 @@ class _Trials:
     def _load(self, index: int) -> dict[str, Any]:
         if self._feed.built_in:
             return self._feed.given[index]
-        values = as_values(self._feed.read_item(index, Stopwatch(), notes=[]), self._feed.conventions.kinds) or {}
+        values = (
+            as_values(
+                self._feed.read_item(index, self._feed.chains.at(0), Stopwatch(), notes=[]),
+                self._feed.conventions.kinds,
+            )
+            or {}
+        )
         for value in values.values():
             if isinstance(value, Picture):
                 value.whole()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from mixfeed._base.annotations import CollateFunction, Parts, Transforms
+from mixfeed._base.annotations import AspectGroups, CollateFunction, Output, Parts, Transforms
 from mixfeed._base.checks import check_int, check_number
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._batch.feed import Feed
@@ -16,10 +17,11 @@ from mixfeed._loader.device import Transfer
 from mixfeed._loader.part import make_spec, name_parts
 from mixfeed._loader.ranks import Ranks
 from mixfeed._plan import state as _state
+from mixfeed._plan.company import Needs
 from mixfeed._plan.plan import Plan
 from mixfeed._plan.schedule import Training
 from mixfeed._workers.choice import Workers
-from mixfeed.transforms._chain import Chain
+from mixfeed.transforms._chain import Chains
 
 _MOST_DRAWS = 2**62
 
@@ -30,12 +32,13 @@ class Loader(BaseLoader):
     Args:
         parts: A source, a ``Part``, or a mapping from names to either.
         global_batch_size: Samples in a step, summed over ranks. Needed unless every part has its own.
-        transform: A list of transforms, for the parts that have none.
+        transform: A list of transforms, for the parts that have none; or ``{step: list}``, to change it at those steps.
         mixing: ``"per_step"``: all ranks have the same source at a step. ``"per_rank"``: each rank's batch has one
             source. ``"per_sample"``: sources share batches.
         weight_unit: Whether weights count ``"samples"`` or ``"batches"``.
         temperature: Parts without weights get size ** (1 / temperature).
-        group_by_aspect: Keep landscape and other images in separate batches; or the width / height edges of groups.
+        group_by_aspect: Keep landscape and other images in separate batches; or the width / height edges of groups;
+            or a ``ResizeToBucket``, whose buckets are the groups.
         seed: Decides order and augmentation.
         steps_per_epoch: ``len(loader)``. The default is all parts' samples over the mean batch size.
         num_workers: The default is this rank's share of the usable cores. 0 loads on the caller's thread.
@@ -45,6 +48,10 @@ class Loader(BaseLoader):
         multiprocessing_context: A start method or a context, as in ``DataLoader``.
         device: Where tensors arrive. A closing ``Normalize`` or ``ToFloat`` then runs there.
         pin_memory: The default is to pin on the way to a CUDA ``device``.
+        memory_format: ``torch.channels_last`` lays every 4-D tensor out that way.
+        pad_to_multiple: Pad a batch's height and width up to a multiple of this.
+        output: What the loop gets: a tuple of these keys' values; a dict of these keys under their new names, given
+            as ``{key: name}``; or this function's result for the batch.
         collate_fn: Makes a batch from a list of samples, in place of the default.
         on_error: ``"raise"``, or ``"replace"`` to put a substitute in a bad file's place.
         error_budget: Raise once a source's replacements exceed both 10 and this share of its draws.
@@ -62,6 +69,8 @@ class Loader(BaseLoader):
                 batch["source"], batch["image"], batch.get("boxes")
     """
 
+    _plans_company = True
+
     def __init__(
         self,
         parts: Parts,
@@ -71,7 +80,7 @@ class Loader(BaseLoader):
         mixing: str = "per_step",
         weight_unit: str = "samples",
         temperature: float = 1,
-        group_by_aspect: bool | Sequence[float] = False,
+        group_by_aspect: AspectGroups = False,
         seed: int = 0,
         steps_per_epoch: int | None = None,
         num_workers: int | None = None,
@@ -80,6 +89,9 @@ class Loader(BaseLoader):
         multiprocessing_context: Any = None,
         device: torch.device | str | int | None = None,
         pin_memory: bool | None = None,
+        memory_format: torch.memory_format | str | None = None,
+        pad_to_multiple: int | None = None,
+        output: Output | None = None,
         collate_fn: CollateFunction | None = None,
         on_error: str = "raise",
         error_budget: float = 0.01,
@@ -90,13 +102,24 @@ class Loader(BaseLoader):
         process_group: Any = None,
     ) -> None:
         self._parts = name_parts(parts)
-        shared = Chain(transform)
+        shared = Chains(transform)
         feeds = []
         for name, part in self._parts.items():
-            chain = shared if part.transform is None else Chain(part.transform)
+            chain = shared if part.transform is None else Chains(part.transform)
             feeds.append(Feed(name, part.source, chain, shares_batches=mixing == "per_sample" and not part.alone))
         workers = Workers(num_workers, executor, prefetch, multiprocessing_context, timeout, warn_after)
-        super().__init__(feeds, collate_fn, workers, Transfer(device, pin_memory), on_error, error_budget)
+        transfer = Transfer(device, pin_memory, memory_format)
+        super().__init__(
+            feeds,
+            collate_fn,
+            workers,
+            transfer,
+            on_error,
+            error_budget,
+            seed=seed,
+            pad_to_multiple=pad_to_multiple,
+            output=output,
+        )
         spec = make_spec(
             self._parts,
             global_batch_size=global_batch_size,
@@ -107,6 +130,8 @@ class Loader(BaseLoader):
             seed=seed,
         )
         self._plan = Plan(spec)
+        has_company = any(chain.mixes or chain.partners for feed in feeds for chain in feed.chains.all)
+        self._needs = functools.partial(_needs_at, feeds) if has_company else None
         self._ranks = Ranks(rank, world_size, process_group)
         self._step = 0
         self._jumps = 0  # a loop notices from this that it has been moved, perhaps into another epoch
@@ -215,13 +240,17 @@ class Loader(BaseLoader):
         # Loaders are often made before the process group. Until one has run, no other world size has left a trace.
         since = self._step if self._has_past else self._plan.history.first_step
         self._plan = self._plan.with_world_size(since, self._world_size)
-        return Training(self._plan, self._rank, self._world_size, self._replace)
+        return Training(self._plan, self._rank, self._world_size, self._replace, self._needs)
 
     def _check_step(self, step: int) -> int:
         largest_batch = max(part.batch_size for part in self._plan.spec.parts)
         step = check_int("step", step, least=0, most=_MOST_DRAWS // largest_batch)
         self._plan.stage_at(step)  # refuses a step from before the run took over
         return step
+
+
+def _needs_at(feeds: Sequence[Feed], step: int) -> list[Needs]:
+    return [feed.needs(step) for feed in feeds]
 
 
 class EpochSetter:

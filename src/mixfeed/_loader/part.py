@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import decimal
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from mixfeed._base.annotations import ByNumber, NestedSource, Transforms
 from mixfeed._base.checks import check_choice, check_flag, check_int, check_number, check_positive
 from mixfeed._base.errors import MixfeedError
+from mixfeed._loader.aspects import aspect_edges, aspect_groups, warn_of_rare_groups
 from mixfeed._plan import factors
 from mixfeed._plan.spec import PartSpec, Spec, make_streams
 from mixfeed.sources._columns import identity_of, labels_of, length_of, sizes_of
@@ -35,6 +36,7 @@ class Part:
         balance_classes: Draw every class equally often.
         sample_weights: A relative weight for each sample.
         alone: Under ``mixing="per_sample"``, have whole steps to itself while the other parts mix.
+        repeats: Give each draw this many neighbouring rows, augmented apart. An epoch keeps its length.
 
     Example:
         ``Part(lvis, weight={0: 1, 50_000: 4}, repeat_threshold=1e-3)``
@@ -51,10 +53,12 @@ class Part:
     balance_classes: bool = False
     sample_weights: Any = field(default=None, repr=False)
     alone: bool = False
+    repeats: int = 1
 
     def __post_init__(self) -> None:
         for name in ("shuffle", "replacement", "balance_classes", "alone"):
             check_flag(name, getattr(self, name))
+        check_int("repeats", self.repeats, least=1)
         if self.weight is not None:
             _weight_by_step(self.weight)
         if self.global_batch_size is not None:
@@ -99,7 +103,7 @@ def make_spec(
     check_choice("mixing", mixing, ("per_step", "per_rank", "per_sample"))
     check_choice("weight_unit", weight_unit, ("samples", "batches"))
     seed = check_int("seed", seed)
-    edges = _aspect_edges(group_by_aspect)
+    edges = aspect_edges(group_by_aspect)
     if global_batch_size is not None:
         check_int("global_batch_size", global_batch_size, least=1)
     lengths = {name: length_of(name, part.source) for name, part in parts.items()}
@@ -121,13 +125,15 @@ def make_spec(
             lengths[name],
             seed=seed,
             factors=factors_of(name, part),
-            groups=_aspect_groups(sizes_of(name, part.source), edges) if edges else None,
+            groups=aspect_groups(sizes_of(name, part.source), edges) if edges else None,
             group_count=len(edges) + 1,
             shuffle=bool(part.shuffle),
             replacement=bool(part.replacement),
+            repeats=int(part.repeats),
         )
         identity = identity_of(name, part.source)
         specs.append(PartSpec(name, lengths[name], identity, sampling, int(batch_size), alone, weights[name], streams))
+    warn_of_rare_groups(specs, edges)
     return Spec(tuple(specs), seed, mixing, weight_unit, edges)
 
 
@@ -185,15 +191,3 @@ def _weights_of_parts(parts: dict[str, Part], lengths: dict[str, int], temperatu
     largest = max(lengths.values())
     power = context.divide(1, decimal.Decimal(check_positive("temperature", temperature)))
     return {name: {0: float(context.power(context.divide(size, largest), power))} for name, size in lengths.items()}
-
-
-def _aspect_edges(group_by_aspect: Any) -> tuple[float, ...]:
-    if isinstance(group_by_aspect, (Sequence, np.ndarray)) and not isinstance(group_by_aspect, str):
-        return tuple(sorted({check_positive("An edge in group_by_aspect", edge) for edge in group_by_aspect}))
-    return (1.0,) if check_flag("group_by_aspect, if not a list of edges,", group_by_aspect) else ()
-
-
-def _aspect_groups(sizes: np.ndarray, edges: tuple[float, ...]) -> np.ndarray:
-    """The number of edges that each image's width / height exceeds."""
-    heights, widths = np.maximum(sizes, 1).T
-    return np.searchsorted(edges, widths / heights)

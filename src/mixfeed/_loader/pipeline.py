@@ -98,8 +98,9 @@ class Pipeline:
 
     def __init__(self, task: Task, workers: Workers, transfer: Transfer) -> None:
         workers.check(task)
-        self.task = replace(task, convert_later=transfer.device is not None or workers.executor == "ray")
-        self._needs_sending = transfer.needed or self.task.convert_later
+        convert_later = transfer.device is not None or workers.executor == "ray"
+        self.task = replace(task, assembly=task.assembly._replace(convert_later=convert_later))
+        self._needs_sending = transfer.needed or convert_later
         self._workers = workers
         self._transfer = transfer
         self._reset()

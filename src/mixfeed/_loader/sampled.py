@@ -19,7 +19,7 @@ from mixfeed._plan.listed import Listed
 from mixfeed._plan.schedule import Schedule
 from mixfeed._workers.choice import Workers
 from mixfeed.sources._columns import length_of
-from mixfeed.transforms._chain import Chain
+from mixfeed.transforms._chain import Chains
 
 
 class SampledLoader(BaseLoader):
@@ -56,8 +56,10 @@ class SampledLoader(BaseLoader):
             source = dataset
         length_of("default", source)
         workers = Workers(num_workers, "auto", prefetch, multiprocessing_context, timeout, warn_after=60)
-        feeds = [Feed("default", source, Chain(transform))]
-        super().__init__(feeds, collate_fn, workers, Transfer(None, pin_memory), on_error="raise", error_budget=0)
+        feeds = [Feed("default", source, Chains(transform))]
+        super().__init__(
+            feeds, collate_fn, workers, Transfer(None, pin_memory), on_error="raise", error_budget=0, seed=seed
+        )
         self.dataset = dataset
         self.sampler = getattr(batches, "sampler", None)
         self.batch_size = getattr(batches, "batch_size", None)

@@ -25,6 +25,7 @@ class Tally:
         self._steps = 0
         self._waited = 0.0
         self._samples = np.zeros(len(names), np.int64)
+        self._loads = np.zeros(len(names), np.int64)  # with mates and partners
         self._batches = np.zeros(len(names), np.int64)
         self._replaced = np.zeros(len(names), np.int64)
         self._seconds: Counter[str] = Counter()
@@ -32,8 +33,9 @@ class Tally:
 
     def warn(self, loaded: Loaded) -> None:
         """Warn of each bad sample that a batch has a substitute for, and give each of its notes once."""
-        for row, error in loaded.replacements:
-            _log.warning("%s Sample %d replaces it.", error, loaded.job.sample[row])
+        last = {replacement.row: replacement.substitute for replacement in loaded.replacements}
+        for replacement in loaded.replacements:
+            _log.warning("%s Sample %d replaces it.", replacement.error, last[replacement.row])
         for note in loaded.notes:
             if note not in self._given_notes:
                 self._given_notes.add(note)
@@ -41,23 +43,26 @@ class Tally:
 
     def add(self, loaded: Loaded, waited: float) -> None:
         """Count a batch. If it would overdraw a source's budget, raise and count nothing."""
-        parts = loaded.job.part
-        drawn = np.bincount(parts, minlength=len(self._names))
+        drawn = self._by_part(loaded.job.part)
+        loads = self._loads + drawn + self._by_part(loaded.other_parts)
         if loaded.replacements:
-            rows = sorted({row for row, _ in loaded.replacements})
-            replaced = self._replaced + np.bincount(parts[rows], minlength=len(self._names))
-            self._check_budget(loaded, replaced, self._samples + drawn)
+            parts = {replacement.row: replacement.part for replacement in loaded.replacements}
+            replaced = self._replaced + self._by_part(list(parts.values()))
+            self._check_budget(loaded, replaced, loads)
             self._replaced = replaced
         self.warn(loaded)
+        self._loads = loads
         self._steps += 1
         self._samples += drawn
         self._batches += drawn > 0
         self._seconds.update(loaded.seconds)
         self._waited += waited
 
+    def _by_part(self, parts: Any) -> np.ndarray:
+        return np.bincount(np.asarray(parts, np.int64), minlength=len(self._names))
+
     def _check_budget(self, loaded: Loaded, replaced: np.ndarray, drawn: np.ndarray) -> None:
-        for row, error in loaded.replacements:
-            part = loaded.job.part[row]
+        for _, part, error, _ in loaded.replacements:
             if replaced[part] > max(_ALWAYS_ALLOWED, self._error_budget * drawn[part]):
                 message = (
                     f"{error} That makes {replaced[part]:,} bad samples in {drawn[part]:,} draws from this source, "

@@ -72,21 +72,32 @@ def _from_hue(sector: float, value: float, chroma: float) -> int:
     return to_level(value - chroma * dip + float32(0.5))
 
 
+@helper
+def _hue(r: float, g: float, b: float, value: float, chroma: float) -> float:
+    """In sixths of the circle."""
+    lean = r - g + float32(4) * chroma
+    lean = b - r + float32(2) * chroma if value == g else lean
+    lean = g - b if value == r else lean
+    return lean / max(chroma, float32(1))
+
+
 @Operation
 def adjust_hsv(planes: np.ndarray, parameters: np.ndarray) -> None:
-    """Turn the hue by a fraction of the circle, and multiply HSV saturation by a factor. Rounds to nearest."""
+    """Turn the hue by a fraction of the circle, and multiply HSV saturation and value by factors. Rounds to nearest."""
     turns = float32(parameters[0])
     saturation = float32(parameters[1])
+    gain = float32(parameters[2])
     red, green, blue = channels_of(planes)
     for i in range(len(red)):
         r, g, b = float32(red[i]), float32(green[i]), float32(blue[i])
         value = max(r, g, b)
         chroma = value - min(r, g, b)
-        lean = r - g + float32(4) * chroma
-        lean = b - r + float32(2) * chroma if value == g else lean
-        lean = g - b if value == r else lean
-        hue = lean / max(chroma, float32(1)) + float32(6) * turns
+        hue = _hue(r, g, b, value, chroma) + float32(6) * turns
         chroma = min(chroma * saturation, value)
+        if gain != 1:
+            brightening = min(gain, float32(255) / max(value, float32(1)))
+            value *= brightening
+            chroma *= brightening
         red[i] = _from_hue(hue + float32(5), value, chroma)
         green[i] = _from_hue(hue + float32(3), value, chroma)
         blue[i] = _from_hue(hue + float32(1), value, chroma)

@@ -8,8 +8,10 @@ from typing import NamedTuple
 NEAREST = 0
 BILINEAR = 1
 BICUBIC = 2
+LANCZOS = 3
 
-FILTERS = {"nearest": NEAREST, "nearest-exact": NEAREST, "bilinear": BILINEAR, "bicubic": BICUBIC}
+FILTERS = {"nearest": NEAREST, "nearest-exact": NEAREST, "bilinear": BILINEAR, "bicubic": BICUBIC, "lanczos": LANCZOS}
+PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 
 class Span(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels import blur, colour
+from mixfeed._pixels import blur, colour, tone
 from mixfeed._pixels.operation import Operation
 
 
@@ -45,7 +45,8 @@ def _adjust_saturation(values: np.ndarray, factor: float) -> np.ndarray:
     return values * factor + _grey(values) * (1 - factor)
 
 
-def _adjust_hsv(values: np.ndarray, turns: float, saturation: float) -> np.ndarray:
+def _adjust_hsv(values: np.ndarray, turns: float, saturation: float, gain: float) -> np.ndarray:
+    values = values * np.minimum(gain, 1 / values.max(axis=0).clip(1e-9))
     if len(values) == 1:
         return values
     red, green, blue = _rgb(values)
@@ -70,6 +71,45 @@ def _gaussian_blur(values: np.ndarray, columns: int, rows: int, sigma: float) ->
     return values
 
 
+def _posterize(values: np.ndarray, bits: int) -> np.ndarray:
+    return np.floor(values * 2**bits).clip(0, 2**bits - 1) / 2**bits
+
+
+def _brighten_shadows(values: np.ndarray, amount: float) -> np.ndarray:
+    return np.where(values < 0.5, values + amount / 255, values)
+
+
+def _autocontrast(values: np.ndarray) -> np.ndarray:
+    low = values.min(axis=(1, 2), keepdims=True)
+    spread = values.max(axis=(1, 2), keepdims=True) - low
+    return np.where(spread > 0, (values - low) / spread.clip(1e-12), values)
+
+
+def _equalize(values: np.ndarray) -> np.ndarray:
+    """At 8 bits, as in torchvision."""
+    equalized = values.copy()
+    for plane, levels in zip(equalized, (values * 255).round().astype(np.uint8)):
+        counts = np.bincount(levels.ravel())
+        step = (levels.size - counts[-1]) // 255
+        if step:
+            plane[...] = ((np.cumsum(counts) - counts + step // 2) // step)[levels] / 255
+    return equalized
+
+
+def _adjust_sharpness(values: np.ndarray, factor: float) -> np.ndarray:
+    if min(values.shape[1:]) < 3:
+        return values
+    inner = values[:, 1:-1, 1:-1]
+    smooth = (np.lib.stride_tricks.sliding_window_view(values, (3, 3), (1, 2)).sum(axis=(3, 4)) + 4 * inner) / 13
+    sharpened = values.copy()
+    sharpened[:, 1:-1, 1:-1] = smooth + factor * (inner - smooth)
+    return sharpened
+
+
+def _permute_channels(values: np.ndarray, *order: int) -> np.ndarray:
+    return values if len(values) == 1 else _rgb(values)[list(order)]
+
+
 _COUNTERPARTS: dict[Operation, Callable[..., np.ndarray]] = {
     colour.scale_levels: _scale_levels,
     colour.adjust_contrast: _adjust_contrast,
@@ -77,4 +117,10 @@ _COUNTERPARTS: dict[Operation, Callable[..., np.ndarray]] = {
     colour.adjust_hsv: _adjust_hsv,
     colour.solarize: _solarize,
     blur.gaussian_blur: _gaussian_blur,
+    tone.posterize: _posterize,
+    tone.brighten_shadows: _brighten_shadows,
+    tone.autocontrast: _autocontrast,
+    tone.equalize: _equalize,
+    tone.adjust_sharpness: _adjust_sharpness,
+    tone.permute_channels: _permute_channels,
 }

@@ -6,12 +6,14 @@ import functools
 import os
 import threading
 import time
+import typing
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba import types
 
 _compiling = threading.Lock()
@@ -28,6 +30,13 @@ helper = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=Tr
 def array(dtype: Any, dimensions: int, *, readonly: bool = False) -> types.Array:
     """The type of a contiguous array."""
     return types.Array(dtype, dimensions, "C", readonly=readonly)
+
+
+def dtype_of(record: type) -> np.dtype:
+    """A structured dtype with a named tuple's fields."""
+    simple = {float: np.float64, int: np.int64, bool: np.int64}
+    fields = typing.get_type_hints(record)
+    return np.dtype([(name, simple.get(kind) or dtype_of(kind)) for name, kind in fields.items()])
 
 
 def kernel(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -28,7 +28,7 @@ class FloatFormat:
 
     def convert(self, levels: torch.Tensor) -> torch.Tensor:
         """The values that the renderer gives, for a ``(..., C, H, W)`` tensor on any device."""
-        terms = torch.from_numpy(self._terms(levels.shape[-3])).to(levels.device, non_blocking=True)
+        terms = torch.from_numpy(self.terms(levels.shape[-3])).to(levels.device, non_blocking=True)
         shift, divisor = terms[:, :, None, None]
         return levels.to(torch.float32, copy=True).sub_(shift).div_(divisor).to(self.dtype)
 
@@ -39,17 +39,18 @@ class FloatFormat:
                 raise MixfeedError(f"ToLuma needs RGB, but the image has {len(values)} channels. Use ToFloat.")
             red, green, blue = values.astype(np.float32) * np.float32(255 / white)
             return self.convert(torch.from_numpy(red * _LUMA[0] + green * _LUMA[1] + blue * _LUMA[2] + 16)[None])
-        shift, divisor = (self._terms(len(values)).astype(np.float64) / 255 * white)[:, :, None, None]
+        shift, divisor = (self.terms(len(values)).astype(np.float64) / 255 * white)[:, :, None, None]
         return torch.from_numpy((values - shift) / divisor).to(self.dtype)
 
     @cached_property
     def for_rgb(self) -> np.ndarray:
         """What the renderer converts by: float32 shifts and divisors or, for half precision, each level's bits."""
         if self.dtype == torch.float32:
-            return self._terms(3)
+            return self.terms(3)
         return bits(self.convert(torch.arange(256, device="cpu").expand(3, 1, 256).contiguous()))[:, 0]
 
-    def _terms(self, channels: int) -> np.ndarray:
+    def terms(self, channels: int) -> np.ndarray:
+        """float32 (2, channels): the shifts, and the divisors."""
         terms = np.array([self.shift, self.divisor], np.float32)
         if len(self.shift) == channels:
             return terms

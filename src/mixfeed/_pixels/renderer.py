@@ -6,23 +6,24 @@ is a decoded picture, or the canvas of an earlier layer.
 
 from __future__ import annotations
 
-import typing
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import carray, int64, uint8
 
 from mixfeed._pixels.filters import NEAREST, Span
-from mixfeed._pixels.kernel import array, helper, kernel
+from mixfeed._pixels.kernel import array, dtype_of, helper, kernel
 from mixfeed._pixels.operation import PARAMETERS, call_operation
 from mixfeed._pixels.output import convert_row
 from mixfeed._pixels.resample import resample
 from mixfeed._pixels.simd import pointer_to
+from mixfeed._pixels.warp import WARPING, warp_rgb
 
 PICTURE = -1
 """As a source: the pixels that were just decoded."""
 IN_PLACE = -1
 """As a canvas: the destination itself."""
+NO_WARP = -1
 
 
 class Source(NamedTuple):
@@ -65,25 +66,24 @@ class CompiledLayer(NamedTuple):
     left: int
     """Where on the canvas the resampled pixels begin. Around them lies ``fill``."""
     fill: Fill
+    fills: bool
+    """False for a layer that draws on a canvas which others have begun."""
+    warp: int
+    """``NO_WARP``, or the number of the ``Warping`` that is drawn. The spans then only say what it reads."""
     first_operation: int
     operation_count: int
     destination: Destination
 
 
-def _dtype_of(record: type) -> np.dtype:
-    """A structured dtype with a named tuple's fields."""
-    simple = {float: np.float64, int: np.int64, bool: np.int64}
-    return np.dtype(
-        [(name, simple.get(kind) or _dtype_of(kind)) for name, kind in typing.get_type_hints(record).items()]
-    )
-
-
-LAYER = _dtype_of(CompiledLayer)
+LAYER = dtype_of(CompiledLayer)
 OPERATION = np.dtype([("address", np.int64), ("parameters", np.float64, PARAMETERS)])
 _OPERATION_WORDS = 1 + PARAMETERS
 
 
-@kernel(array(uint8, 3, readonly=True), int64, array(uint8, 1), int64, int64, array(uint8, 1), array(uint8, 1))
+_BYTES = array(uint8, 1)
+
+
+@kernel(array(uint8, 3, readonly=True), int64, _BYTES, int64, int64, _BYTES, _BYTES, _BYTES)
 def render_layers(
     pixels: np.ndarray,
     first_row: int,
@@ -91,13 +91,15 @@ def render_layers(
     start: int,
     stop: int,
     operation_bytes: np.ndarray,
+    warp_bytes: np.ndarray,
     workspace: np.ndarray,
 ) -> None:
     """Run layers ``start`` to ``stop``, whose picture is ``pixels`` from ``first_row`` on.
 
-    The ``LAYER`` and ``OPERATION`` arrays come as bytes, which Numba takes several times quicker.
+    The ``LAYER``, ``OPERATION`` and ``WARPING`` arrays come as bytes, which Numba takes several times quicker.
     """
     layers = layer_bytes.view(LAYER)
+    warps = warp_bytes.view(WARPING)
     addresses = operation_bytes.view(np.int64)
     parameters = operation_bytes.view(np.float64)
     for number in range(start, stop):
@@ -110,9 +112,10 @@ def render_layers(
         canvas = out if in_place else _planes_at(workspace, layer.canvas, layer.height, layer.width)
         terms = carray(pointer_to(destination.conversion), 6 if destination.item_size == 4 else 0, np.float32)
 
-        _fill_around(layer, canvas)
-        if layer.rows.length and layer.columns.length:
-            _draw(pixels, first_row, workspace, layer, terms if in_place else terms[:0], canvas)
+        if layer.fills:
+            _fill_around(layer, canvas)
+        if layer.warp != NO_WARP or (layer.rows.length and layer.columns.length):
+            _draw(pixels, first_row, workspace, layer, warps, terms if in_place else terms[:0], canvas)
         for index in range(layer.first_operation, layer.first_operation + layer.operation_count):
             at = index * _OPERATION_WORDS
             call_operation(addresses[at], canvas, parameters[at + 1 : at + _OPERATION_WORDS])
@@ -155,18 +158,28 @@ def _copy(levels: np.ndarray, out: np.ndarray) -> None:
 
 @helper
 def _draw(
-    pixels: np.ndarray, first_row: int, workspace: np.ndarray, layer: Any, terms: np.ndarray, canvas: np.ndarray
+    pixels: np.ndarray,
+    first_row: int,
+    workspace: np.ndarray,
+    layer: Any,
+    warps: np.ndarray,
+    terms: np.ndarray,
+    canvas: np.ndarray,
 ) -> None:
     source = layer.source
     if source.offset != PICTURE:
         pixels = _planes_at(workspace, source.offset, source.height, source.width)
     if source.planar:
-        if _only_crops(layer.rows) and _only_crops(layer.columns) and not layer.transposed and not len(terms):
+        is_copy = _only_crops(layer.rows) and _only_crops(layer.columns) and not layer.transposed
+        if is_copy and layer.warp == NO_WARP and not len(terms):
             _crop_planes(pixels, layer, canvas)
             return
         first_row = layer.rows.low
         pixels = _interleave(pixels, first_row, layer.rows.high, layer.columns.high)
-    resample(pixels, first_row, layer, terms, canvas)
+    if layer.warp == NO_WARP:
+        resample(pixels, first_row, layer, terms, canvas)
+    else:
+        warp_rgb(pixels, first_row, warps[layer.warp], canvas)
 
 
 @helper

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._pixels.filters import BILINEAR, NEAREST, Span
+from mixfeed._pixels.filters import BILINEAR, LANCZOS, NEAREST, Span
 from mixfeed._pixels.kernel import helper
 from mixfeed._pixels.output import convert_row
 from mixfeed._pixels.simd import add_product, split_16_pixels, store_clamped, store_rounded, zeros
@@ -23,6 +23,9 @@ _BAND = 4  # rows that share each load of a horizontal weight
 def _response(distance: float, radius: int) -> float:
     if radius == BILINEAR:
         return max(0.0, 1.0 - distance)
+    if radius == LANCZOS:
+        angle = max(np.pi * distance, 1e-9)
+        return 3.0 * np.sin(angle) * np.sin(angle / 3.0) / (angle * angle) if distance < 3.0 else 0.0
     if distance < 1.0:  # Keys' cubic with a = -0.5, as in Pillow
         return (1.5 * distance - 2.5) * distance * distance + 1.0
     return ((2.5 - 0.5 * distance) * distance - 4.0) * distance + 2.0 if distance < 2.0 else 0.0

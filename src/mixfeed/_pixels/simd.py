@@ -40,6 +40,11 @@ def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
 
 
+def _multiply_add(builder: Any, running: Any, scalar: Any, values: Any) -> Any:
+    weights = _shuffle(builder, builder.insert_element(running, scalar, _INT(0)), [0] * running.type.count)
+    return builder.fadd(running, builder.fmul(weights, values, flags=["contract"]), flags=["contract"])
+
+
 def _clamp(builder: Any, vector: Any) -> Any:
     for comparison, bound in ((">", 0.0), ("<", 255.0)):
         bounds = ir.Constant(vector.type, [bound] * vector.type.count)
@@ -65,10 +70,20 @@ def add_product(_: Any, total: Any, weight: Any, source: Any, index: Any) -> Any
         values = builder.load(address(context, builder, source, data, at, stored), align=1)
         if source.dtype == types.uint8:
             values = builder.uitofp(values, running.type)
-        weights = _shuffle(builder, builder.insert_element(running, scalar, _INT(0)), [0] * total.lanes)
-        return builder.fadd(running, builder.fmul(weights, values, flags=["contract"]), flags=["contract"])
+        return _multiply_add(builder, running, scalar, values)
 
     return total(total, types.float32, source, types.intp), emit
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, weight: Any, vector: Any) -> Any:
+    """``total + weight * vector``."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        running, scalar, values = arguments
+        return _multiply_add(builder, running, scalar, values)
+
+    return total(total, types.float32, vector), emit
 
 
 @intrinsic

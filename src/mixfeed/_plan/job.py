@@ -21,3 +21,27 @@ class Job(NamedTuple):
     """(rows, SUBSTITUTES) samples to try in turn, if bad ones are to be replaced."""
     valid: np.ndarray | None = None
     """Only for evaluation."""
+    others: Others | None = None
+
+    def with_others(self) -> Job:
+        """This job with its ``others`` as further rows, after its own."""
+        if self.others is None:
+            return self
+        rows = self.others.rows
+        substitutes = None if self.substitutes is None else np.concatenate([self.substitutes, rows.substitutes])
+        return self._replace(
+            part=np.concatenate([self.part, rows.part]),
+            sample=np.concatenate([self.sample, rows.sample]),
+            key=np.concatenate([self.key, rows.key]),
+            substitutes=substitutes,
+        )
+
+
+class Others(NamedTuple):
+    """Rows that are loaded only for the batch's own rows to use. They are numbered on from those."""
+
+    rows: Job
+    mates: dict[int, int]
+    """The row that each row is mixed with."""
+    partners: dict[int, range]
+    """The rows that each row may draw, in turn."""

@@ -23,6 +23,8 @@ class Picks(NamedTuple):
     group: np.ndarray
     sample: np.ndarray
     key: np.ndarray
+    position: np.ndarray
+    """Where in its stream the row was drawn."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class Plan:
         edges = np.searchsorted(draws.step, np.append(steps, steps[-1] + 1)).tolist()
         batches = map(slice, edges, edges[1:])
         return {
-            step: Picks(draws.part[rows], draws.group[rows], samples[rows], keys[rows])
+            step: Picks(draws.part[rows], draws.group[rows], samples[rows], keys[rows], draws.position[rows])
             for step, rows in zip(steps.tolist(), batches)
         }
 

@@ -58,6 +58,7 @@ def make_streams(
     group_count: int,
     shuffle: bool,
     replacement: bool,
+    repeats: int = 1,
 ) -> tuple[tuple[Stream, ...], str]:
     """A part's streams, and the digest that tells whether another part samples in the same way."""
     if factors is not None:
@@ -73,9 +74,12 @@ def make_streams(
                 factors=factors if factors is None or members is None else factors[members],
                 shuffle=shuffle,
                 replacement=replacement,
+                repeats=repeats,
             )
         )
     digest = hashlib.sha256(f"{shuffle} {replacement} {group_count}".encode())
+    if repeats > 1:
+        digest.update(f"repeats {repeats}".encode())
     for column in (factors, groups):
         digest.update(b"none" if column is None else column.astype("<i8", copy=False).data)
     return tuple(streams), digest.hexdigest()[:16]

@@ -20,7 +20,7 @@ VERSION = 1
 _PART_FIELDS = {
     "length": "length",
     "identity": "ids or labels",
-    "sampling": "sampling (shuffle, replacement, repeat factors, balance, sample weights or aspect groups)",
+    "sampling": "sampling (shuffle, replacement, repeats, repeat factors, balance, sample weights or aspect groups)",
     "batch_size": "global_batch_size",
     "alone": "alone",
     "weight": "weight",

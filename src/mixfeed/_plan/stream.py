@@ -30,6 +30,7 @@ class Stream:
         length: How many samples there are.
         members: Their indices in the source, or None for ``range(length)``.
         factors: Their fixed-point factors, or None if each comes once a pass.
+        repeats: How many neighbouring positions show each sample, each with a draw key of its own.
     """
 
     def __init__(
@@ -41,7 +42,10 @@ class Stream:
         factors: np.ndarray | None = None,
         shuffle: bool = True,
         replacement: bool = False,
+        repeats: int = 1,
     ) -> None:
+        self.length = length
+        self.repeats = repeats
         self._members = members
         self._shuffle = shuffle
         self._replacement = replacement
@@ -57,6 +61,7 @@ class Stream:
         """The int64 sample index and the uint64 draw key at each position."""
         counters = positions.astype(np.uint64)
         keys = fold(self._draw_key, counters)
+        counters //= np.uint64(self.repeats)
         if self._replacement:
             return self.at_random(fold(self._order_key, counters)), keys
         passes, points = np.divmod(counters, np.uint64(self.pass_length))

@@ -75,7 +75,11 @@ def _transform_lists(written: Any, place: Place) -> Any:
     return [_transforms(entry, place.item(number)) for number, entry in enumerate(written)]
 
 
-def _transforms(written: Any, place: Place) -> list[Any]:
+def _transforms(written: Any, place: Place) -> Any:
+    """A list of transforms, or a schedule of such lists."""
+    schedule = _by_number(written, place)
+    if isinstance(schedule, dict) and any(isinstance(key, int) for key in schedule):
+        return {step: _transforms(chain or [], place.key(str(step))) for step, chain in schedule.items()}
     entries = written if isinstance(written, list) else [written]
     return [_transform(entry, place.item(number)) for number, entry in enumerate(entries)]
 
@@ -109,6 +113,14 @@ def _function(name: Any, place: Place) -> Maker:
     return look_up(name, place, "function", {})
 
 
+def _output(written: Any, place: Place) -> Any:
+    return _function(written, place) if isinstance(written, str) else written
+
+
+def _aspect_groups(written: Any, place: Place) -> Any:
+    return _transform(written, place) if isinstance(written, dict) else written
+
+
 def _paths(written: Any, place: Place) -> Any:
     if isinstance(written, list):
         return [_path(entry, place) for entry in written]
@@ -137,6 +149,8 @@ _BUILDERS: dict[Role, Callable[[Any, Place], Any]] = {
     Role.TRANSFORMS: _transforms,
     Role.FIELD_KINDS: _field_kinds,
     Role.FUNCTION: _function,
+    Role.OUTPUT: _output,
+    Role.ASPECT_GROUPS: _aspect_groups,
     Role.PATHS: _paths,
     Role.PATH: _path,
     Role.BY_NUMBER: _by_number,

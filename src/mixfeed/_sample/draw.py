@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from pycocotools import mask as coco_mask
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._pixels.decode.picture import Picture, Planes
 from mixfeed._pixels.filters import NEAREST
 from mixfeed._pixels.float_colour import apply_to_floats
 from mixfeed._pixels.values import pick_labels, resample_values
-from mixfeed._sample.layer import Drawable, Layer, Outline, root_of
-from mixfeed._sample.window import Axis, Window, fill_around
+from mixfeed._pixels.warp import WARPING, warp_indices, warp_values
+from mixfeed._sample.folding import folded
+from mixfeed._sample.layer import Composite, Drawable, Layer, root_of
+from mixfeed._sample.warp import Warp
+from mixfeed._sample.window import Window, fill_around
 
 _UNCHANGED = np.arange(256)
 
 
 def draw_labels(layer: Layer, out: np.ndarray) -> None:
     """Resample a mask by centred nearest neighbour into the top left of the int64 (H, W) array ``out``."""
+    layer = folded(layer)
     window = layer.window
+    if type(window) is not Window or type(layer.source) is Composite or window.padding_mode != "constant":
+        out[: layer.height, : layer.width] = _compose(layer, _labels_of, NEAREST)[0]
+        return
     if window.padded:
         fill_around(out[: layer.height, : layer.width], *window.content, layer.fill)
     rows, columns = (axis.nearest() for axis in window.source_axes)
@@ -29,18 +36,16 @@ def draw_labels(layer: Layer, out: np.ndarray) -> None:
         return
     source: Any = layer.source
     table = layer.table
-    while type(source) is Layer and table is None and source.window.shows_all_of(source.source):
+    while type(source) is Layer and table is None and not source.may_fold and source.shows_only_source:
         source, table = source.source, source.table
     if type(source) is Layer:
-        values, first_row = np.empty((source.height, source.width), np.int64), 0
-        draw_labels(source, values)
+        values, first_row = _labels_of(source)[0], 0
     else:
         values, first_row = source.patch(int(rows.min()), int(rows.max()) + 1, int(columns.max()) + 1)
     rows -= first_row
     if values.dtype == np.uint8 and not window.transposed:
-        pick_labels(
-            values, rows, columns, _UNCHANGED if table is None else table, out, window.y.before, window.x.before
-        )
+        table = _UNCHANGED if table is None else table
+        pick_labels(values, rows, columns, table, out, window.y.before, window.x.before)
         return
     labels = values[rows][:, columns].astype(np.int64)
     if table is not None:
@@ -48,60 +53,33 @@ def draw_labels(layer: Layer, out: np.ndarray) -> None:
     out[window.content] = labels.T if window.transposed else labels
 
 
+def _labels_of(drawable: Drawable) -> np.ndarray:
+    if type(drawable) is not Layer:
+        return planes_of(drawable).astype(np.int64)
+    labels = np.empty((drawable.height, drawable.width), np.int64)
+    draw_labels(drawable, labels)
+    return labels[None]
+
+
 def class_areas(layer: Layer) -> np.ndarray:
     """How many of a mask's pixels each class that is not ignored has, in no particular order."""
     picture = root_of(layer)
     if isinstance(picture, Picture):
         picture.whole()  # several windows are tried
-    labels = np.empty((layer.height, layer.width), np.int64)
-    draw_labels(layer, labels)
     # Masks are mostly long runs, so counting those is much quicker than counting pixels.
-    flat = labels.ravel()
+    flat = _labels_of(layer).ravel()
     starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
     classes, class_of_run = np.unique(flat[starts], return_inverse=True)
     return np.bincount(class_of_run, np.diff(starts, append=len(flat)))[classes != layer.fill]
-
-
-def draw_bitmap(drawable: Drawable, out: np.ndarray) -> None:
-    """Draw one object's mask into the top left of the bool (H, W) array ``out``, which must be all False."""
-    layer = drawable if type(drawable) is Layer else Layer(drawable, Window(drawable.height, drawable.width))
-    window = layer.window
-    source: Any = layer.source
-    rows, columns = window.source_axes
-    if not rows.count or not columns.count or (type(source) is Outline and not source.shape):
-        return
-    canvas = out[window.content].T if window.transposed else out[window.content]
-    if type(source) is Outline and isinstance(source.shape, list):
-        # Polygons are drawn at the output's resolution, and turned afterwards so that a flip is exact.
-        turned = canvas[:: -1 if rows.flipped else 1, :: -1 if columns.flipped else 1]
-        _draw_polygons(source.shape, rows, columns, turned)
-        return
-    if type(source) is Outline:
-        bitmap = coco_mask.decode(source.shape)
-    elif type(source) is Layer:
-        bitmap = np.zeros((source.height, source.width), bool)
-        draw_bitmap(source, bitmap)
-    else:
-        bitmap = source.values[0]
-    canvas[...] = columns.pick(rows.pick(bitmap, 0), 1)
-
-
-def _draw_polygons(polygons: list, rows: Axis, columns: Axis, canvas: np.ndarray) -> None:
-    origin = columns.start, rows.start
-    step = columns.step, rows.step
-    placed: Any = [((np.reshape(polygon, (-1, 2)) - origin) / step).ravel() for polygon in polygons]
-    runs = coco_mask.merge(coco_mask.frPyObjects(placed, rows.count, columns.count))
-    left, top, width, height = coco_mask.toBbox(runs).astype(int)
-    inked = np.s_[top : top + height, left : left + width]  # pycocotools is column-major, so copy little
-    canvas[inked] = coco_mask.decode(runs)[inked]
 
 
 def draw_values(drawable: Drawable) -> np.ndarray:
     """A layer's (C, h, w) values, in the dtype of its picture. They may be a view of that picture."""
     if type(drawable) is not Layer:
         return planes_of(drawable)
-    values = _through_window(draw_values(drawable.source), drawable.window, drawable.fill)
-    return _recoloured(values, drawable) if drawable.operations else values
+    layer = folded(drawable)
+    values = _compose(layer, draw_values)
+    return _recoloured(values, layer) if layer.operations else values
 
 
 def planes_of(picture: Any) -> np.ndarray:
@@ -116,9 +94,8 @@ def planes_of(picture: Any) -> np.ndarray:
 
 
 def dtype_of(picture: Picture | Planes) -> torch.dtype:
-    if isinstance(picture, Planes) and isinstance(picture.values, torch.Tensor):
-        return picture.values.dtype
-    return torch.from_numpy(np.empty(0, planes_of(picture).dtype)).dtype
+    dtype = picture.dtype if isinstance(picture, Planes) else planes_of(picture).dtype
+    return dtype if isinstance(dtype, torch.dtype) else torch.from_numpy(np.empty(0, dtype)).dtype
 
 
 def white_of(values: np.ndarray) -> float:
@@ -126,30 +103,73 @@ def white_of(values: np.ndarray) -> float:
     return float(np.iinfo(values.dtype).max) if values.dtype.kind in "iu" else 1.0
 
 
-def _through_window(values: np.ndarray, window: Window, fill: float | None) -> np.ndarray:
-    """``fill=None`` pads with the window's own levels, as an image is padded."""
+def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Rounded to the nearest value that ``dtype`` has."""
+    if dtype.kind in "iu":
+        values = np.floor(values + 0.5).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values.astype(dtype)
+
+
+def draw_warped(values: np.ndarray, warp: Warp, filter: int, out: np.ndarray) -> None:
+    """Write those pixels of ``out`` that show the (C, h, w) ``values``."""
+    warping = warp.for_kernel(filter)
+    if warping is None:
+        return
+    record = np.array([warping], WARPING).view(np.uint8)
+    indices = np.full(warp.size, -1, np.int64)
+    warp_indices(record, values.shape[2], indices)
+    if filter == NEAREST or values.dtype == bool:
+        drawn = values.reshape(len(values), -1).take(indices, axis=1)
+    else:
+        drawn = np.zeros(out.shape)
+        warp_values(np.ascontiguousarray(values, np.float64), record, drawn)
+        drawn = cast(drawn, values.dtype)
+    np.copyto(out, drawn, "unsafe", where=indices >= 0)
+
+
+def _compose(layer: Layer, values_of: Callable[[Any], np.ndarray], filter: int | None = None) -> np.ndarray:
+    """A folded layer's geometry. ``values_of`` draws what lies beneath it, and ``filter`` overrides its own."""
+    source = layer.source
+    levels = source.fill if type(source) is Composite else layer.window.fill
+    out: Any = None
+    for piece in source.pieces if type(source) is Composite else [layer]:
+        values = values_of(piece.source)
+        window = piece.window
+        own_filter = window.filter if filter is None else filter
+        if isinstance(window, Window):
+            content = _content(values, window, own_filter)
+            if piece is layer and not window.padded:
+                return content
+            if window.padding_mode != "constant":
+                margins = [(axis.before, axis.size - axis.before - axis.count) for axis in (window.y, window.x)]
+                return np.pad(content, [(0, 0), *margins], window.padding_mode)  # type: ignore[call-overload]
+        if out is None:
+            out = np.empty((len(values), layer.height, layer.width), values.dtype)
+            out[...] = _image_fill(levels, values) if layer.fill is None else layer.fill
+        if isinstance(window, Window):
+            out[(slice(None), *window.content)] = content
+        else:
+            draw_warped(values, window, own_filter, out)
+    return out
+
+
+def _content(values: np.ndarray, window: Window, filter: int) -> np.ndarray:
+    """What a window shows, without its padding."""
     rows, columns = window.source_axes
     if not rows.count or not columns.count:
         content = np.empty((len(values), rows.count, columns.count), values.dtype)
-    elif window.filter == NEAREST or values.dtype == bool or not (rows.resamples or columns.resamples):
+    elif filter == NEAREST or values.dtype == bool or not window.resamples:
         content = columns.pick(rows.pick(values, 1), 2)
     else:
-        content = _cast(resample_values(values, rows.span(window.filter), columns.span(window.filter)), values.dtype)
-    if window.transposed:
-        content = content.swapaxes(1, 2)
-    if not window.padded:
-        return content
-    out = np.empty((len(values), *window.size), values.dtype)
-    out[...] = _image_fill(window.fill, values) if fill is None else fill
-    out[(slice(None), *window.content)] = content
-    return out
+        content = cast(resample_values(values, rows.span(filter), columns.span(filter)), values.dtype)
+    return content.swapaxes(1, 2) if window.transposed else content
 
 
 def _image_fill(levels: tuple[int, ...], values: np.ndarray) -> np.ndarray:
     if len(set(levels)) > 1 and len(levels) != len(values):
         raise MixfeedError(f"fill has {len(levels)} levels, but the image has {len(values)} channels. Give it one.")
     per_channel = np.resize(levels, (len(values), 1, 1))
-    return _cast(per_channel * white_of(values) / 255, values.dtype)
+    return cast(per_channel * white_of(values) / 255, values.dtype)
 
 
 def _recoloured(values: np.ndarray, layer: Layer) -> np.ndarray:
@@ -163,10 +183,4 @@ def _recoloured(values: np.ndarray, layer: Layer) -> np.ndarray:
     floats = (values / white).clip(0, 1)
     for operation, parameters in layer.operations:
         floats = apply_to_floats(operation, parameters, floats)
-    return _cast(floats * white, values.dtype)
-
-
-def _cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    if dtype.kind in "iu":
-        values = np.floor(values + 0.5).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return values.astype(dtype)
+    return cast(floats * white, values.dtype)

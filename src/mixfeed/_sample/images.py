@@ -12,7 +12,7 @@ from mixfeed._base.errors import MixfeedError
 from mixfeed._pixels.decode.picture import Planes
 from mixfeed._pixels.output import FloatFormat, bits
 from mixfeed._pixels.renderer import Destination
-from mixfeed._sample.draw import draw_values, dtype_of, white_of
+from mixfeed._sample.draw import draw_values, dtype_of, planes_of, white_of
 from mixfeed._sample.layer import Layer, root_of
 from mixfeed._sample.program import Program
 
@@ -43,7 +43,7 @@ _RGB = PixelType(3, torch.uint8)
 def is_rgb(layer: Layer) -> bool:
     """Whether the layer's picture is 8-bit RGB, which the renderer takes."""
     picture = root_of(layer)
-    return type(picture) is not Planes or (picture.channels, dtype_of(picture)) == _RGB
+    return not isinstance(picture, Planes) or (picture.channels, dtype_of(picture)) == _RGB
 
 
 def pixel_type(name: str, layers: Sequence[Layer]) -> PixelType:
@@ -51,7 +51,7 @@ def pixel_type(name: str, layers: Sequence[Layer]) -> PixelType:
     types = set()
     for layer in _distinct(layers):
         picture = root_of(layer)
-        channels, dtype = (picture.channels, dtype_of(picture)) if type(picture) is Planes else _RGB
+        channels, dtype = (picture.channels, dtype_of(picture)) if isinstance(picture, Planes) else _RGB
         if layer.format is not None:
             channels = 1 if layer.format.luma else channels
             dtype = layer.format.dtype
@@ -73,7 +73,7 @@ def common_rgb_format(layers: Sequence[Layer]) -> FloatFormat | None:
 
 def _distinct(layers: Sequence[Layer]) -> list[Layer]:
     """Rows mostly share their format object, and comparing identities is much the cheapest."""
-    return list({id(one if type(root_of(one)) is Planes else one.format): one for one in layers}.values())
+    return list({id(one if isinstance(root_of(one), Planes) else one.format): one for one in layers}.values())
 
 
 class ImageColumn:
@@ -92,7 +92,7 @@ class ImageColumn:
     def compile(self, row: int, program: Program) -> bool:
         """Give the row to the renderer. Returns whether something is left for ``draw``."""
         layer = self._layers[row]
-        if layer is None:
+        if layer is None or _draws_itself(layer):
             return True
         format = layer.format if self._converts else None
         if not is_rgb(layer) or (format is not None and format.luma):
@@ -111,6 +111,13 @@ class ImageColumn:
         height, width = (0, 0) if layer is None else (layer.height, layer.width)
         out[:, height:] = 0
         out[:, :height, width:] = 0
+        if layer is not None and _draws_itself(layer):
+            edited: Any = layer.source
+            if out.shape[1:] == (height, width) and out.dtype == edited.working_dtype:
+                edited.draw(out)
+            else:
+                out[:, :height, :width] = bits(edited.values)
+            return
         if layer is None or (is_rgb(layer) and not (layer.format and layer.format.luma)):
             return
         values: Any = draw_image(layer)
@@ -121,8 +128,15 @@ class ImageColumn:
         out[:, :height, :width] = values
 
 
+def _draws_itself(layer: Layer) -> bool:
+    """Whether the layer is just an edited image, which can be drawn straight into its batch."""
+    return hasattr(layer.source, "edits") and layer.shows_only_source
+
+
 def draw_image(layer: Layer) -> np.ndarray:
-    """One image's (C, h, w) pixels, before any conversion to floating point."""
+    """One image's (C, h, w) pixels, before any conversion to floating point. They may be a view of its picture."""
+    if isinstance(layer.source, Planes) and not layer.operations and layer.window.shows_all_of(layer.source):
+        return planes_of(layer.source)
     if not is_rgb(layer):
         return draw_values(layer)
     planes = np.empty((3, layer.height, layer.width), np.uint8)

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from mixfeed._sample.affine import Affine, Rectangle
 from mixfeed._sample.layer import PendingOperation
+from mixfeed._sample.warp import Warp
 from mixfeed._sample.window import Window
 
 if TYPE_CHECKING:
@@ -24,9 +26,16 @@ _Kind = TypeVar("_Kind", bound="Kind")
 class Stage(NamedTuple):
     """A run of transforms that folds into one resample."""
 
-    window: Window
+    window: Window | Warp
     operations: Sequence[PendingOperation]
     format: FloatFormat | None
+
+
+class Placement(NamedTuple):
+    """Where the original image lies now."""
+
+    affine: Affine
+    content: Rectangle
 
 
 class Misfit(Exception):
@@ -93,6 +102,14 @@ class Kind:
     def _objects_dropped(self, sample: LazySample, name: str, count: int) -> None:
         """Tells a field that is not filtered that some of the sample's ``count`` objects are gone."""
 
+    def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
+        """The value of a sample that was made of several. Its own comes first."""
+        return values[0]
+
+    def _covered(self, value: Any, covered: np.ndarray) -> Any:
+        """The value, now that the pixels in the bool (h, w) array ``covered`` show another image."""
+        return value
+
     def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
         """The batch's column. A row that lacks the field has None, and may be modelled on ``example``."""
         raise NotImplementedError
@@ -108,7 +125,7 @@ class Kind:
         """The sample's own value, from a column of one row."""
         return column[0]
 
-    def _shrink(self, value: Any, shrinker: type[Shrinker]) -> Any:
+    def _shrink(self, value: Any, shrinker: Shrinker) -> Any:
         """The finished value, with each of its layers put through ``shrinker``."""
         return value
 

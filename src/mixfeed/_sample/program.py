@@ -12,11 +12,15 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._pixels.borders import extend_borders
+from mixfeed._pixels.decode.encoded import EncodedPicture
 from mixfeed._pixels.decode.picture import Picture, Planes
+from mixfeed._pixels.filters import PADDING_MODES, Span
 from mixfeed._pixels.operation import PARAMETERS
 from mixfeed._pixels.renderer import (
     IN_PLACE,
     LAYER,
+    NO_WARP,
     OPERATION,
     PICTURE,
     CompiledLayer,
@@ -25,13 +29,22 @@ from mixfeed._pixels.renderer import (
     render_layers,
 )
 from mixfeed._pixels.scratch import scratch
+from mixfeed._pixels.warp import WARPING, SourceAxis
 from mixfeed._sample.draw import planes_of
-from mixfeed._sample.layer import Layer
+from mixfeed._sample.folding import folded
+from mixfeed._sample.layer import Composite, Layer, PendingOperation
+from mixfeed._sample.warp import Warp
+from mixfeed._sample.window import Window
 
 _KEPT = Destination(address=0, height=0, width=0, item_size=1, conversion=0)
 _INTERLEAVED_PICTURE = Source(offset=PICTURE, height=0, width=0, planar=False)
 _PLANAR_PICTURE = Source(offset=PICTURE, height=0, width=0, planar=True)
 _NO_PIXELS = np.empty((0, 0, 3), np.uint8)
+_NO_PICTURE = Picture(_NO_PIXELS)
+_NO_BYTES = np.empty(0, np.uint8)
+_NO_SPAN = Span(start=0.0, step=1.0, length=0, low=0, high=0, radius=0, flipped=False)
+_NOTHING_SHOWN = Window(0, 0)
+_DECODED = (Picture, EncodedPicture)
 _ZEROS = (0.0,) * PARAMETERS
 
 
@@ -39,7 +52,9 @@ _ZEROS = (0.0,) * PARAMETERS
 class _Run:
     """Neighbouring layers that need one decode, and the part of the picture that they read."""
 
-    picture: Picture | Planes
+    drawable: Picture | Planes
+    picture: Any
+    """The same, or its planes as an array."""
     start: int
     stop: int
     top: int = 2**62
@@ -53,6 +68,7 @@ class Program:
     def __init__(self) -> None:
         self._layers: list[CompiledLayer] = []
         self._operations: list[tuple[int, tuple[float, ...]]] = []
+        self._warps: list[tuple] = []
         self._rows: list[list[_Run]] = []
         self._canvases: dict[Layer, int] = {}
         self._used = 0
@@ -63,20 +79,30 @@ class Program:
         self._canvases.clear()
         self._used = 0
 
+    def abandon_row(self) -> None:
+        self._rows[-1].clear()
+
     def add(self, layer: Layer, destination: Destination) -> None:
         """Have ``layer`` rendered into ``destination``."""
-        source = self._source_of(layer)
+        if layer.may_fold:
+            layer = folded(layer)
         window = layer.window
-        converts_as_it_goes = destination.item_size == 4 and not window.transposed and not window.padded
-        if not layer.operations and (destination.item_size == 1 or converts_as_it_goes):
-            self._append(layer, source, IN_PLACE, destination)
-        else:
-            self._append(layer, source, self._reserve(layer), destination)
+        source = layer.source
+        is_simple = not layer.operations and window.padding_mode == "constant"
+        # The resampler can convert as it goes. A copy of planes is quicker with no resampler at all.
+        converts = destination.item_size == 4 and type(source) in _DECODED and not (window.padded or window.transposed)  # type: ignore[union-attr]
+        if is_simple and (destination.item_size == 1 or converts):
+            self._draw(layer, IN_PLACE, destination)
+        elif type(source) in _DECODED:
+            self._draw(layer, self._reserve(layer), destination)
             self._used -= 3 * layer.height * layer.width  # nothing will read this canvas
+        else:
+            self._draw(layer, self._reserve(layer), destination)
 
     def compile(self) -> None:
         self._layer_bytes = np.array(self._layers, LAYER).view(np.uint8)
-        self._operation_bytes = np.array(self._operations, OPERATION).view(np.uint8)
+        self._operation_bytes = _as_bytes(self._operations, OPERATION)
+        self._warp_bytes = _as_bytes(self._warps, WARPING)
         self._workspace = scratch.take("workspace", (self._workspace_size,))
 
     def run(self, row: int) -> None:
@@ -84,22 +110,31 @@ class Program:
             picture = run.picture
             if not run.bottom:
                 pixels, first_row = _NO_PIXELS, 0
-            elif type(picture) is Planes:
-                pixels, first_row = np.ascontiguousarray(planes_of(picture)), 0
+            elif isinstance(picture, np.ndarray):
+                pixels, first_row = picture, 0
             else:
-                pixels, first_row = picture.patch(run.top, run.bottom, run.right)  # type: ignore[union-attr]
-            render_layers(
-                pixels, first_row, self._layer_bytes, run.start, run.stop, self._operation_bytes, self._workspace
-            )
+                pixels, first_row = picture.patch(run.top, run.bottom, run.right)
+            tables = self._operation_bytes, self._warp_bytes, self._workspace
+            render_layers(pixels, first_row, self._layer_bytes, run.start, run.stop, *tables)
 
-    def _source_of(self, layer: Layer) -> Source:
-        source: Any = layer.source
+    def _draw(self, layer: Layer, canvas: int, destination: Destination) -> None:
+        """Fill a canvas with a folded layer."""
+        composite = layer.source
+        if type(composite) is not Composite:
+            self._append(layer, canvas, destination, layer.operations)
+            return
+        unfinished = destination if canvas == IN_PLACE else _KEPT
+        self._append_blank(layer, canvas, unfinished, (), composite.fill)
+        for piece in composite.pieces:
+            self._append(piece, canvas, unfinished, (), fills=False)
+        self._append_blank(layer, canvas, destination, layer.operations, None)
+
+    def _source_of(self, source: Any) -> Source:
         if type(source) is not Layer:
-            return _PLANAR_PICTURE if type(source) is Planes else _INTERLEAVED_PICTURE
+            return _PLANAR_PICTURE if isinstance(source, Planes) else _INTERLEAVED_PICTURE
         if source not in self._canvases:  # views share the work that came before them
-            beneath = self._source_of(source)
             self._canvases[source] = self._reserve(source)
-            self._append(source, beneath, self._canvases[source], _KEPT)
+            self._draw(folded(source), self._canvases[source], _KEPT)
         return Source(offset=self._canvases[source], height=source.height, width=source.width, planar=True)
 
     def _reserve(self, layer: Layer) -> int:
@@ -108,24 +143,34 @@ class Program:
         self._workspace_size = max(self._workspace_size, self._used)
         return offset
 
-    def _append(self, layer: Layer, source: Source, canvas: int, destination: Destination) -> None:
-        window = layer.window
-        rows_axis, columns_axis = window.source_axes
-        rows = rows_axis.span(window.filter)
-        columns = columns_axis.span(window.filter)
+    def _append_blank(
+        self, layer: Layer, canvas: int, destination: Destination, operations: Any, fill: tuple[int, ...] | None
+    ) -> None:
+        """A layer that draws no picture, but only fills its canvas, or only finishes it."""
+        window = Window(layer.height, layer.width)
+        window.y.count = 0
+        window.fill = fill or window.fill
+        self._append(Layer(_NO_PICTURE, window), canvas, destination, operations, fills=fill is not None)
+
+    def _append(self, layer: Layer, canvas: int, destination: Destination, operations: Any, fills: bool = True) -> None:
+        source = self._source_of(layer.source)
+        window: Any = layer.window
         if len(window.fill) != 3:
             raise MixfeedError(f"fill has {len(window.fill)} levels, but the image has 3 channels.")
+        if type(window) is Window:
+            warp = NO_WARP
+            rows_axis, columns_axis = window.source_axes
+            rows = rows_axis.span(window.filter)
+            columns = columns_axis.span(window.filter)
+            if window.padding_mode != "constant":
+                operations = [_border_operation(window), *operations]
+        else:
+            warp, rows, columns = self._add_warp(window)
+            window = _NOTHING_SHOWN
 
         runs = self._rows[-1]
         if source.offset == PICTURE:
-            if not runs or runs[-1].picture is not layer.source:
-                runs.append(_Run(layer.source, len(self._layers), 0))  # type: ignore[arg-type]
-            if rows.length and columns.length:
-                run = runs[-1]
-                run.top = min(run.top, rows.low)
-                run.bottom = max(run.bottom, rows.high)
-                run.right = max(run.right, columns.high)
-
+            self._read(layer.source, rows, columns, warp != NO_WARP or bool(rows.length and columns.length))
         self._layers.append(
             CompiledLayer(
                 source=source,
@@ -138,12 +183,45 @@ class Program:
                 width=layer.width,
                 top=window.y.before,
                 left=window.x.before,
-                fill=window.fill,  # type: ignore[arg-type]
+                fill=layer.window.fill,  # type: ignore[arg-type]
+                fills=fills,
+                warp=warp,
                 first_operation=len(self._operations),
-                operation_count=len(layer.operations),
+                operation_count=len(operations),
                 destination=destination,
             )
         )
         runs[-1].stop = len(self._layers)
-        for operation, parameters in layer.operations:
+        for operation, parameters in operations:
             self._operations.append((operation.address, parameters + _ZEROS[len(parameters) :]))
+
+    def _read(self, drawable: Any, rows: Span, columns: Span, is_shown: bool) -> None:
+        """Have the next layer's picture decoded as far as these spans need."""
+        runs = self._rows[-1]
+        if not runs or (is_shown and runs[-1].drawable is not drawable):
+            picture = np.ascontiguousarray(planes_of(drawable)) if isinstance(drawable, Planes) else drawable
+            runs.append(_Run(drawable, picture, len(self._layers), 0))
+        if is_shown:
+            run = runs[-1]
+            run.top = min(run.top, rows.low)
+            run.bottom = max(run.bottom, rows.high)
+            run.right = max(run.right, columns.high)
+
+    def _add_warp(self, warp: Warp) -> tuple[int, Span, Span]:
+        """Its number, and spans with no output that say what it reads."""
+        fields = warp.for_kernel(warp.filter)
+        if fields is None:
+            return NO_WARP, _NO_SPAN, _NO_SPAN
+        self._warps.append(fields)
+        columns, rows = SourceAxis(*fields[0]), SourceAxis(*fields[1])
+        spans = (_NO_SPAN._replace(low=axis.low, high=axis.high) for axis in (rows, columns))
+        return len(self._warps) - 1, next(spans), next(spans)
+
+
+def _as_bytes(records: list[Any], dtype: np.dtype) -> np.ndarray:
+    return np.array(records, dtype).view(np.uint8) if records else _NO_BYTES
+
+
+def _border_operation(window: Window) -> PendingOperation:
+    content = window.y.before, window.x.before, window.y.count, window.x.count
+    return PendingOperation(extend_borders, (*content, PADDING_MODES.index(window.padding_mode)))

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 
 from mixfeed._pixels.decode.picture import Picture, Planes
-from mixfeed._sample.draw import draw_bitmap, draw_labels, draw_values, dtype_of
+from mixfeed._sample.bitmaps import draw_bitmaps
+from mixfeed._sample.draw import draw_labels, draw_values, dtype_of
+from mixfeed._sample.edits import Edited
 from mixfeed._sample.images import draw_image, is_rgb
 from mixfeed._sample.layer import Layer, root_of
 from mixfeed._sample.sample import LazySample
@@ -18,13 +20,16 @@ from mixfeed._sample.window import Window
 _SMALL = 1 << 20  # holding fewer bytes than this costs less than drawing twice
 
 
-def render(sample: LazySample, *, nested: bool = True) -> dict[str, Any]:
+def render(sample: LazySample, *, nested: bool = True, placed: bool = False) -> dict[str, Any]:
     """Finish the sample, and give it as users see it: one row of a batch.
 
-    With ``nested=False``, fields that only serve to rebuild a nested target are given too, and that is not rebuilt.
+    Args:
+        sample: It takes no more work afterwards.
+        nested: If False, fields that only serve to rebuild a nested target are given too, and that is not rebuilt.
+        placed: Add ``content`` and ``affine``.
     """
     sample.finish()
-    table = Table([sample])
+    table = Table([sample], placed=placed)
     for error in table.render().values():
         raise error
     columns = table.complete(nested=nested)
@@ -39,45 +44,63 @@ def render(sample: LazySample, *, nested: bool = True) -> dict[str, Any]:
 def shrink(sample: LazySample) -> None:
     """Draw now those layers of a finished sample whose decoded pictures would otherwise wait for the whole batch."""
     for name, kind in sample.schema.moving:
-        sample.values[name] = kind._shrink(sample.values[name], Shrinker)
+        sample.values[name] = kind._shrink(sample.values[name], _WHERE_WASTEFUL)
     for branch in sample.branches or ():
         shrink(branch)
 
 
-class Shrinker:
-    """Each method gives a layer that shows the same as ``layer``, and holds no more than it must."""
+def draw_now(sample: LazySample) -> None:
+    """Draw all that needs decoding, so that the sample can be used twice and cannot fail later. It takes more work."""
+    sample.prepare_to_move()
+    sample.flush()
+    for name, kind in sample.schema.moving:
+        sample.values[name] = kind._shrink(sample.values[name], _ALWAYS)
 
-    @staticmethod
-    def image(layer: Layer) -> Layer:
-        if not _is_wasteful(layer):
+
+class Shrinker:
+    """Each method gives a layer that shows the same as ``layer``, and holds no more than it must.
+
+    Unless ``always``, a layer is drawn only where that frees much memory.
+    """
+
+    def __init__(self, always: bool) -> None:
+        self._always = always
+
+    def image(self, layer: Layer) -> Layer:
+        if type(layer.source) is Edited and layer.shows_only_source:
+            return _instead_of(layer, self._edited(layer.source))
+        if not self._should_draw(layer):
             return layer
         return _instead_of(layer, Planes(draw_image(layer)) if is_rgb(layer) else _planes(draw_image(layer), layer))
 
-    @staticmethod
-    def values(layer: Layer) -> Layer:
-        return _instead_of(layer, _planes(draw_values(layer), layer)) if _is_wasteful(layer) else layer
+    def values(self, layer: Layer) -> Layer:
+        return _instead_of(layer, _planes(draw_values(layer), layer)) if self._should_draw(layer) else layer
 
-    @staticmethod
-    def labels(layer: Layer) -> Layer:
-        if not _is_wasteful(layer):
+    def labels(self, layer: Layer) -> Layer:
+        if not self._should_draw(layer):
             return layer
         labels = np.empty((layer.height, layer.width), np.int64)
         draw_labels(layer, labels)
         return _instead_of(layer, Picture(labels))
 
-    @staticmethod
-    def bitmaps(layers: list[Layer]) -> list[Layer] | np.ndarray:
-        if not any(root_of(layer).held_bytes for layer in layers):
-            return layers
-        bitmaps = np.zeros((len(layers), layers[0].height, layers[0].width), bool)
-        for layer, out in zip(layers, bitmaps):
-            draw_bitmap(layer, out)
-        return bitmaps
+    def bitmaps(self, layers: list[Layer]) -> list[Layer] | np.ndarray:
+        holds_pixels = any(root_of(layer).held_bytes for layer in layers)
+        return draw_bitmaps(layers, (layers[0].height, layers[0].width)) if holds_pixels else layers
+
+    def _edited(self, image: Edited) -> Edited:
+        """The edits stay pending, since 8-bit pictures take less room than their result."""
+        edits = [edit._replace(other=edit.other and self._edited(edit.other)) for edit in image.edits]
+        return Edited(self.image(image.base), tuple(edits), image.type)
+
+    def _should_draw(self, layer: Layer) -> bool:
+        picture = root_of(layer)
+        return self._always or (
+            picture.held_bytes > _SMALL and picture.height * picture.width > 2 * layer.height * layer.width
+        )
 
 
-def _is_wasteful(layer: Layer) -> bool:
-    picture = root_of(layer)
-    return picture.held_bytes > _SMALL and picture.height * picture.width > 2 * layer.height * layer.width
+_WHERE_WASTEFUL = Shrinker(always=False)
+_ALWAYS = Shrinker(always=True)
 
 
 def _planes(values: np.ndarray, layer: Layer) -> Planes:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.kind import Kind, Schema, Stage
+from mixfeed._sample.affine import NO_MAP, Affine, Rectangle
+from mixfeed._sample.kind import Kind, Placement, Schema, Stage
 from mixfeed._sample.layer import PendingOperation
+from mixfeed._sample.warp import Warp
 from mixfeed._sample.window import Window
 
 if TYPE_CHECKING:
@@ -32,6 +35,7 @@ class LazySample:
     Attributes:
         values: Each field's value, as its kind keeps it.
         format: The conversion to floating point that ends the chain.
+        earlier_format: The conversion that has been done already, because an edit followed it.
         scale: How many times the first image's size the largest one has. Transforms take their sizes in its pixels.
         held: Fields that are delivered as they are, unless geometry follows. ``schema`` has stand-ins for them.
         from_user: Whether the images are still just as user code gave them.
@@ -48,6 +52,7 @@ class LazySample:
         self.window = Window(height, width)
         self.operations: list[PendingOperation] = []
         self.format: FloatFormat | None = None
+        self.earlier_format: FloatFormat | None = None
         self.scale = 1
         self.held: dict[str, Held] = {}
         self.from_user = False
@@ -56,6 +61,8 @@ class LazySample:
         self.conventions: Any = None
         self.notes: list[str] = []
         self._owns_schema = False
+        self._placement: Placement | None = None
+        self._stages: list[Window | Warp] = []  # those since ``_placement``, which is worked out only when needed
 
     @classmethod
     def empty(cls, height: int, width: int) -> LazySample:
@@ -73,16 +80,62 @@ class LazySample:
         name = self.schema.branches
         return None if name is None else self.values[name]
 
-    def follow(self, earlier: LazySample) -> None:
-        """Carry on from the sample that user code was given."""
+    @property
+    def placement(self) -> Placement:
+        """As of the last flush."""
+        placement = self._placement
+        for stage in self._stages:
+            matrix = stage.matrix
+            if placement is None:
+                placement = Placement(matrix, stage.shown)
+            else:
+                placement = Placement(
+                    placement.affine.then(matrix), matrix.around(placement.content).within(stage.shown)
+                )
+        return placement or Placement(Affine(), self.window.shown)
+
+    def place(self, placement: Placement | None = None) -> None:
+        """Say where the original lies. By default that is not known, and the whole image counts as content."""
+        height, width = self.size
+        self._placement = placement or Placement(NO_MAP, Rectangle(0, 0, width, height))
+        self._stages = []
+
+    def copy(self) -> LazySample:
+        """A sample that goes on by itself. Values are shared, since no step changes one in place."""
+        self._owns_schema = False
+        twin = copy.copy(self)
+        twin.window = self.window.copy()
+        for name in ("values", "operations", "held", "notes", "_stages"):
+            setattr(twin, name, getattr(self, name).copy())
+        return twin
+
+    def follow(self, earlier: LazySample, *, in_place: bool) -> None:
+        """Carry on from the sample that user code was given. ``in_place`` says that it moved nothing."""
         self.original_size = earlier.original_size
         self.moved = earlier.moved
         self.notes += earlier.notes
         earlier.notes = self.notes
+        self.place(earlier.placement if in_place and self.size == earlier.size else None)
+
+    def count_objects(self, group: str = "") -> int:
+        kinds = self.schema.kinds
+        names = (name for name, kind in kinds.items() if kind._per_object and kind._group == group)
+        return max((len(self.values.get(name, ())) for name in names), default=0)
+
+    def boxes(self) -> np.ndarray | None:
+        """The (n, 4) boxes that decide which objects stay, as the pending stage will leave them. Some may be empty."""
+        name = self.schema.leaders.get("")
+        return (
+            None
+            if name is None
+            else self.window.project_boxes(self.values[name]).clip(*self.window.corners).reshape(-1, 4)
+        )
 
     def add(self, name: str, kind: Kind, value: Any) -> None:
         """Add a field whose value describes the sample as of the last flush."""
-        if name in self.schema.kinds or not self._owns_schema:
+        if self.schema.kinds.get(name) is kind:
+            pass
+        elif name in self.schema.kinds or not self._owns_schema:
             self.schema = Schema({**self.schema.kinds, name: kind})
             self._owns_schema = True
         else:
@@ -153,6 +206,24 @@ class LazySample:
             self.window.x.resize(width)
             self.window.filter = filter
 
+    def extend(self, top: int, left: int, height: int, width: int, padding_mode: str) -> None:
+        """``crop`` to a region around the whole image, with padding that repeats or mirrors it."""
+        if self.operations or self.window.padded:
+            self.flush()
+        self.crop(top, left, height, width)
+        self.window.padding_mode = padding_mode
+        self.flush()
+
+    def warp(
+        self, matrix: Affine, size: tuple[int, int], filter: int, fill: tuple[int, ...], folds: bool = True
+    ) -> None:
+        """Move everything by ``matrix``, onto an output of ``size``. ``folds=False`` resamples by itself."""
+        height, width = self.size
+        self.flush(folds=folds)
+        source = Rectangle(0, 0, width, height)
+        self._move_fields(Warp(matrix, size, source, Rectangle(0, 0, size[1], size[0]), filter, fill, folds), None)
+        self.window = Window(*size)
+
     def flip_horizontally(self) -> None:
         self.window.x.flip()
 
@@ -168,21 +239,30 @@ class LazySample:
         """Queue an operation on the images. It must commute with flips, which fold in ahead of it."""
         self.operations.append(PendingOperation(operation, parameters))
 
-    def flush(self) -> None:
-        """Hand the pending geometry and colour to the fields, and begin a new stage."""
-        self._move_fields(None)
+    def flush(self, *, folds: bool = False, converts: bool = False) -> None:
+        """Hand the pending geometry and colour to the fields, and begin a new stage.
+
+        Args:
+            folds: Let the stages around this one still be drawn as one.
+            converts: Hand over the conversion to floating point too.
+        """
+        self.window.folds |= folds
+        self._move_fields(self.window, self.format if converts else None)
         self.window = Window(*self.size)
-        self.operations = []
+        if converts and self.format is not None:
+            self.earlier_format = self.format
+            self.format = None
 
     def finish(self) -> None:
         """Hand over the last stage. The sample is then ready for a ``Table``, and takes no more work."""
-        self._move_fields(self.format)
+        self._move_fields(self.window, self.format)
         for branch in self.branches or ():
             branch.finish()
 
     def keep_objects(self, objects: np.ndarray, group: str = "") -> None:
         """Drop all other objects from every field."""
-        count = len(self.values[self.schema.leaders[group]])
+        leader = self.schema.leaders.get(group)
+        count = self.count_objects(group) if leader is None else len(self.values[leader])
         if len(objects) == count:
             return
         for name, kind in self.schema.kinds.items():
@@ -191,8 +271,10 @@ class LazySample:
             elif kind._group == group:
                 self.values[name] = kind._select(self.values[name], objects)
 
-    def _move_fields(self, format: FloatFormat | None) -> None:
-        stage = Stage(self.window, self.operations, format)
+    def _move_fields(self, window: Window | Warp, format: FloatFormat | None) -> None:
+        stage = Stage(window, self.operations, format)
+        self.operations = []
+        self._stages.append(window)
         values = self.values
         for name, kind in self.schema.moving:
             values[name] = kind._move(values[name], stage, self)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.draw import draw_bitmap, draw_labels
+from mixfeed._sample.bitmaps import draw_bitmap
+from mixfeed._sample.draw import draw_labels
 from mixfeed._sample.images import ImageColumn, Unconverted, common_rgb_format, pixel_type
 from mixfeed._sample.items import Allocate, allocate_new, collate_items
 from mixfeed._sample.kind import Kind
@@ -44,6 +45,8 @@ class Table:
         allocate: Gives the memory for large columns.
         examples: The fields of other parts that may share the batch.
         convert_later: Leave images as ``Unconverted`` where that is possible.
+        pad_to_multiple: Pad heights and widths up to a multiple of this.
+        placed: Add the columns ``content`` and ``affine``.
         earlier: A table of the same rows, some of which failed and have been replaced. Its other images are kept if
             the layout is still the same.
     """
@@ -55,11 +58,14 @@ class Table:
         *,
         examples: Mapping[str, Example] | None = None,
         convert_later: bool = False,
+        pad_to_multiple: int = 1,
+        placed: bool = False,
         earlier: Table | None = None,
     ) -> None:
         self.samples = samples
         self._allocate = allocate
         self._convert_later = convert_later
+        self._multiple = pad_to_multiple
         self._earlier = earlier
         self._tensors: list[torch.Tensor] = []
         self._image_columns: list[tuple[ImageColumn, Collection[int]]] = []
@@ -67,7 +73,8 @@ class Table:
         self._rendered: set[int] = set()
 
         sizes = _pairs([sample.size for sample in samples])
-        self.size: tuple[int, int] = tuple(sizes.max(axis=0).tolist())
+        height, width = sizes.max(axis=0).tolist()
+        self.size = _rounded_up(height, pad_to_multiple), _rounded_up(width, pad_to_multiple)
         self.kinds = _join_schemas(samples, examples or {})
         self.columns: dict[str, Any] = {}
         for name, kind in self.kinds.items():
@@ -80,6 +87,10 @@ class Table:
             self.columns[name] = kind._collate(values, example, self)
         self.columns["size"] = torch.from_numpy(sizes)
         self.columns["original_size"] = torch.from_numpy(_pairs([sample.original_size for sample in samples]))
+        if placed:
+            affines, contents = zip(*(sample.placement for sample in samples))
+            self.columns.setdefault("content", _floats(contents).reshape(-1, 4))
+            self.columns.setdefault("affine", _floats(affines).reshape(-1, 2, 3))
         self._earlier = None
 
     def render(self, begin_row: Callable[[int], None] = lambda row: None) -> dict[int, Exception]:
@@ -94,6 +105,8 @@ class Table:
                         drawings.append(_Drawing(ImageColumn.draw, column, row))
             except MixfeedError as error:
                 failures[row] = error
+                program.abandon_row()
+                drawings.clear()
         program.compile()
         for row, drawings in enumerate(self._drawings):
             begin_row(row)
@@ -116,13 +129,13 @@ class Table:
 
     # What kinds make their columns with.
 
-    def images(self, layers: Sequence[Layer | None], example: Layer) -> torch.Tensor | Unconverted:
-        """(B, C, H, W), padded with 0."""
+    def images(self, layers: Sequence[Layer | None], example: Layer, scale: int = 1) -> torch.Tensor | Unconverted:
+        """(B, C, H, W), padded with 0. ``scale`` is their size over the first image's."""
         present = [layer for layer in layers if layer is not None] or [example]
         channels, dtype = pixel_type(self.name, present)
         later = common_rgb_format(present) if self._convert_later else None
-        height = max(layer.height for layer in present)
-        width = max(layer.width for layer in present)
+        height = _rounded_up(max(layer.height for layer in present), self._multiple * scale)
+        width = _rounded_up(max(layer.width for layer in present), self._multiple * scale)
         tensor, done = self._image_memory((len(layers), channels, height, width), torch.uint8 if later else dtype)
         self._image_columns.append((ImageColumn(layers, tensor, converts=later is None), done))
         if later is None:
@@ -193,18 +206,24 @@ def _join_schemas(samples: Sequence[LazySample], examples: Mapping[str, Example]
     schemas = {id(sample.schema): sample.schema.kinds for sample in samples}.values()
     if len({len(sample.branches or ()) for sample in samples}) > 1:
         raise MixfeedError("Parts that share batches must have the same number of views.")
-    kinds: dict[str, Kind] = {}
-    for schema in schemas:
-        for name, kind in schema.items():
-            if kinds.setdefault(name, kind) is not kind:
-                kinds[name] = _join_kinds(name, kinds[name], kind)
+    kinds = join_kinds(schemas)
     for name, example in examples.items():
         if name not in kinds or kinds[name]._is_absent:
             kinds[name] = example.kind
     return {name: kind._declared or kind for name, kind in kinds.items()}
 
 
-def _join_kinds(name: str, first: Kind, second: Kind) -> Kind:
+def join_kinds(schemas: Collection[Mapping[str, Kind]]) -> dict[str, Kind]:
+    """For each field of any schema, the kind that can hold all its values."""
+    kinds: dict[str, Kind] = {}
+    for schema in schemas:
+        for name, kind in schema.items():
+            if kinds.setdefault(name, kind) is not kind:
+                kinds[name] = _wider_kind(name, kinds[name], kind)
+    return kinds
+
+
+def _wider_kind(name: str, first: Kind, second: Kind) -> Kind:
     for kind, other in ((second, first), (first, second)) if first._is_absent else ((first, second), (second, first)):
         if kind._can_collate(other):
             return kind
@@ -215,3 +234,11 @@ def _join_kinds(name: str, first: Kind, second: Kind) -> Kind:
 
 def _pairs(pairs: list[tuple[int, int]]) -> np.ndarray:
     return np.fromiter(itertools.chain.from_iterable(pairs), np.int64).reshape(-1, 2)
+
+
+def _floats(rows: Sequence[Sequence[float]]) -> torch.Tensor:
+    return torch.from_numpy(np.fromiter(itertools.chain.from_iterable(rows), np.float32))
+
+
+def _rounded_up(length: int, multiple: int) -> int:
+    return length + -length % multiple

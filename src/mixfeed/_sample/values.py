@@ -32,7 +32,7 @@ class ValuesColumn:
         layer = self._layers[row] or self._example
         values = draw_values(layer)
         picture = root_of(layer)
-        dtype = dtype_of(picture) if type(picture) is Planes else torch.from_numpy(np.empty(0, values.dtype)).dtype
+        dtype = dtype_of(picture) if isinstance(picture, Planes) else torch.from_numpy(np.empty(0, values.dtype)).dtype
         if self.tensor is None:
             rows, height, width = self._size
             shapes = {"hw": (height, width), "chw": (len(values), height, width), "hwc": (height, width, len(values))}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mixfeed._pixels.filters import BICUBIC, BILINEAR, NEAREST, Span
+from mixfeed._sample.affine import Affine, Rectangle
 
 _SLACK = 1e-6  # keeps rounding error from pulling in a neighbouring pixel, or from leaving none
 
@@ -102,6 +103,12 @@ class Axis:
         picked = values.swapaxes(0, axis)[start : start + self.count]
         return (picked[::-1] if self.flipped else picked).swapaxes(0, axis)
 
+    def line(self) -> tuple[float, float]:
+        """The scale and the offset that ``project`` applies."""
+        if self.flipped:
+            return -1 / self.step, self.before + self.count + self.start / self.step
+        return 1 / self.step, self.before - self.start / self.step
+
     def project(self, coordinates: np.ndarray) -> np.ndarray:
         """Source coordinates as output coordinates."""
         along = (coordinates - self.start) / self.step
@@ -111,7 +118,7 @@ class Axis:
 class Window:
     """``y`` and ``x`` are the output's axes. If ``transposed``, ``y`` runs along the source's columns."""
 
-    __slots__ = ("fill", "filter", "transposed", "x", "y")
+    __slots__ = ("fill", "filter", "folds", "padding_mode", "transposed", "x", "y")
 
     def __init__(self, height: int, width: int) -> None:
         self.y = Axis(height)
@@ -120,6 +127,9 @@ class Window:
         self.filter = BILINEAR
         self.fill: tuple[int, ...] = BLACK
         """An image's padding, in levels from 0 to 255."""
+        self.padding_mode = "constant"
+        self.folds = False
+        """Whether later stages may be joined with this one when they are drawn."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -143,7 +153,7 @@ class Window:
     def rows_first(self) -> bool:
         """Whether to resample down the source's columns before resampling along its rows."""
         rows, columns = self.source_axes
-        if self.filter != BICUBIC:
+        if self.filter < BICUBIC:
             return rows.step > 1.0  # the horizontal pass is the dearer, so it gets the fewer rows
         # Overshoot is clipped after each pass, so matching Pillow takes its order too.
         lost_rows, lost_columns = (round((axis.high - axis.low) * (1 - 1 / axis.step)) for axis in (rows, columns))
@@ -161,6 +171,31 @@ class Window:
         rows, columns = self.content
         return np.array([columns.start, rows.start]), np.array([columns.stop, rows.stop])
 
+    @property
+    def resamples(self) -> bool:
+        return self.y.resamples or self.x.resamples
+
+    @property
+    def matrix(self) -> Affine:
+        """From source to output coordinates."""
+        x_scale, x_offset = self.x.line()
+        y_scale, y_offset = self.y.line()
+        if self.transposed:
+            return Affine(0.0, x_scale, x_offset, y_scale, 0.0, y_offset)
+        return Affine(x_scale, 0.0, x_offset, 0.0, y_scale, y_offset)
+
+    @property
+    def shown(self) -> Rectangle:
+        """The content, in the output."""
+        y, x = self.y, self.x
+        return Rectangle(x.before, y.before, x.before + x.count, y.before + y.count)
+
+    @property
+    def readable(self) -> Rectangle:
+        """What a filter may read, in the source."""
+        rows, columns = self.source_axes
+        return Rectangle(columns.low, rows.low, columns.high, rows.high)
+
     def shows_all_of(self, source: Any) -> bool:
         """Whether the output is just the source."""
         return self.y.shows_all_of(source.height) and self.x.shows_all_of(source.width) and not self.transposed
@@ -177,6 +212,8 @@ class Window:
         window.transposed = self.transposed
         window.filter = self.filter
         window.fill = self.fill
+        window.padding_mode = self.padding_mode
+        window.folds = self.folds
         return window
 
     def copy(self) -> Window:
@@ -186,6 +223,10 @@ class Window:
         """(..., 2) source x and y as output x and y."""
         x, y = (points[..., 1], points[..., 0]) if self.transposed else (points[..., 0], points[..., 1])
         return np.stack([self.x.project(x), self.y.project(y)], axis=-1)
+
+    def project_boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """(n, 2, 2): each XYXY box's top left and bottom right."""
+        return np.sort(self.project(boxes.reshape(-1, 2, 2).astype(np.float64)), axis=1)
 
 
 def fill_around(out: np.ndarray, rows: slice, columns: slice, value: Any) -> None:

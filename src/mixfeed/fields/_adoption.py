@@ -35,6 +35,8 @@ def adopt(values: dict[str, Any], conventions: Conventions, *, as_is: bool = Fal
     sample.conventions = conventions
     if original_size is not None:
         sample.original_size = int(original_size[0]), int(original_size[1])
+        if sample.original_size != sample.size:
+            sample.place()
 
     frame = Frame(sample.size, channels, count_objects(values, conventions.kinds), conventions)
     readings = {name: _read(name, value, frame, as_is) for name, value in values.items()}

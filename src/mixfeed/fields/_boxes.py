@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _FORMATS = ("xyxy", "xywh", "cxcywh")
 _LEAST_SIDE = 1e-5
 
+VISIBLE = "visible share of each box"
+
 
 class Boxes(Numbers):
     """``(n, 4)`` boxes in pixels. They are clipped, and an object with no area left is dropped from every field.
@@ -56,9 +58,11 @@ class Boxes(Numbers):
         super()._hold(sample, name, plain_tensor(value) if needs_no_type else value)
 
     def _move(self, value: np.ndarray, stage: Stage, sample: LazySample) -> np.ndarray:
-        corners = stage.window.project(value.reshape(-1, 2, 2).astype(np.float64))
-        corners = np.sort(corners, axis=1).clip(*stage.window.corners)
-        return corners.astype(np.float32).reshape(-1, 4)
+        whole = stage.window.project_boxes(value)
+        clipped = whole.clip(*stage.window.corners)
+        if VISIBLE in sample.values and value is sample.values[sample.schema.leaders[""]]:
+            sample.values[VISIBLE] = sample.values[VISIBLE] * visible_shares(clipped, whole)
+        return clipped.astype(np.float32).reshape(-1, 4)
 
     def _survivors(self, value: np.ndarray) -> np.ndarray:
         return np.flatnonzero((value[:, 2:] - value[:, :2] > _LEAST_SIDE).all(axis=1))
@@ -71,6 +75,32 @@ class Boxes(Numbers):
 
     def _format_of(self, value: Any) -> str:
         return value.format.name.lower() if torchvision_type(value) == "BoundingBoxes" else self.format
+
+
+class Visible(Numbers):
+    """The share of each box that crops have left. It is kept only for ``SanitizeBoxes``, and never delivered."""
+
+    _dtype = np.float64
+    _is_nested = True
+
+    def _complete(self, name: str, columns: dict[str, Any], table: Table) -> None:
+        del columns[name]
+
+
+def track_visibility(sample: LazySample) -> None:
+    leader = sample.schema.leaders.get("")
+    if leader is not None and VISIBLE not in sample.values:
+        sample.add(VISIBLE, _VISIBLE_KIND, np.ones(len(sample.values[leader])))
+
+
+def visible_shares(clipped: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Both are (n, 2, 2) corners."""
+    clipped_sides = clipped[:, 1] - clipped[:, 0]
+    whole_sides = whole[:, 1] - whole[:, 0]
+    return (clipped_sides / np.maximum(whole_sides, _LEAST_SIDE)).prod(axis=1)
+
+
+_VISIBLE_KIND = Visible()
 
 
 def to_corners(boxes: np.ndarray, format: str) -> np.ndarray:

@@ -20,7 +20,7 @@ from mixfeed.fields._instance_masks import InstanceMasks
 from mixfeed.fields._keypoints import Keypoints
 from mixfeed.fields._mask import IGNORE_INDEX, Mask
 from mixfeed.fields._per_object import Classes, PerObject
-from mixfeed.fields._plain import Label, Listed, Lists, Plain, Unmovable
+from mixfeed.fields._plain import AbsentClasses, Label, Listed, Lists, Plain, Unmovable
 from mixfeed.fields._views import Views
 
 IMAGE: Image = Image()._with(_inferred=True)
@@ -38,7 +38,7 @@ KINDS: dict[str, Kind] = {
     "json": Listed(),
     "tags": Lists(),
     "captions": Lists(),
-    "negative_classes": Lists(),
+    "negative_classes": AbsentClasses(),
     "non_exhaustive_classes": Lists(),
 }
 """The kinds of the keys that built-in sources give. Those of ``mask`` and ``keypoints`` depend on the source."""

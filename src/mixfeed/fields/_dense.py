@@ -79,7 +79,7 @@ class Dense(Kind):
     def _can_collate(self, other: Kind) -> bool:
         return other._is_absent or (isinstance(other, Dense) and other._axes == self._axes)
 
-    def _shrink(self, value: Layer, shrinker: type[Shrinker]) -> Layer:
+    def _shrink(self, value: Layer, shrinker: Shrinker) -> Layer:
         return shrinker.values(value)
 
 

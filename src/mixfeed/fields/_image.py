@@ -92,9 +92,9 @@ class Image(Kind):
     def _collate(self, values: list[Any], example: Layer, table: Table) -> Any:
         if not any(values):
             example = Layer(example.source, Window(*table.size).scaled(self._scale), format=example.format)
-        return table.images(values, example)
+        return table.images(values, example, self._scale)
 
-    def _shrink(self, value: Layer, shrinker: type[Shrinker]) -> Layer:
+    def _shrink(self, value: Layer, shrinker: Shrinker) -> Layer:
         return shrinker.image(value)
 
 

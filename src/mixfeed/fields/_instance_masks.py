@@ -67,10 +67,15 @@ class InstanceMasks(Kind):
     def _select(self, value: Any, objects: np.ndarray) -> Any:
         return value[objects] if isinstance(value, np.ndarray) else [value[row] for row in objects.tolist()]
 
+    def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
+        if all(isinstance(value, np.ndarray) for value in values):
+            return np.concatenate(values)
+        return [Planes(one[None]) if isinstance(one, np.ndarray) else one for value in values for one in value]
+
     def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
         return table.bitmaps([[] if value is None else value for value in values])
 
-    def _shrink(self, value: Any, shrinker: type[Shrinker]) -> Any:
+    def _shrink(self, value: Any, shrinker: Shrinker) -> Any:
         return value if isinstance(value, np.ndarray) else shrinker.bitmaps(value)
 
 

@@ -82,6 +82,24 @@ class Keypoints(Numbers):
         _report(mirror, sample)
         return mirror.order
 
+    def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
+        if not self._per_object:
+            raise MixfeedError(
+                f"{name!r} belongs to no object, so images cannot be mixed. Give it the shape (1, K, 3)."
+            )
+        return super()._join(values, sample, name)
+
+    def _covered(self, value: np.ndarray, covered: np.ndarray) -> np.ndarray:
+        """As in COCO, 1 means labelled but hidden."""
+        if value.shape[-1] == 2:
+            return value
+        x, y = np.moveaxis(
+            (value[..., :2] + self._centre).astype(int).clip(0, np.array(covered.shape[::-1]) - 1), -1, 0
+        )
+        hidden = value.copy()
+        hidden[..., 2] = np.where(covered[y, x], np.minimum(value[..., 2], 1), value[..., 2])
+        return hidden
+
     def _objects_dropped(self, sample: LazySample, name: str, count: int) -> None:
         if self.names is None:
             warn_if_per_object(sample, name, count)

@@ -79,7 +79,7 @@ class Mask(Kind):
     def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
         return table.labels(values, self.ignore_index)
 
-    def _shrink(self, value: Layer, shrinker: type[Shrinker]) -> Layer:
+    def _shrink(self, value: Layer, shrinker: Shrinker) -> Layer:
         return shrinker.labels(value)
 
     def _as_delivered(self) -> Kind:

@@ -117,6 +117,9 @@ class Nested(Kind):
     def _accepts(self, value: Any) -> bool:
         return is_nested(value)
 
+    def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
+        return next((value for value in values if type(value) is _Unpacked), values[0])
+
     def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
         return values
 
@@ -159,13 +162,14 @@ def _packed(unpacked: _Unpacked, columns: Mapping[str, Any], row: int, size: tup
     before = _columns(unpacked.target)
     after = dict(before)
     for key, field, kind in unpacked.members:
-        after[key] = _like(before[key], columns[field][row], kind, size, is_coco=_COCO_BOX in before)
+        after[key] = in_form_of(before[key], columns[field][row], kind, size, is_coco=_COCO_BOX in before)
     if isinstance(unpacked.target, Mapping):
         return after
     return [dict(zip(after, values)) for values in zip(*after.values())]
 
 
-def _like(original: Any, moved: Any, kind: Kind, size: tuple[int, int], is_coco: bool) -> Any:
+def in_form_of(original: Any, moved: Any, kind: Kind, size: tuple[int, int], is_coco: bool = False) -> Any:
+    """A field's delivered value, in the type and the format that its dataset gave it."""
     if not is_tensor(moved):
         return moved
     if isinstance(kind, Boxes):

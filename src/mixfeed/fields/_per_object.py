@@ -8,7 +8,7 @@ import numpy as np
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.kind import Kind
-from mixfeed.fields._arrays import as_numbers, has_rows, is_array, is_tensor
+from mixfeed.fields._arrays import as_array, as_numbers, has_rows, is_array, is_tensor
 from mixfeed.fields._plain import Plain
 
 if TYPE_CHECKING:
@@ -37,6 +37,12 @@ class PerObject(Kind):
 
     def _select(self, value: Any, objects: np.ndarray) -> Any:
         return value[objects] if is_array(value) else [value[row] for row in objects.tolist()]
+
+    def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
+        filled = [value for value in values if len(value)] or values[:1]
+        if not all(map(is_array, filled)):
+            return [row for value in filled for row in value]
+        return filled[0] if len(filled) == 1 else np.concatenate([as_array(value) for value in filled])
 
     def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
         no_rows = example[:0] if has_rows(example) else []

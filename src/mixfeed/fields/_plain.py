@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mixfeed._sample.kind import Kind
-from mixfeed.fields._arrays import has_rows, is_array, is_tensor
+from mixfeed.fields._arrays import as_array, has_rows, is_array, is_tensor
 
 if TYPE_CHECKING:
     from mixfeed._sample.sample import LazySample
@@ -52,6 +52,13 @@ class Label(Plain):
             return table.tensor(np.full(len(values), NO_LABEL, np.int64))
         return super()._collate(values, example, table)
 
+    def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
+        if _is_whole(values[0]):
+            sample.notes.append(
+                f"Several images were joined, and {name!r} is only the first one's. To mix labels, use MixUp or CutMix."
+            )
+        return values[0]
+
     def _row(self, column: Any, value: Any) -> Any:
         return column[0] if type(value) is int else value
 
@@ -68,6 +75,44 @@ class Lists(Plain):
 
     def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
         return [[] if value is None else value for value in values]
+
+    def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
+        return list(dict.fromkeys(entry for value in values for entry in value))
+
+
+class AbsentClasses(Lists):
+    """Classes that an image is known not to hold."""
+
+    def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
+        return [entry for entry in values[0] if all(entry in value for value in values)]
+
+
+class Mixture(NamedTuple):
+    """A label that may be mixed with others."""
+
+    shares: np.ndarray
+    """Each class's, before smoothing."""
+    smoothing: float
+
+
+class SoftLabel(Kind):
+    """The value is a ``Mixture``. A batch has float32 ``(B, classes)``, with zeros in rows that have no label."""
+
+    _inferred = True
+
+    def _enter(self, sample: LazySample, name: str, value: Any) -> None:
+        sample.add(name, self, Mixture(as_array(value, np.float32), smoothing=0))
+
+    def _accepts(self, value: Any) -> bool:
+        return is_array(value) and value.ndim == 1
+
+    def _collate(self, values: list[Any], example: Mixture, table: Table) -> Any:
+        classes = len(example.shares)
+        column = np.zeros((len(values), classes), np.float32)
+        for row, value in zip(column, values):
+            if value is not None:
+                row[:] = value.shares * (1 - value.smoothing) + value.smoothing / classes
+        return table.tensor(column)
 
 
 class Unmovable(Plain):

@@ -14,10 +14,11 @@ from mixfeed._base.checks import (
     is_sequence,
 )
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels import colour
+from mixfeed._pixels import colour, tone
 from mixfeed._pixels.blur import gaussian_blur
 from mixfeed._sample.sample import LazySample
-from mixfeed.transforms._base import Draw, Transform
+from mixfeed.transforms._base import Transform
+from mixfeed.transforms._draw import Draw
 
 _Amount = float | Sequence[float] | None
 
@@ -50,7 +51,7 @@ class ColorJitter(Transform):
         if self.saturation:
             changes.append((colour.adjust_saturation, draw.uniform(*self.saturation)))
         if self.hue:
-            changes.append((colour.adjust_hsv, draw.uniform(*self.hue), 1.0))
+            changes.append((colour.adjust_hsv, draw.uniform(*self.hue), 1.0, 1.0))
         while changes:
             sample.recolour(*changes.pop(draw.below(len(changes))))
 
@@ -151,6 +152,79 @@ class PhotometricDistortion(Transform):
         steps = round(180 * self.hue)
         turn = (draw.below(2 * steps + 1) - steps) / 180 if draw.chance(0.5) else 0.0
         if turn or saturation != 1:
-            sample.recolour(colour.adjust_hsv, turn, saturation)
+            sample.recolour(colour.adjust_hsv, turn, saturation, 1.0)
         if gain != 1 and not gain_first:
             sample.recolour(colour.scale_levels, gain, 0.0)
+
+
+class RandomPhotometricDistort(Transform):
+    """SSD's distortion as torchvision has it: four changes and a shuffle of the channels, each with probability ``p``.
+
+    Args:
+        brightness: The range of a factor.
+        contrast: The range of a factor. A coin puts this step second or fourth.
+        saturation: The range of a factor.
+        hue: The range of a turn, as a fraction of the circle.
+        p: Each step's probability.
+
+    Example:
+        ``RandomPhotometricDistort(p=0.5)``
+    """
+
+    _needs_rgb = True
+
+    def __init__(
+        self,
+        brightness: Sequence[float] = (0.875, 1.125),
+        contrast: Sequence[float] = (0.5, 1.5),
+        saturation: Sequence[float] = (0.5, 1.5),
+        hue: Sequence[float] = (-0.05, 0.05),
+        p: float = 0.5,
+    ) -> None:
+        self.brightness = check_range("brightness", brightness)
+        self.contrast = check_range("contrast", contrast)
+        self.saturation = check_range("saturation", saturation)
+        self.hue = check_range("hue", hue, least=-0.5, most=0.5)
+        self.p = check_probability(p)
+
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        if draw.chance(self.p):
+            sample.recolour(colour.scale_levels, draw.uniform(*self.brightness), 0.0)
+        contrast = draw.uniform(*self.contrast) if draw.chance(self.p) else None
+        contrast_first = draw.chance(0.5)
+        if contrast is not None and contrast_first:
+            sample.recolour(colour.adjust_contrast, contrast)
+        if draw.chance(self.p):
+            sample.recolour(colour.adjust_saturation, draw.uniform(*self.saturation))
+        if draw.chance(self.p):
+            sample.recolour(colour.adjust_hsv, draw.uniform(*self.hue), 1.0, 1.0)
+        if contrast is not None and not contrast_first:
+            sample.recolour(colour.adjust_contrast, contrast)
+        if draw.chance(self.p):
+            sample.recolour(tone.permute_channels, *draw.shuffled(3))
+
+
+class RandomHSV(Transform):
+    """Ultralytics' colour gains. Each is uniform, up to its argument either way.
+
+    Args:
+        hue: A turn, as a fraction of the circle.
+        saturation: HSV saturation is multiplied by 1 plus this.
+        value: HSV value is multiplied by 1 plus this.
+
+    Example:
+        ``RandomHSV(0.015, 0.7, 0.4)``
+    """
+
+    _needs_rgb = True
+
+    def __init__(self, hue: float = 0.015, saturation: float = 0.7, value: float = 0.4) -> None:
+        self.hue = check_number("hue", hue, least=0, most=1)
+        self.saturation = check_number("saturation", saturation, least=0, most=1)
+        self.value = check_number("value", value, least=0, most=1)
+
+    def _apply(self, sample: LazySample, draw: Draw) -> None:
+        turn = draw.uniform(-self.hue, self.hue)
+        saturation = 1 + draw.uniform(-self.saturation, self.saturation)
+        value = 1 + draw.uniform(-self.value, self.value)
+        sample.recolour(colour.adjust_hsv, turn, saturation, value)

@@ -15,7 +15,8 @@ from mixfeed._pixels.output import FloatFormat
 from mixfeed._sample.draw import planes_of
 from mixfeed._sample.layer import root_of
 from mixfeed._sample.sample import LazySample
-from mixfeed.transforms._base import Draw, Transform
+from mixfeed.transforms._base import Transform
+from mixfeed.transforms._draw import Draw
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -98,8 +99,17 @@ class Normalize(Transform):
         self._format = FloatFormat(self.dtype or torch.float32, shift, divisor)
 
     def _apply(self, sample: LazySample, draw: Draw) -> None:
-        sample.format = self._format if sample.format is None else self._after(sample.format)
-        if self.mean == _IMAGENET_MEAN and type(root_of(sample.values[sample.schema.images[0]])) is Planes:
+        if sample.format is not None:
+            sample.format = self._after(sample.format)
+        elif sample.earlier_format is not None:
+            sample.format = replace(self._after(sample.earlier_format), luma=False)
+        else:
+            sample.format = self._format
+        if (
+            sample.conventions
+            and self.mean == _IMAGENET_MEAN
+            and type(root_of(sample.values[sample.schema.images[0]])) is Planes
+        ):
             _warn_of_large_floats(sample)
 
     def _after(self, before: FloatFormat) -> FloatFormat:

@@ -33,7 +33,7 @@ class EncodedPicture(Picture):
         stopwatch: Gets the time that decoding takes.
     """
 
-    __slots__ = ("_data", "_fast", "_labels", "_orientation", "_stopwatch", "file")
+    __slots__ = ("_data", "_fast", "_labels", "_orientation", "_stopwatch", "file", "owner")
 
     def __init__(
         self,
@@ -44,6 +44,7 @@ class EncodedPicture(Picture):
         stopwatch: Stopwatch | None = None,
     ) -> None:
         self.file = file
+        self.owner: int | None = None
         self._pixels = None
         self._data = data
         self._labels = labels
@@ -91,5 +92,7 @@ class EncodedPicture(Picture):
             if pixels.shape[:2] != (self.height, self.width):
                 raise Undecodable("does not have the size that its header states")
         except Undecodable as error:
-            raise BadFile(str(self.file), str(error)) from error
+            failure = BadFile(str(self.file), str(error))
+            failure.owner = self.owner
+            raise failure from error
         return np.ascontiguousarray(pixels)

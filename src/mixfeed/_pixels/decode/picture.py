@@ -49,5 +49,10 @@ class Planes:
         return len(self.values)
 
     @property
+    def dtype(self) -> Any:
+        """NumPy's or torch's."""
+        return self.values.dtype
+
+    @property
     def held_bytes(self) -> int:
         return self.values.nbytes

@@ -20,8 +20,9 @@ from mixfeed.compat.basicsr._registry import DATASET_REGISTRY
 from mixfeed.compat.basicsr._singles import Singles
 from mixfeed.sources import Paired
 from mixfeed.sources._indexed import Indexed
-from mixfeed.transforms._base import Draw, Geometry
+from mixfeed.transforms._base import Geometry
 from mixfeed.transforms._chain import Chain
+from mixfeed.transforms._draw import Draw
 
 
 class _RandomTranspose(Geometry):

@@ -23,8 +23,8 @@ from mixfeed.compat.megatron._transforms import (
 from mixfeed.sources import Cityscapes
 from mixfeed.sources._dataset import is_built_in
 from mixfeed.sources._segmentation import Masked
-from mixfeed.transforms._base import Draw
 from mixfeed.transforms._chain import Chain
+from mixfeed.transforms._draw import Draw
 
 _OURS = VitSegmentationJointTransform, VitSegmentationImageTransform, VitSegmentationTargetTransform
 

@@ -18,8 +18,9 @@ from mixfeed._sample.sample import LazySample
 from mixfeed.fields import Mask
 from mixfeed.fields._adoption import adopt
 from mixfeed.fields._conventions import Conventions
-from mixfeed.transforms._base import Draw, Geometry
+from mixfeed.transforms._base import Geometry
 from mixfeed.transforms._chain import Chain
+from mixfeed.transforms._draw import Draw
 
 IGNORE_INDEX = 19
 MEAN_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

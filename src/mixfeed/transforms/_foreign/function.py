@@ -11,23 +11,18 @@ from mixfeed._sample.render import render
 from mixfeed._sample.sample import LazySample
 from mixfeed.fields._adoption import adopt, conventions_after
 from mixfeed.fields._arrays import is_array, wrong_size
+from mixfeed.fields._boxes import VISIBLE
 from mixfeed.fields._items import as_values
-from mixfeed.transforms._base import Draw
+from mixfeed.transforms._base import Step
+from mixfeed.transforms._draw import Draw
 
 
-class Foreign:
-    _needs_rgb = False
-    _moves = False
-    """Whether fields that are held must be moved before it runs."""
-
+class Foreign(Step):
     def __init__(self, transform: Any) -> None:
         self.transform = transform
 
     def __repr__(self) -> str:
         return getattr(self.transform, "__name__", type(self.transform).__name__)
-
-    def _run(self, sample: LazySample, draw: Draw) -> Any:
-        raise NotImplementedError
 
 
 class Function(Foreign):
@@ -50,7 +45,9 @@ class Function(Foreign):
             return returned
         after = dict(values)
         result = adopt(values, conventions, as_is=True)
-        result.follow(sample)
+        result.follow(sample, in_place=_moved_nothing(sample, before, after))
+        if VISIBLE in sample.values and result.count_objects() == sample.count_objects():
+            result.add(VISIBLE, sample.schema[VISIBLE], sample.values[VISIBLE])
         if result.size != sample.size:
             self._check_none_is_left_behind(sample, result, before, after)
         return result
@@ -71,3 +68,12 @@ class Function(Foreign):
                 result.notes.append(
                     f"{self!r} changed the image's size, but left {name!r} as it was. Move that too, or remove it."
                 )
+
+
+def _moved_nothing(sample: LazySample, before: dict[str, Any], after: dict[str, Any]) -> bool:
+    """A function that hands on the very image or the very boxes that it was given has left things where they were."""
+    witnesses = [
+        *sample.schema.images[:1],
+        *(name for name in sample.schema.leaders.values() if len(before.get(name, ()))),
+    ]
+    return not witnesses or any(after.get(name) is before[name] for name in witnesses)

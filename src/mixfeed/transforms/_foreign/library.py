@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.seeding import seed_generators
@@ -16,7 +17,7 @@ from mixfeed._sample.render import render
 from mixfeed._sample.sample import LazySample
 from mixfeed.fields import Boxes, Dense, Keypoints
 from mixfeed.fields._arrays import as_array, torchvision_type
-from mixfeed.transforms._base import Draw
+from mixfeed.transforms._draw import Draw
 from mixfeed.transforms._foreign.function import Foreign
 
 # Libraries move only some dtypes. Each of these holds all the values of the other.
@@ -56,6 +57,9 @@ class Library(Foreign):
     def _move(self, image: torch.Tensor, targets: Targets, key: int) -> tuple[Any, Targets]:
         raise NotImplementedError
 
+    def _moves_nothing(self, sample: LazySample) -> bool:
+        return not self._moves
+
     def _run(self, sample: LazySample, draw: Draw) -> LazySample:
         key = draw.bits()
         if self._moves:
@@ -74,7 +78,7 @@ class Library(Foreign):
         image, moved = self._move(values[first], packing.targets, key)
         values[first] = picture = kinds[first]._picture(first, image)  # type: ignore[attr-defined]
         result = LazySample.empty(picture.height, picture.width)
-        result.follow(sample)
+        result.follow(sample, in_place=self._moves_nothing(sample))
         result.held = sample.held
         result.conventions = sample.conventions
         packing.unpack(moved, result)
@@ -189,3 +193,11 @@ def leaves(transform: Any) -> Iterator[Any]:
     else:
         for child in inner:
             yield from leaves(child)
+
+
+def to_pillow(image: torch.Tensor) -> Any:
+    """The tensor itself, unless it is 8-bit grey or RGB."""
+    if image.dtype != torch.uint8 or len(image) not in (1, 3):
+        return image
+    planes = [Image.fromarray(plane) for plane in image.numpy()]
+    return planes[0] if len(planes) == 1 else Image.merge("RGB", planes)

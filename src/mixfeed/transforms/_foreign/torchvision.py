@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from PIL import Image
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.sample import LazySample
-from mixfeed.transforms._base import Draw
-from mixfeed.transforms._foreign.library import Library, Targets, leaves
+from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._foreign.library import Library, Targets, leaves, to_pillow
 
 _TENSORS_ONLY = {"Normalize", "RandomErasing", "ConvertImageDtype", "LinearTransformation", "ToPILImage"}
 _MOVE_NOTHING = _TENSORS_ONLY | {
@@ -37,6 +36,9 @@ class TorchvisionV1(Library):
             self._check_nothing_must_follow(sample)
         return super()._run(sample, draw)
 
+    def _moves_nothing(self, sample: LazySample) -> bool:
+        return self._mover is None
+
     def _check_nothing_must_follow(self, sample: LazySample) -> None:
         kinds = dict(sample.schema.moving) | {name: held.kind for name, held in sample.held.items()}
         for name, kind in kinds.items():
@@ -52,7 +54,7 @@ class TorchvisionV1(Library):
             del sample.held[name]
 
     def _move(self, image: torch.Tensor, targets: Targets, key: int) -> tuple[Any, Targets]:
-        return self.transform(_to_pillow(image) if self._wants_pillow else image), targets
+        return self.transform(to_pillow(image) if self._wants_pillow else image), targets
 
 
 class TorchvisionV2(Library):
@@ -66,7 +68,7 @@ class TorchvisionV2(Library):
         from torchvision import tv_tensors
 
         size = tuple(image.shape[1:])
-        picture = _to_pillow(image) if self._wants_pillow else image
+        picture = to_pillow(image) if self._wants_pillow else image
         inputs: dict[str, Any] = {"image": tv_tensors.Image(image) if picture is image else picture}
         if not targets:
             return self.transform(inputs["image"]), targets  # a Compose may hold steps that take an image alone
@@ -95,11 +97,3 @@ def _keys(name: str, count: int) -> list[str]:
 
 def _leaf_names(transform: Any) -> list[str]:
     return [type(leaf).__name__ for leaf in leaves(transform)]
-
-
-def _to_pillow(image: torch.Tensor) -> Any:
-    """The tensor itself, unless it is 8-bit grey or RGB."""
-    if image.dtype != torch.uint8 or len(image) not in (1, 3):
-        return image
-    planes = [Image.fromarray(plane) for plane in image.numpy()]
-    return planes[0] if len(planes) == 1 else Image.merge("RGB", planes)

@@ -1,0 +1,217 @@
+"""A job's rows, each read and taken through its chain. A bad sample is replaced wherever it shows."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from mixfeed._base.errors import BadFile, MixfeedError
+from mixfeed._base.keys import fold
+from mixfeed._base.retry import retrying
+from mixfeed._base.seeding import seed_generators
+from mixfeed._batch.failures import Substitutes, Unusable, may_be_bad_sample, may_pass
+from mixfeed._batch.feed import Feed
+from mixfeed._batch.heartbeat import Heartbeat
+from mixfeed._pixels.decode.encoded import EncodedPicture, Stopwatch
+from mixfeed._plan.job import Job
+from mixfeed._sample.layer import root_of
+from mixfeed._sample.render import draw_now
+from mixfeed._sample.sample import LazySample
+from mixfeed._storage.blobs import read_blob
+from mixfeed._storage.reading import Read
+from mixfeed.transforms._base import Step
+from mixfeed.transforms._chain import Chain
+from mixfeed.transforms._draw import Draw, Setting
+from mixfeed.transforms._mixing import Mixer
+
+_SECONDS_BETWEEN_CHECKS = 0.05
+
+
+class Rows:
+    """The batch's own rows come first, and then their mates and partners. Remote reads begin at once.
+
+    Attributes:
+        feeds: Each row's part.
+        samples: Each row's sample, as substitutes have left it.
+        notes: Each part's warnings.
+        read_others: The rows beyond the batch's own that were needed.
+    """
+
+    heartbeat: Heartbeat
+
+    def __init__(self, job: Job, feeds: Sequence[Feed], seed: int) -> None:
+        self._own_count = len(job.part)
+        job = job.with_others()
+        self._job = job
+        self._setting = Setting(seed, job.step)
+        self.parts: list[int] = job.part.tolist()
+        self.keys: list[int] = job.key.tolist()
+        self.feeds = [feeds[part] for part in self.parts]
+        self.substitutes = Substitutes(job, self.feeds, self._own_count)
+        self.samples = self.substitutes.samples
+        self.chains = {feed: feed.chains.at(job.step) for feed in dict.fromkeys(self.feeds)}
+        self.notes: dict[Feed, list[str]] = {feed: [] for feed in self.chains}
+        self.read_others: set[int] = set()
+        self.decoding = Stopwatch()
+        self.reading_seconds = 0.0
+        self._before_mixing: dict[tuple[int, int], LazySample] = {}
+        self._downloads = {
+            feed: feed.source._download(sample for sample, own in zip(self.samples, self.feeds) if own is feed)
+            for feed in self.chains
+            if feed.is_remote
+        }
+
+    def begin(self, row: int) -> None:
+        self.heartbeat.beat(self.parts[row], self.samples[row])
+
+    def read(self, row: int) -> Any:
+        """A lazy sample from a built-in source, or a user's item."""
+        started = time.perf_counter()
+        while True:
+            self.begin(row)
+            try:
+                item = self._read_patiently(row)
+            except Exception as error:
+                self.substitutes.replace(row, error)
+            else:
+                self.reading_seconds += time.perf_counter() - started
+                return item
+
+    def transform(self, row: int, item: Any = None) -> Any:
+        """The row through its whole chain. ``item`` is what ``read`` gave, for a chain that does not mix rows."""
+        feed = self.feeds[row]
+        chain = self.chains[feed]
+        if chain.mixes:
+            return self._through_segments(row, len(chain.segments()))
+        self.begin(row)
+        return feed.transform(item, chain, self._draw(row, self.keys[row], chain, []))
+
+    def blame(self, row: int, failure: Exception) -> None:
+        """Replace the bad sample, which is the row's or one of its partners'. Raise for any other failure."""
+        owner = failure.owner if isinstance(failure, BadFile) else None
+        self.substitutes.replace(row if owner is None else owner, failure)
+
+    # Reading.
+
+    def _read_patiently(self, row: int, is_second_chance: bool = False) -> Any:
+        """Wait out I/O errors that may pass. A user's dataset must fail twice before its sample counts as bad."""
+        feed = self.feeds[row]
+        read = self._remote_reader(feed) if feed.is_remote else read_blob
+        arguments = self.samples[row], self.keys[row], self.chains[feed], read, self.decoding, self.notes[feed]
+        try:
+            try:
+                return feed.read(*arguments)
+            except Exception as error:
+                return retrying(lambda: feed.read(*arguments), error, may_pass=may_pass, sleep=self._sleep)
+        except Exception as error:
+            if feed.built_in or self._job.substitutes is None or not may_be_bad_sample(error):
+                raise
+            if is_second_chance:
+                raise Unusable from error
+        return self._read_patiently(row, is_second_chance=True)
+
+    def _remote_reader(self, feed: Feed) -> Read:
+        return functools.partial(self._downloads[feed].read, check=self.heartbeat.check)
+
+    def _sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            self.heartbeat.check()
+            time.sleep(min(seconds, _SECONDS_BETWEEN_CHECKS))
+
+    # Partners.
+
+    def _draw(self, row: int, key: int, chain: Chain, done: list[Step]) -> Draw:
+        others = self._job.others
+        if others is None or not (chain.partners or chain.mixes):
+            return Draw(key, self._setting)
+        # The steps that are done have had the first partners.
+        first = Chain(done).partners if done and chain.partners else 0
+        return Draw(key, _Company(self, self._setting, iter(others.partners[row][first:])), done)
+
+    def partner(self, row: int, steps: Sequence[Step], company: _Company) -> LazySample:
+        """A partner's row through ``steps``. Partners of its own come from the same ``company``."""
+        feed = self.feeds[row]
+        self.read_others.add(row)
+        item = self.read(row)
+        for picture in _pictures_in(item):
+            picture.owner = row
+        try:
+            draw = Draw(self.keys[row], company.without_mate(), [])
+            sample = _as_sample(feed.transform(item, self.chains[feed], draw, steps))
+            sample.prepare_to_move()
+            sample.prepare_for_built_ins()
+        except BadFile:  # the row that asked is begun again, so that its other partners stay the same
+            raise
+        except Exception as error:
+            self.substitutes.replace(row, error)
+            raise
+        return sample
+
+    # Mixing. A chain is cut before each step that mixes, and a row's sample at that point serves its mate too.
+
+    def _through_segments(self, row: int, count: int) -> Any:
+        feed = self.feeds[row]
+        chain = self.chains[feed]
+        *earlier, last = chain.segments()[:count]
+        if not earlier:
+            return feed.transform(self.read(row), chain, self._draw(row, self.keys[row], chain, []), last)
+        assert self._job.others is not None
+        sample = self._drawn(row, count - 1).copy()
+        mate = self._job.others.mates.get(row)
+        key = fold(self.keys[row], count)
+        draw = self._draw(row, key, chain, [step for segment in earlier for step in segment])
+        draw.setting.mate = None if mate is None else self._drawn(mate, count - 1)
+        self.begin(row)
+        if feed.runs_user_code:
+            seed_generators(key)
+        return chain.run(sample, draw, last)
+
+    def _drawn(self, row: int, count: int) -> LazySample:
+        """The row after so many segments, with nothing left to decode."""
+        if row >= self._own_count:
+            self.read_others.add(row)
+        while (row, count) not in self._before_mixing:
+            try:
+                sample = _as_sample(self._through_segments(row, count))
+                sample.prepare_for_built_ins()
+                draw_now(sample)
+                next(_mixers(self.chains[self.feeds[row]].segments()[count][0]))._soften(sample)
+                self._before_mixing[row, count] = sample
+            except Exception as error:
+                self.blame(row, error)
+        return self._before_mixing[row, count]
+
+
+class _Company(Setting):
+    """Hands a row its partners, in turn."""
+
+    def __init__(self, rows: Rows, setting: Setting, partners: Iterator[int]) -> None:
+        super().__init__(setting.seed, setting.step)
+        self._rows = rows
+        self._partners = partners
+
+    def partner(self, steps: Sequence[Any]) -> LazySample:
+        return self._rows.partner(next(self._partners), steps, self)
+
+    def without_mate(self) -> _Company:
+        return _Company(self._rows, self, self._partners)
+
+
+def _mixers(step: Step) -> Iterator[Mixer]:
+    steps = [step, *(inner for chain in step._chains for inner in chain.every_step())]
+    return (one for one in steps if isinstance(one, Mixer))
+
+
+def _as_sample(item: Any) -> LazySample:
+    if type(item) is not LazySample:
+        raise MixfeedError(f"Samples that are mixed need an image, but the steps before give a {type(item).__name__}.")
+    return item
+
+
+def _pictures_in(item: Any) -> list[EncodedPicture]:
+    item = item.values if type(item) is LazySample else item
+    values = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple) else [item]
+    return [picture for picture in map(root_of, values) if type(picture) is EncodedPicture]

@@ -1,0 +1,54 @@
+"""``group_by_aspect``: which images may share a batch."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mixfeed._base.checks import check_flag, check_positive
+from mixfeed._plan.spec import PartSpec
+from mixfeed.transforms import ResizeToBucket
+
+_log = logging.getLogger("mixfeed")
+
+
+def aspect_edges(group_by_aspect: Any) -> tuple[float, ...]:
+    """The widths / heights at which groups meet."""
+    if isinstance(group_by_aspect, ResizeToBucket):
+        return group_by_aspect._edges
+    if isinstance(group_by_aspect, (Sequence, np.ndarray)) and not isinstance(group_by_aspect, str):
+        return tuple(sorted({check_positive("An edge in group_by_aspect", edge) for edge in group_by_aspect}))
+    return (1.0,) if check_flag("group_by_aspect, if not a list of edges or a ResizeToBucket,", group_by_aspect) else ()
+
+
+def aspect_groups(sizes: np.ndarray, edges: tuple[float, ...]) -> np.ndarray:
+    """The number of edges that each image's width / height exceeds."""
+    heights, widths = np.maximum(sizes, 1).T
+    return np.searchsorted(edges, widths / heights)
+
+
+def warn_of_rare_groups(parts: Sequence[PartSpec], edges: tuple[float, ...]) -> None:
+    """A batch holds one group, so a group with too few images fills it with copies of them."""
+    bounds = (0, *edges, np.inf)
+    for group in range(len(edges) + 1 if edges else 0):
+        sharing = [part for part in parts if not part.alone]
+        for team in [[part] for part in parts if part.alone] + ([sharing] if sharing else []):
+            streams = [part.streams[group] for part in team if part.streams[group].mass]
+            images = sum(stream.length for stream in streams)
+            rows = sum(stream.length * stream.repeats for stream in streams)
+            batch_size = team[0].batch_size
+            is_rare = images == 1 or sum(part.length for part in team) >= batch_size
+            if 0 < rows < batch_size and is_rare:
+                _log.warning(
+                    "Source %s has only %d image(s) with a width / height from %.3g to %.3g, so a batch of %d from "
+                    "that aspect group repeats each about %.1f times. Use fewer edges or buckets in group_by_aspect, "
+                    "or leave those images out.",
+                    " with ".join(repr(part.name) for part in team),
+                    images,
+                    *bounds[group : group + 2],
+                    batch_size,
+                    batch_size / images,
+                )

@@ -1,0 +1,118 @@
+"""Joining a stack of layers around a warp or a mosaic, so that each picture is resampled once and no canvas is made."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from mixfeed._pixels.filters import NEAREST
+from mixfeed._sample.affine import Affine, Rectangle
+from mixfeed._sample.layer import Composite, Layer
+from mixfeed._sample.warp import Warp
+from mixfeed._sample.window import BLACK, Axis, Window
+
+_SLACK = 1e-6
+
+
+class _Piece(NamedTuple):
+    """The part ``readable`` of ``source``, through ``matrix``, as far as it falls in ``bounds`` of the output."""
+
+    source: Any
+    matrix: Affine
+    readable: Rectangle
+    bounds: Rectangle
+    filter: int
+
+
+class _Flat(NamedTuple):
+    pieces: list[_Piece]
+    fill: tuple[int, ...] | None
+    """An image's levels between the pieces. None if they cover everything."""
+
+
+def folded(layer: Layer) -> Layer:
+    """A layer that shows the same. Its source is a ``Composite`` only if its window shows all of that."""
+    if not layer.may_fold:
+        return layer
+    flat = _flatten(layer)
+    size = layer.height, layer.width
+    fill = flat.fill or BLACK
+    pieces = [Layer(piece.source, _geometry_of(piece, size, fill), fill=layer.fill) for piece in flat.pieces]
+    if len(pieces) == 1:
+        result = Layer(pieces[0].source, pieces[0].window, layer.operations, layer.format, layer.fill)
+    else:
+        result = Layer(Composite(pieces, *size, fill), Window(*size), layer.operations, layer.format, layer.fill)
+    for one in (*pieces, result):
+        one.may_fold = False
+    return result
+
+
+def _flatten(layer: Layer) -> _Flat:
+    """What ``layer`` shows, before its own operations."""
+    window = layer.window
+    source = layer.source
+    own_fill = window.fill if window.padded else None
+    inner = None
+    if type(source) is Composite:
+        inner = _Flat([piece for tile in source.pieces for piece in _flatten(tile).pieces], source.fill)
+    elif type(source) is Layer and source.is_only_geometry:
+        inner = _flatten(source)
+
+    matrix = window.matrix
+    bounds = window.bounds if type(window) is Warp else window.shown
+    filter = window.filter if window.resamples else NEAREST
+    if inner is not None:
+        is_image = layer.fill is None
+        needs_two_fills = is_image and None not in (inner.fill, own_fill) and inner.fill != own_fill
+        turns_twice = not matrix.keeps_axes and not all(piece.matrix.keeps_axes for piece in inner.pieces)
+        if not needs_two_fills and not turns_twice:
+            pieces = [_through(piece, window, matrix, bounds, filter) for piece in inner.pieces]
+            return _Flat(pieces, own_fill or inner.fill)
+    return _Flat([_Piece(source, matrix, window.readable, bounds, filter)], own_fill)
+
+
+def _through(piece: _Piece, window: Window | Warp, matrix: Affine, bounds: Rectangle, filter: int) -> _Piece:
+    readable = piece.readable
+    visible = piece.bounds.within(window.readable)
+    if window.resamples and piece.matrix.keeps_axes:  # what was cropped before a resample is hidden from its filter
+        readable = readable.within(piece.matrix.inverse().around(visible))
+    if matrix.keeps_axes:
+        bounds = matrix.around(visible).within(bounds)
+    return _Piece(piece.source, piece.matrix.then(matrix), readable, bounds, max(piece.filter, filter))
+
+
+def _geometry_of(piece: _Piece, size: tuple[int, int], fill: tuple[int, ...]) -> Window | Warp:
+    matrix = piece.matrix
+    if not matrix.keeps_axes:
+        return Warp(matrix, size, piece.readable, piece.bounds, piece.filter, fill, folds=True)
+    shown = matrix.around(piece.readable).within(piece.bounds)
+    columns = piece.readable[::2]
+    rows = piece.readable[1::2]
+    window = Window(*size)
+    window.filter = piece.filter
+    window.fill = fill
+    window.transposed = matrix.transposes
+    if window.transposed:
+        _place(window.x, matrix.xy, matrix.x0, shown[::2], rows)
+        _place(window.y, matrix.yx, matrix.y0, shown[1::2], columns)
+    else:
+        _place(window.x, matrix.xx, matrix.x0, shown[::2], columns)
+        _place(window.y, matrix.yy, matrix.y0, shown[1::2], rows)
+    return window
+
+
+def _place(axis: Axis, scale: float, offset: float, shown: tuple, readable: tuple) -> None:
+    """Give ``axis`` the output pixels whose centres lie in ``shown``, at ``scale * source + offset``."""
+    first, stop = (math.ceil(edge - 0.5 - _SLACK) for edge in shown)
+    axis.before = first
+    axis.count = stop - first
+    axis.flipped = scale < 0
+    axis.step = _snapped(1 / abs(scale))
+    axis.start = _snapped(((stop if axis.flipped else first) - offset) / scale)
+    axis.low = int(readable[0] + _SLACK)
+    axis.high = max(math.ceil(readable[1] - _SLACK), axis.low + 1)
+
+
+def _snapped(number: float) -> float:
+    """Rounding error must not turn a copy into a resample."""
+    return float(round(number)) if abs(number - round(number)) < 1e-9 else number

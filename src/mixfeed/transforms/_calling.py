@@ -1,0 +1,55 @@
+"""Calling a built-in transform outside a loader."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from mixfeed._base.errors import MixfeedError
+from mixfeed._sample.render import render
+from mixfeed.fields._conventions import Conventions
+from mixfeed.fields._items import as_values
+from mixfeed.fields._nested import in_form_of
+from mixfeed.transforms._base import Transform
+from mixfeed.transforms._chain import Chain
+from mixfeed.transforms._draw import Draw, Setting
+from mixfeed.transforms._foreign.library import to_pillow
+
+
+def call(transform: Transform, item: Any) -> Any:
+    chain = Chain([transform])
+    if chain.mixes or chain.partners:
+        raise MixfeedError(f"{type(transform).__name__} uses other samples, so it works only in a Loader's chain.")
+    values = as_values(item)
+    if values is None:
+        raise MixfeedError(f"A transform takes an image, a dict with 'image' or (image, target), not {type(item)}.")
+    key = int(torch.randint(2**63 - 1, (), device="cpu"))
+    sample = chain.run_on_item(dict(values), Draw(key, Setting(seed=key, step=0)), Conventions())
+    kinds = sample.schema.kinds
+    row = render(sample)
+
+    for name, given in values.items():
+        if name in row and name in kinds and kinds[name]._moves:
+            row[name] = _image_like(given, row[name]) if kinds[name]._is_image else row[name]
+            row[name] = in_form_of(given, row[name], kinds[name], sample.size) if _is_typed(given) else row[name]
+    if "views" in row and "views" not in values:
+        row["image"] = row["views"] = [_image_like(values["image"], view) for view in row["views"]]
+    if isinstance(item, Mapping):
+        return {name: value for name, value in row.items() if name != "image" or "views" not in row}
+    return tuple(row[name] for name in values) if isinstance(item, (tuple, list)) else row["image"]
+
+
+def _is_typed(value: Any) -> bool:
+    return type(value).__module__.startswith("torchvision.tv_tensors")
+
+
+def _image_like(given: Any, image: torch.Tensor) -> Any:
+    if isinstance(given, Image.Image):
+        return to_pillow(image)
+    if isinstance(given, np.ndarray) and str(image.dtype) == f"torch.{given.dtype}":
+        return image.permute(1, 2, 0).contiguous().numpy()
+    return image
