@@ -4,15 +4,14 @@ detectron2 and MMSegmentation resize the whole image and then crop. The ``crop_o
 that: they resize only the pixels that the crop keeps.
 """
 
-import json
 import random
-from collections import defaultdict
 
 import crops
 import cv2
 import numpy as np
 import torch
-from stock import MEAN, STD, Loaded, dataloader
+from coco_boxes import read_coco
+from stock import MEAN, STD, Loaded, dataloader, stack_images
 
 cv2.setNumThreads(0)
 
@@ -41,16 +40,7 @@ def padded(pixels, side, value):
 
 
 def detection(data, workers, cut_out=resize_then_crop):
-    coco = json.loads((data / "coco/annotations/instances_train2017.json").read_text())
-    corners = defaultdict(list)
-    for annotation in coco["annotations"]:
-        x, y, width, height = annotation["bbox"]
-        corners[annotation["image_id"]].append([x, y, x + width, y + height])
-    items = [
-        (data / "coco/train2017" / image["file_name"], np.array(corners[image["id"]]))
-        for image in coco["images"]
-        if corners[image["id"]]
-    ]
+    items = [(image.path, np.array(image.corners)) for image in read_coco(data)]
 
     def load(item):
         path, boxes = item
@@ -69,11 +59,7 @@ def detection(data, workers, cut_out=resize_then_crop):
         in_view = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         return torch.from_numpy(planes), boxes[in_view]
 
-    def collate(samples):
-        images, boxes = zip(*samples)
-        return torch.utils.data.default_collate(images), boxes
-
-    return dataloader(Loaded(items, load), 8, workers, collate_fn=collate)
+    return dataloader(Loaded(items, load), 8, workers, collate_fn=stack_images)
 
 
 def detection_crop_only(data, workers):

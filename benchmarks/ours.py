@@ -54,9 +54,13 @@ def failing_shards(data, workers):
     return remote
 
 
+def coco(data):
+    return mf.sources.Coco(data / "coco/annotations/instances_train2017.json", images=data / "coco/train2017")
+
+
 def detection(data, workers):
-    source = mf.sources.Coco(data / "coco/annotations/instances_train2017.json", images=data / "coco/train2017")
-    return images(source, 8, [T.ScaleJitter(1024), T.RandomCrop(1024, fill=128), T.RandomHorizontalFlip()], workers)
+    chain = [T.ScaleJitter(1024), T.RandomCrop(1024, fill=128), T.RandomHorizontalFlip()]
+    return images(coco(data), 8, chain, workers)
 
 
 def segmentation(data, workers, cache=0):
@@ -72,6 +76,35 @@ def segmentation_cached(data, workers):
 def pairs(data, workers):
     source = mf.sources.Paired(data / "pairs/lq", data / "pairs/gt", scale=4)
     return images(source, 16, [T.RandomCrop(128), T.RandomDihedral(), T.ToFloat()], workers)
+
+
+def deit(data, workers):
+    labels = {"num_classes": 1000, "label_smoothing": 0.1}
+    chain = [
+        T.RandomResizedCrop(224, interpolation="bicubic"),
+        T.RandomHorizontalFlip(),
+        T.TimmRandAugment("rand-m9-mstd0.5-inc1", interpolation="bicubic"),
+        T.Normalize(),
+        T.RandomErasing(0.25, value="random"),
+        T.PerStep(T.RandomChoice([T.MixUp(0.8, **labels), T.CutMix(1.0, **labels)])),
+    ]
+    return images(mf.sources.ImageFolder(data / "imagenet"), 64, chain, workers)
+
+
+def mosaic(data, workers):
+    chain = [
+        T.Resize(None, max_size=640),
+        T.Mosaic(640),
+        T.RandomAffine(0, translate=(0.1, 0.1), scale=(0.5, 1.5), interpolation="bilinear", fill=114, size=640),
+        T.SanitizeBoxes(min_size=2, min_visibility=0.1),
+        T.RandomHSV(0.015, 0.7, 0.4),
+        T.RandomHorizontalFlip(),
+    ]
+    return images(coco(data), 16, chain, workers)
+
+
+def dfine(data, workers):
+    return images(coco(data), 8, [*stock.dfine_steps(T, T.SanitizeBoxes(min_size=1)), T.ToFloat()], workers)
 
 
 def multi_crop(data, workers):

@@ -55,12 +55,18 @@ def opencv_peers(workload):
 STOCK = {"DataLoader + Pillow": "stock.classification"}
 FAST = {"DALI CPU": "fast_loaders.dali", "Grain": "fast_loaders.grain", "SPDL": "fast_loaders.spdl"}
 DINO = {"DataLoader + torchvision v2": "stock.multi_crop", "DataLoader + Pillow": "stock.multi_crop_with_pillow"}
+DFINE = {"DataLoader + torchvision v2": "stock.dfine", "v2 on Pillow images": "stock.dfine_with_pillow"}
+FRESH_MOSAIC = {"Ultralytics, four fresh files": "yolo.mosaic_of_fresh_files"}
 RACES = {
     "w1": Race("W1 classification", "ours.classification", FAST, 1.3, "floor.classification"),
     "w1-stock": Race("W1 against the stock loader", "ours.classification", STOCK, 2, "floor.classification"),
     "w2": Race("W2 detection", "ours.detection", opencv_peers("detection"), 2, "floor.detection"),
     "w3": Race("W3 segmentation", "ours.segmentation", opencv_peers("segmentation"), 2.5, "floor.segmentation"),
     "w4": Race("W4 pairs", "ours.pairs", {"DataLoader + OpenCV": "opencv.pairs"}, 3, "floor.pairs"),
+    "w5": Race("W5 DeiT", "ours.deit", {"timm": "deit.with_timm"}, 2.5, "floor.classification"),
+    "w6": Race("W6 mosaic", "ours.mosaic", FRESH_MOSAIC, 1.6),
+    "w6-shipped": Race("W6 against reused tiles", "ours.mosaic", {"Ultralytics as shipped": "yolo.mosaic"}),
+    "dfine": Race("D-FINE's chain", "ours.dfine", DFINE, 3),
     "dino": Race("DINO multi-crop", "ours.multi_crop", DINO, 3, "floor.multi_crop"),
     "unchanged": Race("An unchanged torchvision dataset", "ours.unchanged", STOCK, 1.05),
     "w1-cache": Race("W1 with cache=", "ours.classification_cached", {"no cache": "ours.classification"}),

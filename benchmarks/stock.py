@@ -3,8 +3,9 @@
 import random
 
 import torch
+from coco_boxes import read_coco
 from PIL import Image, ImageFilter
-from torchvision import datasets, io, transforms
+from torchvision import datasets, io, transforms, tv_tensors
 from torchvision.transforms import v2
 
 MEAN = (0.485, 0.456, 0.406)
@@ -40,6 +41,43 @@ class Loaded(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         return self.load(self.items[index])
+
+
+def dfine_steps(T, sanitise):
+    """D-FINE's augmentation, from torchvision or from mixfeed."""
+    return [
+        T.RandomPhotometricDistort(p=0.5),
+        T.RandomZoomOut(fill=0),
+        T.RandomApply([T.RandomIoUCrop()], 0.8),
+        sanitise,
+        T.RandomHorizontalFlip(),
+        T.Resize((640, 640)),
+        sanitise,
+    ]
+
+
+def dfine(data, workers, as_tensor=True):
+    """On uint8 tensors, as torchvision advises."""
+    steps = dfine_steps(v2, v2.SanitizeBoundingBoxes(min_size=1))
+    transform = v2.Compose([*steps, v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+
+    def load(item):
+        image = io.decode_image(str(item.path), "RGB") if as_tensor else Image.open(item.path).convert("RGB")
+        boxes = tv_tensors.BoundingBoxes(item.corners, format="XYXY", canvas_size=(item.height, item.width))
+        return transform(image, {"boxes": boxes, "labels": torch.tensor(item.classes)})
+
+    return dataloader(Loaded(read_coco(data), load), 8, workers, collate_fn=stack_images)
+
+
+def dfine_with_pillow(data, workers):
+    """On Pillow images, as D-FINE's own code does it."""
+    return dfine(data, workers, as_tensor=False)
+
+
+def stack_images(samples):
+    """Targets differ in length, so they stay a list."""
+    images, targets = zip(*samples)
+    return torch.utils.data.default_collate(images), targets
 
 
 def dino_views(T, blur=None):

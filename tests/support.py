@@ -196,3 +196,16 @@ def write_streets(images, masks, count, size=(64, 128), kind="gtFine"):
         save(images / f"{name}_leftImg8bit.png", picture(*size, i))
         save(masks / f"{name}_{kind}_labelIds.png", np.asarray(Image.fromarray(ids).resize(size[::-1], Image.NEAREST)))
         save(masks / f"{name}_{kind}_color.png", picture(4, 4))
+
+
+def levels(batch, row=0):
+    """A row's image as (height, width, channels) ints."""
+    return batch["image"][row].permute(1, 2, 0).numpy().astype(int)
+
+
+def assert_same_distribution(ours, theirs):
+    """Each column of two samples, by Kolmogorov and Smirnov's test. All draws are seeded, so this cannot flake."""
+    import scipy.stats  # which is slow to import, and every test process imports this file
+
+    for column, (first, second) in enumerate(zip(np.transpose(ours), np.transpose(theirs), strict=True)):
+        assert scipy.stats.ks_2samp(first, second, method="asymp").pvalue > 1e-3, f"column {column}"

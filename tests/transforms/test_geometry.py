@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import picture, plain, run
+from support import levels, picture, plain, run
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -14,11 +14,7 @@ import mixfeed as mf
 from mixfeed import transforms as T
 
 
-def levels(batch, row=0):
-    return batch["image"][row].permute(1, 2, 0).numpy().astype(int)
-
-
-@pytest.mark.parametrize("filter", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("filter", ["bilinear", "bicubic", "lanczos"])
 def test_resizing_real_photos_is_within_two_levels_of_pillow(data, filter):
     source = mf.sources.ImageFolder(data / "imagenet")
     for size in [(224, 224), (37, 91), (700, 555)]:
@@ -155,7 +151,7 @@ def test_every_form_of_a_user_s_image_gives_the_same_batch():
     [
         lambda: T.Resize(0),
         lambda: T.Resize((1, 2, 3)),
-        lambda: T.Resize(8, "lanczos"),
+        lambda: T.Resize(8, "hamming"),
         lambda: T.Resize(8, antialias=False),
         lambda: T.RandomResizedCrop(8, scale=(1, 0.5)),
         lambda: T.RandomCrop(8, fill=256),

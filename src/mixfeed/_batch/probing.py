@@ -69,7 +69,7 @@ def _probes(feed: Feed, chain: Chain, steps: Sequence[Step]) -> Iterator[LazySam
     for number in range(min(len(feed.source), _PROBED_SAMPLES)):
         sample = None
         with contextlib.suppress(Exception):  # a sample that fails is reported when it is drawn
-            sample = _Probe(feed, chain, number).partner(steps)
+            sample = _Probe(feed, chain, number).through(steps)
         if sample is not None:
             yield sample
 
@@ -84,12 +84,14 @@ class _Probe(Setting):
         self._number = number
 
     def partner(self, steps: Sequence[Any]) -> LazySample:
+        sample = self.through(steps)
+        sample.prepare_to_move()
+        sample.prepare_for_built_ins()
+        return sample
+
+    def through(self, steps: Sequence[Step]) -> LazySample:
         feed = self._feed
         read = feed.source._download([self._number]).read if feed.is_remote else read_blob
         item = feed.read(self._number, self._number, self._chain, read, Stopwatch(), [])
         item = feed.transform(item, self._chain, Draw(self._number, self, []), steps)
-        sample = item if type(item) is LazySample else adopt(as_values(item) or {}, feed.conventions)
-        for step in Chain(steps).every_step():
-            if isinstance(step, Mixer):
-                step._soften(sample)
-        return sample
+        return item if type(item) is LazySample else adopt(as_values(item) or {}, feed.conventions)

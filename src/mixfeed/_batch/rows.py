@@ -24,7 +24,6 @@ from mixfeed._storage.reading import Read
 from mixfeed.transforms._base import Step
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import Draw, Setting
-from mixfeed.transforms._mixing import Mixer
 
 _SECONDS_BETWEEN_CHECKS = 0.05
 
@@ -178,7 +177,7 @@ class Rows:
                 sample = _as_sample(self._through_segments(row, count))
                 sample.prepare_for_built_ins()
                 draw_now(sample)
-                next(_mixers(self.chains[self.feeds[row]].segments()[count][0]))._soften(sample)
+                self.chains[self.feeds[row]].segments()[count][0]._soften(sample)
                 self._before_mixing[row, count] = sample
             except Exception as error:
                 self.blame(row, error)
@@ -198,11 +197,6 @@ class _Company(Setting):
 
     def without_mate(self) -> _Company:
         return _Company(self._rows, self, self._partners)
-
-
-def _mixers(step: Step) -> Iterator[Mixer]:
-    steps = [step, *(inner for chain in step._chains for inner in chain.every_step())]
-    return (one for one in steps if isinstance(one, Mixer))
 
 
 def _as_sample(item: Any) -> LazySample:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._export.objects import class_key, crowds_of, masks_of
 
 
 def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
@@ -34,11 +35,13 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
         image = batch["image"][row, :, :height, :width]
         images.append(image if image.is_floating_point() else image / 255)
         target = {"boxes": batch["boxes"][row], "labels": _labels(batch, row)}
-        for key in ("masks", "instance_masks"):
-            if key in batch and ("masks" not in target or len(batch[key][row])):
-                target["masks"] = batch[key][row][:, :height, :width].to(torch.uint8)
-        if "iscrowd" in batch and len(batch["iscrowd"][row]) == len(target["boxes"]):
-            target["iscrowd"] = torch.as_tensor(batch["iscrowd"][row])
+        masks = masks_of(batch, row)
+        if masks is not None:
+            is_padded = masks.shape[1:] == batch["image"].shape[2:]  # under original_masks they are not
+            target["masks"] = (masks[:, :height, :width] if is_padded else masks).to(torch.uint8)
+        crowds = crowds_of(batch, row)
+        if crowds is not None:
+            target["iscrowd"] = crowds
         if "keypoints" in batch:
             target["keypoints"] = batch["keypoints"][row]
         targets.append(target)
@@ -46,8 +49,6 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
 
 
 def _labels(batch: Mapping[str, Any], row: int) -> torch.Tensor:
-    count = len(batch["boxes"][row])
-    for key, background in (("classes", 1), ("labels", 0)):
-        if key in batch and len(batch[key][row]) == count:
-            return torch.as_tensor(batch[key][row], dtype=torch.int64) + background
-    raise MixfeedError(f"Row {row} has {count} boxes, but no 'classes' for them. Give every part's boxes classes.")
+    key = class_key(batch, row)
+    background = 1 if key == "classes" else 0
+    return torch.as_tensor(batch[key][row], dtype=torch.int64) + background

@@ -14,6 +14,7 @@ import numpy as np
 from mixfeed._base.keys import fold
 from mixfeed._plan.plan import Picks
 from mixfeed._plan.spec import Spec
+from mixfeed._plan.stream import ONE
 
 _FIRST_PARTNER = 2**49  # children of a row's key below this are its substitutes and its chain's own
 _STAND_IN_MATE = _FIRST_PARTNER - 1
@@ -92,7 +93,7 @@ def _extended(spec: Spec, picks: Picks, owners: list[int], counters: list[int], 
         streams = spec.parts[part].streams
         in_part = parts == part
         if not same_group:
-            ends = np.cumsum([stream.pass_length if stream.mass else 0 for stream in streams])
+            ends = np.cumsum([int(stream.mass * ONE) for stream in streams])
             points = (fold(keys[in_part], 0) % np.uint64(ends[-1])).astype(np.int64)
             groups[in_part] = np.searchsorted(ends, points, side="right")
         for group in np.unique(groups[in_part]).tolist():

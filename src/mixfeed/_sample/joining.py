@@ -14,7 +14,7 @@ from mixfeed._sample.bitmaps import draw_bitmaps
 from mixfeed._sample.draw import planes_of
 from mixfeed._sample.edits import Paste, editable_images, scaled_region
 from mixfeed._sample.images import pixel_type
-from mixfeed._sample.kind import Kind, Placement
+from mixfeed._sample.kind import Kind
 from mixfeed._sample.layer import Composite, Layer
 from mixfeed._sample.render import Shrinker
 from mixfeed._sample.sample import LazySample
@@ -37,6 +37,8 @@ def join_objects(sample: LazySample, others: Sequence[LazySample]) -> None:
             sample.add(name, kind, kind._join(values, sample, name))
     for other in others:
         sample.notes += other.notes
+    lefts, tops, rights, bottoms = zip(*(one.placement.content for one in everyone))
+    sample.place(sample.placement._replace(content=Rectangle(min(lefts), min(tops), max(rights), max(bottoms))))
 
 
 def join_tiles(sample: LazySample, others: Sequence[LazySample], fill: tuple[int, ...]) -> None:
@@ -44,7 +46,6 @@ def join_tiles(sample: LazySample, others: Sequence[LazySample], fill: tuple[int
     tiles = [sample, *others]
     for tile in tiles:
         tile.flush(folds=True)
-    contents = [tile.placement.content for tile in tiles]
     for name, kind in _all_kinds(tiles).items():
         layers = [tile.values[name] for tile in tiles if tile.values.get(name) is not None]
         if kind._covers_image and not kind._per_object and layers:
@@ -53,8 +54,7 @@ def join_tiles(sample: LazySample, others: Sequence[LazySample], fill: tuple[int
             size = layers[0].height, layers[0].width
             sample.add(name, kind, Layer(Composite(layers, *size, fill), Window(*size), fill=layers[0].fill))
     join_objects(sample, others)
-    lefts, tops, rights, bottoms = zip(*contents)
-    sample.place(Placement(NO_MAP, Rectangle(min(lefts), min(tops), max(rights), max(bottoms))))
+    sample.place(sample.placement._replace(affine=NO_MAP))
 
 
 def paste_over(sample: LazySample, other: LazySample, where: Any) -> None:

@@ -237,7 +237,8 @@ def _pairs(pairs: list[tuple[int, int]]) -> np.ndarray:
 
 
 def _floats(rows: Sequence[Sequence[float]]) -> torch.Tensor:
-    return torch.from_numpy(np.fromiter(itertools.chain.from_iterable(rows), np.float32))
+    values = np.fromiter(itertools.chain.from_iterable(rows), np.float32)
+    return torch.from_numpy(values + 0)  # a flip's -0.0 becomes 0.0
 
 
 def _rounded_up(length: int, multiple: int) -> int:

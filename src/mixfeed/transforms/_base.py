@@ -40,6 +40,9 @@ class Step:
     def _check(self, sample: LazySample) -> None:
         """Raise if the sample lacks a field that this step needs. A loader asks when it is made."""
 
+    def _soften(self, sample: LazySample) -> None:
+        """For a step that mixes: give the label a share for each class. Rows that are not mixed need that too."""
+
 
 class Transform(Step):
     """Takes its parameters from a draw and a size, never from an image's pixels, and adds its work to a sample."""

@@ -38,6 +38,13 @@ class Container(Transform):
             sample.prepare_to_move()
         if self._needs_levels and not self._runs_user_code:
             sample.prepare_for_built_ins()
+        if self._mixes:
+            self._soften(sample)
+
+    def _soften(self, sample: LazySample) -> None:
+        for chain in self._chains:
+            for step in chain.steps:
+                step._soften(sample)
 
 
 class RandomApply(Container):

@@ -46,7 +46,6 @@ class Mixer(Geometry):
         self._soften(sample.copy())
 
     def _soften(self, sample: LazySample) -> None:
-        """Give the label a share for each class. Rows that are not mixed need that too."""
         if not _has_class(sample) or type(sample.values[_LABEL]) is Mixture:
             return
         name = type(self).__name__
@@ -64,6 +63,7 @@ class Mixer(Geometry):
         sample.add(_LABEL, _SOFT_LABEL, Mixture(shares, self.label_smoothing))
 
     def _apply(self, sample: LazySample, draw: Draw) -> None:
+        self._soften(sample)
         if draw.setting.mate is None:  # the sample is itself only a partner
             return
         mate = draw.setting.mate.copy()
