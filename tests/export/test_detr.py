@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import ROOT, picture, plain, python
+from support import ROOT, picture, plain, python, write_json
 
 import mixfeed as mf
 from mixfeed import transforms as T
@@ -24,7 +24,8 @@ def evaluation(scenes, chain=CHAIN, masks=True, **options):
 def process(scenes):
     """The processor's result for some image ids, from the files."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    transformers = pytest.importorskip("transformers")
+    import transformers  # which takes seconds
+
     processor = transformers.DetrImageProcessor(size={"shortest_edge": 96, "longest_edge": 1333})
     objects = json.loads(scenes.read_text())["annotations"]
     objects = [{**one, "category_id": one["category_id"] // 10 - 1, "area": 20 * 16} for one in objects]
@@ -54,6 +55,7 @@ def test_labels_are_the_processor_s_for_each_image_alone(scenes, process, masks)
     batch = evaluation(scenes, masks=masks).batch(0)
     for id, ours in zip(batch["id"], mf.to_detr(batch)["labels"], strict=True):
         theirs = dict(process([id])["labels"][0])
+        del theirs["keypoints"]  # which no detector takes
         if masks:
             height, width = ours["size"]
             ours["masks"] = ours["masks"][:, :height, :width]
@@ -143,3 +145,12 @@ def test_the_example_scores_as_the_model_s_own_processor_does(data):
     done = python(*command, timeout=1200, env={"HF_HUB_DISABLE_TELEMETRY": "1"})
     ours, theirs = map(float, re.findall(r"^AP through .*: (\S+)", done.stdout, re.M))
     assert theirs > 0.3 and ours == pytest.approx(theirs, abs=0.005)
+
+
+def test_a_recipe_names_it_as_its_output(scenes, tmp_path):
+    source = {"type": "Coco", "annotations": str(scenes), "masks": True}
+    split = {"global_batch_size": 4, "source": source, "transform": [{"Resize": 96}, "Normalize"], "output": "to_detr"}
+    recipe = write_json(tmp_path / "recipe.json", version=1, val=split)
+    assert plain(mf.from_recipe(recipe, "val").batch(0)) == plain(mf.to_detr(evaluation(scenes).batch(0)))
+    python("-m", "mixfeed", "preview", recipe, "--split", "val", "-o", tmp_path / "drawn.png")
+    assert Image.open(tmp_path / "drawn.png").width > 400

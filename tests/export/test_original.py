@@ -76,7 +76,9 @@ def test_boxes_keep_their_device_and_their_precision():
     assert double.dtype == torch.float64 and empty.shape == (0, 4) and elsewhere.is_meta
 
 
-@pytest.mark.parametrize("chain", [[T.Mosaic(64)], [lambda sample: {"image": picture(9, 9)}]], ids=["mosaic", "function"])
+@pytest.mark.parametrize(
+    "chain", [[T.Mosaic(64)], [lambda sample: {"image": picture(9, 9)}]], ids=["mosaic", "function"]
+)
 def test_a_row_with_no_map_is_an_error(chain):
     with pytest.raises(mf.MixfeedError, match="Row 0 has no map back"):
         mf.to_original(batch_of(chain), torch.ones(4, 1, 4))

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from PIL import ImageDraw
+from support import write_coco
 from torchvision.transforms.v2 import functional as F
 
 import mixfeed as mf
+from mixfeed import transforms as T
 
 IMAGES = torch.randint(0, 256, (2, 3, 20, 30), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 IMAGES[0, :, 0, :2] = torch.tensor([0, 255])
@@ -53,3 +56,62 @@ def test_a_target_is_drawn_where_it_lies(key):
     }
     bare = sheet(image=black)
     assert extent(sheet(image=black, **{key: targets[key]}) != bare) == extent(sheet(image=marked) != bare)
+
+
+def test_the_noise_of_erasing_leaves_the_other_colours_true():
+    images = F.resize(IMAGES[:, :, :4, :6], [64, 96]).clone()
+    images[:, :, :32, :16], images[:, :, 32:, :16] = 0, 255
+    normalised = F.normalize(images / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    normalised[1, :, :32, 32:64] = torch.randn(3, 32, 32, generator=torch.Generator().manual_seed(0))
+    first_cell = np.s_[:, :420]
+    assert np.array_equal(sheet(image=normalised)[first_cell], sheet(image=images)[first_cell])
+
+
+@pytest.fixture
+def texts(monkeypatch):
+    written, write = [], ImageDraw.ImageDraw.text
+
+    def note(pen, place, text, *others, **options):
+        written.append(text)
+        write(pen, place, text, *others, **options)
+
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", note)
+    return written
+
+
+def test_a_soft_label_names_its_classes_but_not_its_smoothing(texts):
+    label = torch.tensor([[0.025, 0.3, 0.025, 0.65], [1, 0, 0, 0]])
+    mf.preview({"image": IMAGES, "label": label}, classes=["ant", "bee", "cat", "dog"])
+    assert texts == ["0.65 dog · 0.30 bee", "1.00 ant"]
+
+
+@pytest.mark.parametrize("axes", ["HW", "CHW", "HWC"])
+def test_a_dense_field_gets_a_panel_that_shows_its_values(axes, texts):
+    depth = torch.zeros(1, 20, 30)
+    depth[:, 0, 0], depth[:, -1, -1] = torch.nan, 90
+    raised = depth.clone()
+    raised[:, 10:15, 5:20] = 50
+    marked = IMAGES[:1].clone()
+    marked[:, :, 10:15, 5:20] ^= 128
+    shaped = {"HW": lambda x: x, "CHW": lambda x: x[:, None], "HWC": lambda x: torch.stack([x, x], dim=3)}[axes]
+    bare = sheet(image=IMAGES[:1], depth=shaped(depth))
+    in_depth = extent(sheet(image=IMAGES[:1], depth=shaped(raised)) != bare)
+    in_image = extent(sheet(image=marked, depth=shaped(depth)) != bare)
+    assert np.subtract(in_depth, in_image).tolist() == [422, 0, 422, 0] and set(texts) == {"depth"}
+
+
+def test_masks_at_their_original_size_are_drawn_where_the_image_went(tmp_path):
+    coco = mf.sources.Coco(write_coco(tmp_path, 4), images=tmp_path, masks=True)
+    options = {"global_batch_size": 4, "transform": [T.Resize(96), T.CenterCrop(80), T.RandomHorizontalFlip(1)]}
+    moved, left = (mf.EvalLoader(coco, original_masks=flag, **options).batch(0) for flag in (False, True))
+    assert left["instance_masks"][0].shape[1:] == (64, 48)
+    assert np.array_equal(sheet(**left), sheet(**moved))
+
+
+def test_no_tag_hides_a_crowded_object_and_every_class_is_named(texts):
+    corners = torch.cartesian_prod(torch.arange(10) * 16.0 + 100, torch.arange(10) * 16.0 + 100)
+    batch = {"image": torch.zeros(1, 3, 420, 420, dtype=torch.uint8), "boxes": [torch.cat([corners, corners + 14], 1)]}
+    names = [f"long name {number}" for number in range(7)]
+    drawn = np.asarray(mf.preview({**batch, "classes": [torch.arange(100) % 7]}, classes=names))[8:, 8:]
+    assert not any(drawn[top + 2 : top + 12, left + 2 : left + 12].any() for left, top in corners.int().tolist())
+    assert set(texts) == set(names)

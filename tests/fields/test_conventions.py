@@ -201,7 +201,7 @@ def test_every_rank_has_the_keys_of_all_parts_that_share_batches(scenes, photos)
         "apart": mf.Part([{"image": IMAGE, "own": 1}], weight=1, alone=True),
     }
     options = {"global_batch_size": 6, "mixing": "per_sample", "transform": [T.Resize((8, 12))], "world_size": 6}
-    usual = {"source", "index", "image", "size", "original_size"}
+    usual = {"source", "index", "image", "size", "original_size", "content", "affine"}
     shared = usual | {"id", "label", "boxes", "classes", "instance_masks", "keypoints", "depth"}
     batches = [mf.Loader(parts, rank=rank, **options).batch(step) for rank in range(6) for step in range(7)]
     assert {batch["source"][0] for batch in batches} == set(parts)

@@ -118,7 +118,7 @@ def test_a_slow_consumer_on_the_device_sees_the_cpu_s_values(photos, device, dty
         {"global_batch_size": 8, "transform": [*shape, T.Normalize(dtype=dtype)]},
     )
     with mf.Loader(source, device=device, **options) as loader:
-        assert loader._pipeline.task.convert_later
+        assert loader._pipeline.task.assembly.convert_later
         batches = []
         for batch in itertools.chain.from_iterable([loader] * 4):
             time.sleep(0.03)  # the workers get as far ahead as they may, and would reuse any buffer let go too early

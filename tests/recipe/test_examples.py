@@ -1,14 +1,20 @@
 """Each example recipe, unedited, on small datasets laid out where it expects them."""
 
+import json
 import shutil
+from typing import NamedTuple
 
 import pytest
 import torch
-from support import ROOT, plain, take, write_coco, write_folder, write_pairs, write_streets
+import yaml
+from PIL import Image
+from support import ROOT, plain, take, write_coco, write_folder, write_json, write_pairs, write_streets
 from torch import nn
 from torch.nn import functional as F
+from typer.testing import CliRunner
 
 import mixfeed as mf
+from mixfeed._cli import app
 
 
 @pytest.fixture(scope="module")
@@ -16,27 +22,51 @@ def examples(tmp_path_factory):
     folder = shutil.copytree(ROOT / "examples", tmp_path_factory.mktemp("run") / "examples")
     root = folder / "datasets"
     (root / "lvis").mkdir(parents=True)
-    write_coco(root / "coco", 9).rename(root / "lvis/lvis_v1_train.json")
-    photos = write_folder(root / "imagenet/train", 12)
+    (root / "coco/annotations").mkdir(parents=True)
+    for split in ("train", "val"):
+        write_coco(root / "coco", 9).rename(root / f"lvis/lvis_v1_{split}.json")
+        instances = write_coco(root / f"coco/{split}2017", 9)
+        images = json.loads(instances.read_text())["images"]
+        instances.rename(root / f"coco/annotations/instances_{split}2017.json")
+        write_folder(root / "imagenet" / split, 12)
+        write_streets(root / "cityscapes/leftImg8bit" / split, root / "cityscapes/gtFine" / split, 3, (256, 512))
+    captions = [{"id": image["id"], "image_id": image["id"], "caption": "A picture."} for image in images]
+    write_json(root / "coco/annotations/captions_train2017.json", images=images, annotations=captions)
+    photos = root / "imagenet/train"
     (root / "imagenet/meta").mkdir()
     (root / "imagenet/meta/train.txt").write_text("\n".join(str(p.relative_to(photos)) for p in photos.glob("*/*")))
     write_pairs(root / "DIV2K/DIV2K_train_LR_bicubic/X4_sub", root / "DIV2K/DIV2K_train_HR_sub", 5)
     write_pairs(root / "Set5/LRbicx4", root / "Set5/GTmod12", 2)
-    for split in ("train", "val"):
-        write_streets(root / "cityscapes/leftImg8bit" / split, root / "cityscapes/gtFine" / split, 3, (256, 512))
     return folder
 
 
+def pooled(model, images):
+    return model(images.float()).mean(dim=(2, 3))
+
+
+def soft_label_loss(model, batch):
+    assert batch["label"].shape[1] == 1000 and torch.allclose(batch["label"].sum(dim=1), torch.tensor(1.0))
+    return F.cross_entropy(pooled(model, batch["image"]), batch["label"][:, :48])
+
+
 def detection_loss(model, batch):
-    scores = model(batch["image"]).mean(dim=(2, 3))
-    return F.cross_entropy(
-        scores, batch["label"] if "label" in batch else torch.stack([c.sum() for c in batch["classes"]])
-    )
+    scores = pooled(model, batch["image"])
+    if "label" in batch:
+        return F.cross_entropy(scores, batch["label"])
+    labels = mf.to_detr(batch)["labels"]
+    errors = [(row[:4] - target["boxes"]).square().sum() for row, target in zip(scores, labels)]
+    areas = [(row[4] - target["area"] / 1e6).square().sum() for row, target in zip(scores, labels)]
+    return sum(errors + areas) / 100
 
 
 def view_loss(model, batch):
-    first, *others = (model(view.float()).mean(dim=(2, 3)) for view in batch["views"])
+    first, *others = (pooled(model, view) for view in batch["views"])
     return -sum(F.cosine_similarity(first, other).mean() for other in others)
+
+
+def reconstruction_loss(model, batch):
+    assert (batch["size"] == torch.tensor(batch["image"].shape[2:])).all()  # a bucket needs no padding
+    return F.mse_loss(model(batch["image"])[:, :3], F.avg_pool2d(batch["image"], 16))
 
 
 def restoration_loss(model, batch):
@@ -47,34 +77,103 @@ def segmentation_loss(model, batch):
     return F.cross_entropy(model(batch["image"].float())[:, :19], batch["mask"], ignore_index=19)
 
 
-@pytest.mark.parametrize(
-    ("name", "ranks", "stride", "loss"),
-    [
-        ("detic", 32, 16, detection_loss),
-        ("dinov3", 64, 16, view_loss),
-        ("basicsr", 2, 1, restoration_loss),
-        ("openselfsup", 64, 16, view_loss),
-        ("megatron", 8, 1, segmentation_loss),
-    ],
-)
-def test_a_recipe_trains_and_resumes_exactly(examples, name, ranks, stride, loss):
-    def train(steps, checkpoint=None, **options):
+class Run(NamedTuple):
+    ranks: int
+    """So many that a rank has only a few rows."""
+    stride: int
+    loss: object
+
+
+RUNS = {
+    "basicsr": Run(2, 1, restoration_loss),
+    "buckets": Run(8, 16, reconstruction_loss),
+    "deim": Run(16, 16, detection_loss),
+    "deit": Run(512, 16, soft_label_loss),
+    "detic": Run(32, 16, detection_loss),
+    "detr": Run(8, 16, detection_loss),
+    "dfine": Run(16, 16, detection_loss),
+    "dinov3": Run(32, 16, view_loss),
+    "mask2former": Run(8, 16, detection_loss),
+    "megatron": Run(8, 1, segmentation_loss),
+    "openselfsup": Run(64, 16, view_loss),
+    "torchvision": Run(512, 16, soft_label_loss),
+    "yolo": Run(8, 16, detection_loss),
+}
+NAMES = sorted(path.stem for path in (ROOT / "examples").glob("*.yaml"))
+
+
+def recipe_of(name):
+    return yaml.safe_load((ROOT / f"examples/{name}.yaml").read_text())
+
+
+def first_steps(name):
+    """Where a run of four steps crosses each change of the chain."""
+    chain = recipe_of(name)["train"].get("transform")
+    return [step - 3 for step in chain if step] if isinstance(chain, dict) else [0]
+
+
+def joined(batches):
+    """The ranks' batches as one, with images and masks padded alike."""
+
+    def padded(value):
+        if not isinstance(value, torch.Tensor) or value.ndim < 3 or value.shape[1:] == (2, 3):
+            return value
+        return F.pad(value, (0, width - value.shape[-1], 0, height - value.shape[-2]))
+
+    if len(batches) == 1:
+        return batches[0]
+    if "views" in batches[0]:
+        return {"views": [torch.cat(views) for views in zip(*(batch["views"] for batch in batches))]}
+    height, width = (max(batch["image"].shape[axis] for batch in batches) for axis in (2, 3))
+    whole = {}
+    for key, first in batches[0].items():
+        columns = [batch[key] for batch in batches]
+        if isinstance(first, list):
+            whole[key] = [padded(row) for column in columns for row in column]
+        else:
+            whole[key] = torch.cat(columns if key == "target" else [padded(column) for column in columns])
+    return whole
+
+
+@pytest.mark.parametrize(("name", "first_step"), [(name, step) for name in NAMES for step in first_steps(name)])
+def test_a_recipe_trains_and_resumes_exactly_on_twice_the_ranks(examples, name, first_step):
+    ranks, stride, loss = RUNS[name]
+
+    def train(steps, checkpoint=None, split=1, **options):
+        """On the rows of rank 1, which ``split`` ranks share."""
         torch.manual_seed(0)
         model = nn.Conv2d(3, 48, stride, stride)
-        with mf.from_recipe(examples / f"{name}.yaml", rank=1, world_size=ranks, **options) as loader:
-            if checkpoint:
-                model.load_state_dict(checkpoint["model"])
-                loader.load_state_dict(checkpoint["loader"])
-            optimizer = torch.optim.SGD(model.parameters(), 0.01)
-            for batch in take(loader, steps):
-                optimizer.zero_grad()
-                loss(model, batch).backward()
-                optimizer.step()
-            return {"model": model.state_dict(), "loader": loader.state_dict()}
+        batches = []
+        for rank in range(split, 2 * split):
+            with mf.from_recipe(examples / f"{name}.yaml", rank=rank, world_size=ranks * split, **options) as loader:
+                loader.seek(first_step)
+                if checkpoint:
+                    model.load_state_dict(checkpoint["model"])
+                    loader.load_state_dict(checkpoint["loader"])
+                batches.append(take(loader, steps))
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for shares in zip(*batches):
+            optimizer.zero_grad()
+            loss(model, joined(shares)).backward()
+            optimizer.step()
+        return {"model": model.state_dict(), "loader": loader.state_dict()}
 
-    halfway, unbroken = train(3), train(6)
+    halfway, unbroken = train(2, num_workers=0), train(4, num_workers=0)
     assert unbroken["model"]["weight"].isfinite().all() and plain(halfway["model"]) != plain(unbroken["model"])
-    assert plain(train(3, halfway, num_workers=1, executor="processes")) == plain(unbroken)
+    resumed = train(2, halfway, split=2, num_workers=1, executor="processes")
+    assert plain(resumed["model"]) == plain(unbroken["model"]) and resumed["loader"]["step"] == first_step + 4
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_recipe_s_splits_are_drawn(examples, name, tmp_path):
+    for split, keys in recipe_of(name).items():
+        if split != "version":
+            ranks = RUNS[name].ranks if split == "train" else keys["global_batch_size"]
+            picture = tmp_path / f"{split}.png"
+            command = "preview", examples / f"{name}.yaml", "--split", split, "--world-size", ranks, "-o", picture
+            result = CliRunner().invoke(app, [*map(str, command)], catch_exceptions=False)
+            assert result.exit_code == 0, result.output
+            assert len(Image.open(picture).getcolors(2**24)) > 1000
 
 
 @pytest.mark.parametrize(

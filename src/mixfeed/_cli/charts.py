@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._export.overlay import class_name
+from mixfeed._export.tags import class_name
 from mixfeed._loader.inspection import InspectedPart, Inspection, StageShares
 
 _MOST_NAMED_CLASSES = 24

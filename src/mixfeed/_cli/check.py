@@ -10,7 +10,7 @@ import numpy as np
 from mixfeed._base.errors import MixfeedError
 from mixfeed._cli.opening import inspect_split
 from mixfeed._cli.output import Output
-from mixfeed._export.overlay import class_name
+from mixfeed._export.tags import class_name
 from mixfeed._loader.inspection import Findings, InspectedPart, StageShares
 from mixfeed._recipe.recipe import Recipe
 

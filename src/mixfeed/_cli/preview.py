@@ -21,7 +21,7 @@ def run(output: Output, inspection: Inspection, step: int, rank: int, limit: int
     with output.status(f"Loading step {step}"):
         batch = inspection.batch(step, rank)
     if isinstance(batch, dict):
-        batch = _undo_normalize(batch, [part.normalize for part in parts])
+        batch = _undo_normalize(batch, [part.normalize_at(step) for part in parts])
     classes = {name: part.class_names for name, part in inspection.parts.items()}
     picture = preview(batch, classes=classes, limit=limit)
     try:

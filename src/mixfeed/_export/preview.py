@@ -12,8 +12,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError
-from mixfeed._export.overlay import class_name, draw_targets, zoomed
-from mixfeed.transforms import Normalize
+from mixfeed._export.colours import field_as_rgb, images_as_rgb
+from mixfeed._export.overlay import Panel, draw_targets, zoomed
+from mixfeed._export.tags import class_name, draw_key
 
 # In pixels. A sheet holds a cell for each row of the batch, and a cell holds a panel for each of the row's images.
 _SHEET_WIDTH = 1280
@@ -21,21 +22,26 @@ _LARGEST_PANEL = 420
 _SMALLEST_PANEL = 96
 _CELL_GAP = 8
 _PANEL_GAP = 2
-_CAPTION_HEIGHT = 20
+_LINE_HEIGHT = 14
+_FONT_SIZE = 12
 
 _PAPER = (250, 250, 250)
 _INK = (30, 30, 30)
+
+_MOST_SHARES = 4
+_HAVE_NO_PANEL = {"image", "views", "target", "mask", "masks", "instance_masks", "boxes", "keypoints", "affine"}
 
 
 def preview(
     batch: Mapping[str, Any], *, classes: Sequence[str] | Mapping[str, Sequence[str]] | None = None, limit: int = 16
 ) -> Image.Image:
-    """Draw a batch with its boxes, masks, keypoints, pairs or views. A notebook shows the result by itself.
+    """Draw a batch with its labels, boxes, masks, keypoints, pairs or views. A notebook shows the result by itself.
 
-    Float images are mapped back to colours by their range: 0 to 1, -1 to 1, or ImageNet's normalisation.
+    Float images are mapped back to colours by their range: 0 to 1, -1 to 1, or ImageNet's normalisation. Any other
+    field of the image's size, such as depth, gets a panel of its own.
 
     Args:
-        batch: A batch of a built-in source, on any device.
+        batch: A batch as a loader gives it without ``output=``, on any device.
         classes: Class names, or a mapping from part names to them. Without it, classes are shown as numbers.
         limit: The most rows to draw.
 
@@ -45,93 +51,123 @@ def preview(
     if not isinstance(batch, Mapping):
         raise MixfeedError(f"preview needs a dict with 'image' or 'views', not a {type(batch).__name__}.")
     stacks: list[Any] = list(batch.get("views") or [batch.get("image")])
-    if "target" in batch:
-        stacks.append(batch["target"])
-    if not all(isinstance(stack, torch.Tensor) and stack.ndim == 4 for stack in stacks):
+    if not all(map(_is_stack, stacks)):
         raise MixfeedError(f"preview needs 'image' or 'views' as (B, C, H, W). This batch has {list(batch)}.")
+    is_pair = _is_stack(batch.get("target"))
+    if is_pair:
+        stacks.append(batch["target"])
     count = min(check_int("limit", limit, least=1), len(stacks[0]))
-    pictures = [_as_rgb(stack[:count]) for stack in stacks]
-    zooms = _zooms(pictures, is_pair="target" in batch)
-    columns = {key: value for key, value in batch.items() if key != "views" and isinstance(value, (list, torch.Tensor))}
+    columns = {key: value for key, value in batch.items() if key != "views" and _has_rows(value, len(stacks[0]))}
+    rows = [{key: column[row] for key, column in columns.items()} for row in range(count)]
+    size = tuple(stacks[0].shape[2:])
+    dense = [_dense_fields(fields, size) for fields in rows]
+    pictures = [images_as_rgb(stack[:count]) for stack in stacks]
+    side = _panel_side(pictures, further_panels=max(map(len, dense)))
+    # A pair's input is drawn as large as its target, so that any shift between them shows.
+    longest = max(max(stack.shape[1:3]) for stack in pictures)
+    zooms = [side / (max(stack.shape[1:3]) if is_pair else longest) for stack in pictures]
 
     cells = []
-    for row in range(count):
-        fields = {key: column[row] for key, column in columns.items()}
-        source = batch["source"][row] if "source" in batch else ""
-        names = (classes.get(source) if isinstance(classes, Mapping) else classes) or ()
+    for row, fields in enumerate(rows):
+        names = (classes.get(fields.get("source", "")) if isinstance(classes, Mapping) else classes) or ()
         panels = [zoomed(stack[row], zoom) for stack, zoom in zip(pictures, zooms)]
-        if "views" not in batch:
-            draw_targets(panels[0], zooms[0], fields, names)
-        cells.append(_cell(panels, _caption(fields, names)))
+        unnamed = [] if "views" in batch else draw_targets(Panel(panels[0], size, zooms[0]), fields, names)
+        panels += [_dense_panel(key, planes, max(panels[0].size)) for key, planes in dense[row].items()]
+        cells.append(_cell(panels, _caption(fields, names), unnamed, names))
     return _sheet(cells)
 
 
-def _as_rgb(images: torch.Tensor) -> np.ndarray:
-    """``(B, H, W, 3)`` uint8. Of more than three channels the first three are shown, and of fewer the first."""
-    images = images.detach().cpu()
-    images = images[:, :3] if images.shape[1] >= 3 else images[:, :1].expand(-1, 3, -1, -1)
-    if images.is_floating_point():
-        images = _from_zero_to_one(images.float()) * 255
-    elif images.dtype == torch.uint16:  # few sensors use the whole range
-        images = _stretched(images.float()) * 255
-    return images.float().round().clamp(0, 255).byte().permute(0, 2, 3, 1).numpy()
+def _is_stack(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.ndim == 4
 
 
-def _from_zero_to_one(images: torch.Tensor) -> torch.Tensor:
-    imagenet = Normalize()
-    mean = torch.tensor(imagenet.mean)[:, None, None]
-    std = torch.tensor(imagenet.std)[:, None, None]
-    for reading in (images, (images + 1) / 2, images * std + mean):
-        if reading.min() > -0.01 and reading.max() < 1.01:
-            return reading
-    return _stretched(images)
+def _has_rows(value: Any, count: int) -> bool:
+    is_column = isinstance(value, list) or (isinstance(value, torch.Tensor) and value.ndim > 0)
+    return is_column and len(value) == count
 
 
-def _stretched(images: torch.Tensor) -> torch.Tensor:
-    return (images - images.min()) / (images.max() - images.min()).clamp(min=1e-9)
+def _dense_fields(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, torch.Tensor]:
+    """As ``(C, H, W)``, the row's further fields that have the size of its image or of the original."""
+    sizes = [size, tuple(fields["original_size"].tolist())] if "original_size" in fields else [size]
+    dense = {}
+    for key, value in fields.items():
+        if key in _HAVE_NO_PANEL or not isinstance(value, torch.Tensor) or value.ndim not in (2, 3):
+            continue
+        if value.shape[-2:] in sizes and len(value):
+            dense[key] = value.reshape(-1, *value.shape[-2:])
+        elif value.shape[:2] in sizes:
+            dense[key] = value.permute(2, 0, 1)
+    return dense
 
 
-def _zooms(pictures: list[np.ndarray], is_pair: bool) -> list[float]:
-    """How much to enlarge each stack, for a sheet that is about half again as wide as it is high."""
+def _dense_panel(key: str, planes: torch.Tensor, side: int) -> Image.Image:
+    panel = zoomed(field_as_rgb(planes), side / max(planes.shape[1:]), Image.Resampling.NEAREST)
+    font = ImageFont.load_default(_FONT_SIZE)
+    ImageDraw.Draw(panel).text((3, 1), key, _PAPER, font, stroke_width=1, stroke_fill=_INK)
+    return panel
+
+
+def _panel_side(pictures: list[np.ndarray], further_panels: int) -> float:
+    """The longest panel's, for a sheet that is about half again as wide as it is high."""
     rows = len(pictures[0])
-    longer_sides = [max(stack.shape[1:3]) for stack in pictures]
-    longest = max(longer_sides)
-    panels_in_a_cell = sum(stack.shape[2] for stack in pictures) / longest
+    longest = max(max(stack.shape[1:3]) for stack in pictures)
+    widths = [stack.shape[2] for stack in pictures]
+    panels_in_a_cell = (sum(widths) + further_panels * widths[0]) / longest
     panels_across = max(math.ceil(math.sqrt(rows * panels_in_a_cell * 1.5)), panels_in_a_cell)
-    panel_side = max(_SMALLEST_PANEL, min(_LARGEST_PANEL, _SHEET_WIDTH / panels_across - _CELL_GAP))
-    # A pair's input is drawn as large as its target, so that any shift between them shows.
-    return [panel_side / (side if is_pair else longest) for side in longer_sides]
+    return max(_SMALLEST_PANEL, min(_LARGEST_PANEL, _SHEET_WIDTH / panels_across - _CELL_GAP))
 
 
-def _caption(fields: dict[str, Any], names: Sequence[str]) -> str:
+def _caption(fields: dict[str, Any], names: Sequence[str]) -> list[str]:
     words = []
     if "source" in fields and "index" in fields:
         words.append(f"{fields['source']} {int(fields['index'])}")
     if not fields.get("valid", True):
         words.append("not valid")
-    label = fields.get("label", -1)
-    if isinstance(label, (int, torch.Tensor)) and np.ndim(label) == 0 and label >= 0:
-        words.append(class_name(names, int(label)))
-    words += [class_name(names, int(tag)) for tag in fields.get("tags", ())]
-    words += fields.get("captions", ())[:1]
-    return " · ".join(words).replace("\n", " ")
+    words += _label_words(fields.get("label"), names)
+    words += [class_name(names, int(tag)) for tag in fields.get("tags") or ()]
+    words += [caption.replace("\n", " ") for caption in (fields.get("captions") or ())[:1]]
+    return words
 
 
-def _cell(panels: list[Image.Image], caption: str) -> Image.Image:
+def _label_words(label: Any, names: Sequence[str]) -> list[str]:
+    if not isinstance(label, (int, torch.Tensor)) or np.ndim(label) > 1:
+        return []
+    label = torch.as_tensor(label).cpu()
+    if label.ndim == 0:
+        return [class_name(names, int(label))] if label >= 0 else []
+    if not label.is_floating_point() or not len(label):
+        return []
+    shares, classes = label.topk(min(_MOST_SHARES, len(label)))
+    smoothing = label.min() if len(label) > 2 else 0  # of two classes, both may have been mixed
+    pairs = zip(shares.tolist(), classes.tolist())
+    return [f"{share:.2f} {class_name(names, number)}" for share, number in pairs if share > smoothing]
+
+
+def _cell(panels: list[Image.Image], caption: list[str], unnamed: list[int], names: Sequence[str]) -> Image.Image:
+    """The panels side by side. Below them are the caption, and a key to the classes that have no tag."""
     width = sum(panel.width + _PANEL_GAP for panel in panels) - _PANEL_GAP
-    height = max(panel.height for panel in panels) + _CAPTION_HEIGHT
-    cell = Image.new("RGB", (width, height), _PAPER)
+    top = max(panel.height for panel in panels)
+    font = ImageFont.load_default(_FONT_SIZE)
+    lines = caption[:1]
+    for words in caption[1:]:
+        joined = f"{lines[-1]} · {words}"
+        lines[-1:] = [joined] if font.getlength(joined) <= width else [lines[-1], words]
+    key = draw_key(unnamed, names, width)
+
+    cell = Image.new("RGB", (width, top + key.height + len(lines) * _LINE_HEIGHT + _PANEL_GAP), _PAPER)
     left = 0
     for panel in panels:
-        cell.paste(panel, (left, _CAPTION_HEIGHT))
+        cell.paste(panel, (left, 0))
         left += panel.width + _PANEL_GAP
-    ImageDraw.Draw(cell).text((0, 3), caption, _INK, ImageFont.load_default(12))
+    cell.paste(key, (0, top), mask=key)
+    for number, line in enumerate(lines):
+        ImageDraw.Draw(cell).text((0, top + key.height + number * _LINE_HEIGHT), line, _INK, font)
     return cell
 
 
 def _sheet(cells: list[Image.Image]) -> Image.Image:
-    width = cells[0].width + _CELL_GAP
-    height = cells[0].height + _CELL_GAP
+    width = max(cell.width for cell in cells) + _CELL_GAP
+    height = max(cell.height for cell in cells) + _CELL_GAP
     most_columns = max(1, (_SHEET_WIDTH + 2 * _CELL_GAP) // width)
     rows = math.ceil(len(cells) / most_columns)
     columns = math.ceil(len(cells) / rows)

@@ -116,11 +116,10 @@ class InspectedPart:
         """``(n, 2)`` heights and widths, if the source's index has them."""
         return self._source._index.columns.get("sizes") if isinstance(self._source, Indexed) else None
 
-    @property
-    def normalize(self) -> Normalize | None:
-        """The first ``Normalize`` in the part's chain."""
-        steps = (step for chain in self._feed.chains.all for step in chain.every_step())
-        return next((step for step in steps if isinstance(step, Normalize)), None)
+    def normalize_at(self, step: int) -> Normalize | None:
+        """The first ``Normalize`` in the part's chain at that step."""
+        transforms = self._feed.chains.at(step).every_step()
+        return next((transform for transform in transforms if isinstance(transform, Normalize)), None)
 
     def images_per_class(self) -> np.ndarray | None:
         """The number of images that hold each class, if that is known without decoding."""

@@ -12,6 +12,8 @@ from typing import Any
 from mixfeed import fields, sources, transforms
 from mixfeed._base.annotations import Role
 from mixfeed._base.errors import MixfeedError, RecipeError, SourceError
+from mixfeed._export.detr import to_detr
+from mixfeed._export.torchvision import to_torchvision
 from mixfeed._loader.part import Part
 from mixfeed._recipe.place import Place, as_mapping
 from mixfeed._recipe.registry import Maker, look_up
@@ -114,7 +116,8 @@ def _function(name: Any, place: Place) -> Maker:
 
 
 def _output(written: Any, place: Place) -> Any:
-    return _function(written, place) if isinstance(written, str) else written
+    built_in: dict[str, Maker] = {"to_detr": to_detr, "to_torchvision": to_torchvision}
+    return look_up(written, place, "function", built_in) if isinstance(written, str) else written
 
 
 def _aspect_groups(written: Any, place: Place) -> Any:

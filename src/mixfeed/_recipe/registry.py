@@ -21,7 +21,7 @@ def register(name: str) -> Callable[[_AnyMaker], _AnyMaker]:
     A class or a factory is called with the recipe's arguments. A function of the sample gets them after the sample.
 
     Example:
-        ``register("RandAugment")(torchvision.transforms.v2.RandAugment)``, or ``@register("MyPhotos")`` on a class.
+        ``register("AugMix")(torchvision.transforms.v2.AugMix)``, or ``@register("MyPhotos")`` on a class.
     """
     if not isinstance(name, str) or not name:
         raise MixfeedError(f"register needs the name that recipes will use, as in @register('Name'), not {name!r}.")
