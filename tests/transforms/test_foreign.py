@@ -34,7 +34,8 @@ def test_boxes_masks_and_keypoints_cross_over_and_back(scenes, theirs, ours):
     around = T.RandomVerticalFlip(1)
     found, expected = batch_of(scenes, around, theirs, around), batch_of(scenes, around, ours, around)
     assert found.keys() == expected.keys() and found["id"] == expected["id"]
-    assert found["affine"].isnan().all()  # a library does not say how it has moved the image
+    has_moved = not torch.equal(expected["affine"], batch_of(scenes)["affine"])
+    assert found["affine"].isnan().all() == has_moved  # a library does not say how it moves the image
     for key in found.keys() - {"id", "source", "affine", "content"}:
         torch.testing.assert_close(found[key], expected[key], atol=1e-3, rtol=0, msg=key)
 
