@@ -9,9 +9,11 @@ import pytest
 import torch
 from PIL import Image
 from support import ROOT, picture, plain, python, write_json
+from torchvision.transforms import v2
 
 import mixfeed as mf
 from mixfeed import transforms as T
+from mixfeed._export.objects import warn_once
 
 CHAIN = [T.Resize(96), T.Normalize()]
 
@@ -154,3 +156,27 @@ def test_a_recipe_names_it_as_its_output(scenes, tmp_path):
     assert plain(mf.from_recipe(recipe, "val").batch(0)) == plain(mf.to_detr(evaluation(scenes).batch(0)))
     python("-m", "mixfeed", "preview", recipe, "--split", "val", "-o", tmp_path / "drawn.png")
     assert Image.open(tmp_path / "drawn.png").width > 400
+
+
+@pytest.mark.parametrize("export", [mf.to_detr, mf.to_torchvision])
+def test_boxes_that_torchvision_has_converted_are_read_in_their_format(scenes, export):
+    chain = [T.Resize(96), T.ToFloat()]
+    converted = evaluation(scenes, [*chain, v2.ConvertBoundingBoxFormat("CXCYWH")]).batch(0)
+    torch.testing.assert_close(export(converted), export(evaluation(scenes, chain).batch(0)))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda batch: mf.to_detr({**batch, "boxes": [boxes / 200 for boxes in batch["boxes"]]}), "only from 0 to 1"),
+        (lambda batch: mf.to_detr({**batch, "boxes": [boxes.flip(1) for boxes in batch["boxes"]]}), "ends before"),
+        (lambda batch: mf.to_original(batch, [row["boxes"] for row in mf.to_detr(batch)["labels"]]), "from 0 to 1"),
+        (mf.to_torchvision, "Remove Normalize"),
+    ],
+)
+def test_values_that_look_converted_already_are_warned_of_once(scenes, caplog, call, words):
+    warn_once.cache_clear()
+    batch = evaluation(scenes).batch(0)
+    call(batch)
+    call(batch)
+    assert caplog.text.count(words) == 1

@@ -82,7 +82,7 @@ def texts(monkeypatch):
 def test_a_soft_label_names_its_classes_but_not_its_smoothing(texts):
     label = torch.tensor([[0.025, 0.3, 0.025, 0.65], [1, 0, 0, 0]])
     mf.preview({"image": IMAGES, "label": label}, classes=["ant", "bee", "cat", "dog"])
-    assert texts == ["0.65 dog · 0.30 bee", "1.00 ant"]
+    assert texts == ["dog (65%) · bee (30%)", "ant (100%)"]
 
 
 @pytest.mark.parametrize("axes", ["HW", "CHW", "HWC"])

@@ -215,3 +215,37 @@ def test_a_chain_that_cannot_work_is_refused_when_the_loader_is_made(tmp_path, s
             mf.Loader(source, global_batch_size=2, transform=chain)
     with pytest.raises(mf.MixfeedError, match="need a Loader"):
         mf.EvalLoader(mf.sources.Coco(scenes), global_batch_size=2, transform=[T.Mosaic(8)])
+
+
+def test_what_mixing_would_leave_wrong_is_warned_of(caplog):
+    items = [{**flat(number), "track": np.array([number])} for number in range(4)]
+    load(items, [T.MixUp(num_classes=4)])
+    assert "'track' has a row for each box" in caplog.text
+    caplog.clear()
+    items = [flat(number) for number in range(4)]
+    load(items, [T.RandomCrop(8), T.CutMix(num_classes=4), T.Resize(6), T.RandomHorizontalFlip()])
+    assert not caplog.records
+    load(items, [T.RandomApply([T.CutMix(num_classes=4)]), T.RandomApply([T.RandomResizedCrop((12, 16))])])
+    assert "RandomResizedCrop follows CutMix" in caplog.text
+
+
+def test_parts_that_share_batches_need_soft_labels_alike():
+    items = [(flat(number)["image"], number) for number in range(4)]
+    mix = T.MixUp(num_classes=4)
+    with pytest.raises(mf.MixfeedError, match="labels soft, but not all"):
+        load({"a": mf.Part(items, transform=[mix]), "b": items}, [T.Resize(12)], mixing="per_sample")
+    batch = load({"a": mf.Part(items, transform=[mix]), "b": items}, [T.RandomApply([mix], p=0)], mixing="per_sample")
+    assert batch["label"].shape == (4, 4)
+
+
+def test_two_per_step_draws_in_one_list_are_independent():
+    pad = T.PerStep(T.RandomApply([T.Pad(1)]))
+    chain = [pad, T.PerStep(T.RandomApply([T.Pad(10)])), pad]
+    loader = mf.Loader([flat(0)], global_batch_size=2, transform=chain)
+    assert {loader.batch(step)["image"].shape[3] - 16 for step in range(60)} == {0, 2, 4, 20, 22, 24}
+
+
+def test_rows_without_objects_have_keypoints_of_the_others_shape():
+    empty = {"image": flat(0)["image"], "boxes": [], "keypoints": []}
+    full = {key: flat(1)[key] for key in empty}
+    assert torch.cat(load([empty, full], [T.Resize(6)])["keypoints"]).shape == (2, 1, 3)

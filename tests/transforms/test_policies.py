@@ -248,3 +248,37 @@ def test_views_nest_and_share_their_window():
     assert [view.shape[-1] for view in views] == [16, 16, 8, 8]
     torch.testing.assert_close(views[0], 1 - views[1])
     assert (torch.nn.functional.avg_pool2d(views[0], 2) - views[2]).abs().max() < 0.04
+
+
+def test_on_image_does_not_move_an_image_from_its_targets_in_silence(caplog):
+    item = {"image": IMAGE, "boxes": [[1, 2, 30, 40]]}
+    movers = v2.Compose([v2.ColorJitter(), v2.RandomHorizontalFlip()]), timm.auto_augment_transform("v0", {})
+    for mover in (*movers, timm.rand_augment_transform("rand-m9", {}), timm.augment_and_mix_transform("augmix", {})):
+        run(IMAGE, [T.OnImage(mover)])
+        with pytest.raises(mf.SampleError, match="would move the image but not its boxes"):
+            run(item, [T.OnImage(mover)])
+    run(item, [T.OnImage(v2.ColorJitter(0.4))])
+    assert not caplog.records
+    run(item, [T.OnImage(lambda image: image)])
+    assert "leaves 'boxes' where it is" in caplog.text
+
+
+def test_others_transforms_that_cannot_work_point_to_those_that_can():
+    with pytest.raises(mf.SampleError, match="Wrap it in OnImage"):
+        run(IMAGE, [T.Resize(8), timm.rand_augment_transform("rand-m9-p1", {})])
+    with pytest.raises(mf.MixfeedError, match="CutMix needs a whole batch"):
+        run(IMAGE, [v2.CutMix(num_classes=3)])
+
+
+def test_a_declared_grey_image_keeps_its_one_channel_through_pillow():
+    source = mf.sources.Dataset([{"image": IMAGE[..., 0]}], fields={"image": mf.fields.Image()})
+    chain = [T.RandomApply([T.OnImage(lambda image: image)])]
+    images = mf.Loader(source, global_batch_size=8, transform=chain).batch(0)["image"]
+    assert images.shape == (8, 1, 60, 80) and (images.numpy() == IMAGE[..., 0]).all()
+
+
+@pytest.mark.parametrize("values", [IMAGE[..., 0], IMAGE[..., 0] * np.uint16(200), IMAGE[..., 0] / np.float32(255)])
+def test_a_direct_call_keeps_a_grey_image_s_mode(values):
+    image = Image.fromarray(values)
+    assert T.RandomHorizontalFlip(1)(image) == image.transpose(Image.FLIP_LEFT_RIGHT)
+    assert T.Resize(30)(torch.from_numpy(values.copy())[None]).shape == (1, 30, 40)

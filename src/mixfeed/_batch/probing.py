@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,8 +19,9 @@ from mixfeed.fields._items import as_values
 from mixfeed.transforms._base import Step
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import Draw, Setting
-from mixfeed.transforms._mixing import Mixer
+from mixfeed.transforms._mixing import CutMix, Mixer
 
+_log = logging.getLogger("mixfeed")
 _PROBED_SAMPLES = 4
 
 
@@ -45,6 +47,15 @@ def check_demands(feed: Feed) -> None:
                 if step._has_demands:
                     with generators_kept(feed.runs_user_code):
                         _check(feed, step, _probes(feed, chain, chain.steps[:place]))
+                        if isinstance(step, CutMix) and step.num_classes is not None:
+                            _warn_of_later_crops(feed, Chain(chain.steps[place + 1 :]))
+
+
+def _warn_of_later_crops(feed: Feed, rest: Chain) -> None:
+    crop = next((step for step in rest.every_step() if step._crops), None)
+    if crop is not None:
+        problem = "so the labels' shares will not be those of the pixels that are left. Crop first"
+        _log.warning("Source %r: %s follows CutMix, %s.", feed.name, type(crop).__name__, problem)
 
 
 def _check(feed: Feed, step: Step, samples: Iterator[LazySample]) -> None:

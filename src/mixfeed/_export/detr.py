@@ -1,6 +1,6 @@
 """A batch in the form that Hugging Face's detectors take.
 
-No tensor's values are read here, only shapes. So nothing waits for the device.
+On a GPU, no tensor's values are read here, only shapes. So nothing waits for it.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._export.objects import class_key, crowds_of, masks_of, require_keys
+from mixfeed._export.objects import class_key, corners_of, crowds_of, masks_of, require_keys
 
 _INT64 = torch.iinfo(torch.int64)
 
@@ -46,7 +46,8 @@ def to_detr(batch: Mapping[str, Any]) -> dict[str, Any]:
     inputs = {"pixel_values": images, "pixel_mask": _pixel_mask(batch["size"], *images.shape[2:])}
     if "boxes" in batch:
         image_ids = _image_ids(batch)
-        inputs["labels"] = [{**_labels(batch, row), "image_id": image_ids[row, None]} for row in range(len(images))]
+        rows = enumerate(corners_of("to_detr", batch))
+        inputs["labels"] = [{**_labels(batch, row, boxes), "image_id": image_ids[row, None]} for row, boxes in rows]
     elif "instance_masks" in batch or "masks" in batch:
         raise MixfeedError(f"to_detr needs 'boxes' for the objects' masks. This batch has {list(batch)}.")
     return inputs
@@ -58,8 +59,7 @@ def _pixel_mask(sizes: torch.Tensor, height: int, width: int) -> torch.Tensor:
     return (in_rows[:, :, None] & in_columns[:, None, :]).long()
 
 
-def _labels(batch: Mapping[str, Any], row: int) -> dict[str, torch.Tensor]:
-    boxes = batch["boxes"][row]
+def _labels(batch: Mapping[str, Any], row: int, boxes: torch.Tensor) -> dict[str, torch.Tensor]:
     size = batch["size"][row]
     sides = boxes[:, 2:] - boxes[:, :2]
     centres = boxes[:, :2] + sides / 2

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed.fields._arrays import plain_tensor, torchvision_type
 
 
 def require_keys(caller: str, batch: Any, *keys: str) -> None:
@@ -38,3 +41,31 @@ def crowds_of(batch: Mapping[str, Any], row: int) -> torch.Tensor | None:
     if "iscrowd" in batch and len(batch["iscrowd"][row]) == len(batch["boxes"][row]):
         return torch.as_tensor(batch["iscrowd"][row])
     return None
+
+
+def corners_of(caller: str, batch: Mapping[str, Any]) -> list[torch.Tensor]:
+    """Each row's XYXY boxes. A chain's last step may have changed their format, which only torchvision's tell."""
+    rows = [_as_corners(boxes) for boxes in batch["boxes"]]
+    if any(boxes.is_cpu and (boxes[:, 2:] < boxes[:, :2]).any() for boxes in rows):
+        warn_once(f"{caller} takes XYXY boxes, but one ends before it begins. Do not convert them in the chain.")
+    warn_of_shares(caller, rows)
+    return rows
+
+
+def _as_corners(boxes: Any) -> torch.Tensor:
+    if torchvision_type(boxes) != "BoundingBoxes":
+        return torch.as_tensor(boxes).reshape(-1, 4)
+    from torchvision.transforms.v2.functional import convert_bounding_box_format  # it is installed, since it made them
+
+    return plain_tensor(convert_bounding_box_format(boxes, new_format="XYXY"))
+
+
+def warn_of_shares(caller: str, rows: list[torch.Tensor]) -> None:
+    """Boxes on a GPU are not looked at, since that would wait for it."""
+    if all(boxes.is_cpu for boxes in rows) and any(boxes.numel() for boxes in rows) and torch.cat(rows).max() <= 1:
+        warn_once(f"{caller} takes boxes in pixels, but these run only from 0 to 1. Multiply by the row's size.")
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    logging.getLogger("mixfeed").warning(message)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._export.objects import require_keys
+from mixfeed._export.objects import require_keys, warn_of_shares
 from mixfeed._sample.affine import Affine
 
 
@@ -38,7 +38,9 @@ def to_original(batch: Mapping[str, Any], boxes: torch.Tensor | Sequence[Any]) -
     sizes = batch["original_size"].tolist()
     if len(boxes) != len(matrices):
         raise MixfeedError(f"The batch has {len(matrices)} rows, but boxes has {len(boxes)}. Give (n, 4) for each row.")
-    return [_moved(_as_boxes(boxes[row], row), _inverse(matrices[row], row), *sizes[row]) for row in range(len(sizes))]
+    rows = [_as_boxes(given, row) for row, given in enumerate(boxes)]
+    warn_of_shares("to_original", rows)
+    return [_moved(rows[row], _inverse(matrices[row], row), *sizes[row]) for row in range(len(sizes))]
 
 
 def _as_boxes(given: Any, row: int) -> torch.Tensor:

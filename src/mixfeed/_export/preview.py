@@ -140,7 +140,7 @@ def _label_words(label: Any, names: Sequence[str]) -> list[str]:
     shares, classes = label.topk(min(_MOST_SHARES, len(label)))
     smoothing = label.min() if len(label) > 2 else 0  # of two classes, both may have been mixed
     pairs = zip(shares.tolist(), classes.tolist())
-    return [f"{share:.2f} {class_name(names, number)}" for share, number in pairs if share > smoothing]
+    return [f"{class_name(names, number)} ({share:.0%})" for share, number in pairs if share > smoothing]
 
 
 def _cell(panels: list[Image.Image], caption: list[str], unnamed: list[int], names: Sequence[str]) -> Image.Image:

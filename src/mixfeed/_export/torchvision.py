@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._export.objects import class_key, crowds_of, masks_of
+from mixfeed._export.objects import class_key, corners_of, crowds_of, masks_of, warn_once
 
 
 def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
@@ -29,12 +29,15 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
     if not ({"image", "boxes", "size"} <= keys and {"classes", "labels"} & keys):
         held = f"has {list(batch)}" if isinstance(batch, Mapping) else f"is a {type(batch).__name__}"
         raise MixfeedError(f"to_torchvision needs a batch with 'image', 'boxes' and 'classes'. This one {held}.")
+    if batch["image"].is_cpu and batch["image"].is_floating_point() and batch["image"].min() < 0:
+        warn_once("to_torchvision got values under 0, but its models normalise by themselves. Remove Normalize.")
+    corners = corners_of("to_torchvision", batch)
     images = []
     targets = []
     for row, (height, width) in enumerate(batch["size"].tolist()):
         image = batch["image"][row, :, :height, :width]
         images.append(image if image.is_floating_point() else image / 255)
-        target = {"boxes": batch["boxes"][row], "labels": _labels(batch, row)}
+        target = {"boxes": corners[row], "labels": _labels(batch, row)}
         masks = masks_of(batch, row)
         if masks is not None:
             is_padded = masks.shape[1:] == batch["image"].shape[2:]  # under original_masks they are not

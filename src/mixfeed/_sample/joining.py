@@ -25,6 +25,11 @@ from mixfeed._sample.window import Window
 def join_objects(sample: LazySample, others: Sequence[LazySample]) -> None:
     """Add the others' objects, tags and the like. All samples must have been flushed, and have one size."""
     everyone = [sample, *others]
+    count = sample.count_objects()
+    if count and any(other.count_objects() for other in others):
+        for name, kind in sample.schema.kinds.items():
+            if not kind._per_object:
+                kind._objects_dropped(sample, name, count)
     for name, kind in _all_kinds(everyone).items():
         if kind._covers_image and not kind._per_object:
             continue

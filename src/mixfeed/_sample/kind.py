@@ -100,7 +100,7 @@ class Kind:
         raise NotImplementedError
 
     def _objects_dropped(self, sample: LazySample, name: str, count: int) -> None:
-        """Tells a field that is not filtered that some of the sample's ``count`` objects are gone."""
+        """Tells a field that is not filtered that the sample's ``count`` objects are no longer the same."""
 
     def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
         """The value of a sample that was made of several. Its own comes first."""

@@ -17,6 +17,7 @@ from mixfeed.fields._sides import Mirror, check_swap, mirror_of
 
 if TYPE_CHECKING:
     from mixfeed._sample.sample import LazySample
+    from mixfeed._sample.table import Table
 
 
 class Keypoints(Numbers):
@@ -88,6 +89,12 @@ class Keypoints(Numbers):
                 f"{name!r} belongs to no object, so images cannot be mixed. Give it the shape (1, K, 3)."
             )
         return super()._join(values, sample, name)
+
+    def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
+        shaped = next((value for value in values if value is not None and value.size), example)
+        # A row without objects may not tell how many keypoints each has.
+        values = [shaped[:0] if np.shape(value)[:2] == (0, 0) else value for value in values]
+        return super()._collate(values, example, table)
 
     def _covered(self, value: np.ndarray, covered: np.ndarray) -> np.ndarray:
         """As in COCO, 1 means labelled but hidden."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.kind import Kind
 from mixfeed.fields._arrays import as_array, has_rows, is_array, is_tensor
 
@@ -106,6 +107,14 @@ class SoftLabel(Kind):
     def _accepts(self, value: Any) -> bool:
         return is_array(value) and value.ndim == 1
 
+    def _can_collate(self, other: Kind) -> bool:
+        if type(other) is Label and not other._is_absent:
+            raise MixfeedError(
+                "MixUp or CutMix has made some rows' labels soft, but not all. Give it to every part that shares "
+                "batches, with RandomApply(p=0) around it where nothing should be mixed."
+            )
+        return super()._can_collate(other)
+
     def _collate(self, values: list[Any], example: Mixture, table: Table) -> Any:
         classes = len(example.shares)
         column = np.zeros((len(values), classes), np.float32)
@@ -130,7 +139,7 @@ def warn_if_per_object(sample: LazySample, name: str, count: int) -> None:
     value: Any = sample.values.get(name)
     if has_rows(value) and len(value) == count:
         sample.notes.append(
-            f"A box was dropped, and {name!r} has a row for each box but was not filtered with them. Declare it with "
+            f"A box was dropped or added, and {name!r} has a row for each box but did not follow. Declare it with "
             f"sources.Dataset(fields={{{name!r}: fields.PerObject()}}), or as Plain() if it describes the whole image."
         )
 

@@ -23,6 +23,8 @@ class Step:
     """Whether it cannot take an image of four channels."""
     _moves = False
     """Whether it may change where anything lies."""
+    _crops = False
+    """Whether it may cut some of the image off."""
     _needs_visibility = False
     """Whether it asks how much of each box the steps before it have left."""
     _mixes = False
@@ -36,6 +38,10 @@ class Step:
 
     def _run(self, sample: LazySample, draw: Draw) -> Any:
         raise NotImplementedError
+
+    def _following(self, earlier: Sequence[Step]) -> Step:
+        """This step as it stands in a list after those."""
+        return self
 
     def _check(self, sample: LazySample) -> None:
         """Raise if the sample lacks a field that this step needs. A loader asks when it is made."""

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from mixfeed import fields
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.render import render
 from mixfeed.fields._conventions import Conventions
@@ -26,9 +27,18 @@ def call(transform: Transform, item: Any) -> Any:
         raise MixfeedError(f"{type(transform).__name__} uses other samples, so it works only in a Loader's chain.")
     values = as_values(item)
     if values is None:
-        raise MixfeedError(f"A transform takes an image, a dict with 'image' or (image, target), not {type(item)}.")
+        raise MixfeedError(
+            "A transform takes one image, a dict with 'image', or (image, target); not a batch, or more arguments. "
+            f"This is a {type(item).__name__} that is none of those."
+        )
     key = int(torch.randint(2**63 - 1, (), device="cpu"))
-    sample = chain.run_on_item(dict(values), Draw(key, Setting(seed=key, step=0)), Conventions())
+    draw = Draw(key, Setting(seed=key, step=0))
+    if _is_grey(values.get("image")):  # which a loader would make RGB, so that it can share a batch
+        image = values["image"]
+        grey = np.asarray(image) if isinstance(image, Image.Image) else image
+        sample = chain.run_on_item({**values, "image": grey}, draw, Conventions({"image": fields.Image()}))
+    else:
+        sample = chain.run_on_item(dict(values), draw, Conventions())
     kinds = sample.schema.kinds
     row = render(sample)
 
@@ -43,13 +53,20 @@ def call(transform: Transform, item: Any) -> Any:
     return tuple(row[name] for name in values) if isinstance(item, (tuple, list)) else row["image"]
 
 
+def _is_grey(image: Any) -> bool:
+    if isinstance(image, Image.Image):
+        return image.mode in ("L", "I;16", "I", "F")
+    return isinstance(image, torch.Tensor) and image.shape[:-2] in ((), (1,))
+
+
 def _is_typed(value: Any) -> bool:
     return type(value).__module__.startswith("torchvision.tv_tensors")
 
 
 def _image_like(given: Any, image: torch.Tensor) -> Any:
     if isinstance(given, Image.Image):
-        return to_pillow(image)
+        is_deep = given.mode in ("I;16", "I", "F") and image.dtype == torch.from_numpy(np.array(given)).dtype
+        return Image.fromarray(image[0].numpy()) if is_deep else to_pillow(image)
     if isinstance(given, np.ndarray) and str(image.dtype) == f"torch.{given.dtype}":
         return image.permute(1, 2, 0).contiguous().numpy()
     return image

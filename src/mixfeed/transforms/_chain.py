@@ -27,9 +27,9 @@ class Chain:
         if isinstance(transforms, Mapping):
             raise MixfeedError("Only a Loader or a Part takes a schedule of transforms. Give a list here.")
         is_list = isinstance(transforms, (list, tuple)) or type(transforms).__name__ == "ModuleList"
-        self.steps = [
-            step if isinstance(step, Step) else wrap(step) for step in (transforms if is_list else [transforms])
-        ]
+        self.steps: list[Step] = []
+        for step in transforms if is_list else [transforms]:
+            self.steps.append(step._following(self.steps) if isinstance(step, Step) else wrap(step))
         every_step = list(self.every_step())
         self.runs_user_code = not all(isinstance(step, Transform) for step in every_step)
         self.needs_image = bool(self.steps) and not isinstance(self.steps[0], Function)

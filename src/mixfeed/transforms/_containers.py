@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from mixfeed._pixels.decode.picture import Picture
 from mixfeed._sample.layer import root_of
 from mixfeed._sample.sample import LazySample
 from mixfeed.fields import _views
-from mixfeed.transforms._base import Transform
+from mixfeed.transforms._base import Step, Transform
 from mixfeed.transforms._chain import Chain, views_of
 from mixfeed.transforms._draw import Draw
 from mixfeed.transforms._foreign import Function
@@ -102,8 +103,15 @@ class PerStep(Container):
             raise MixfeedError(
                 "PerStep cannot make a plain function's random numbers agree. Use OnImage, or a built-in."
             )
-        # Parts with like transforms agree, and two unlike ones in a chain are independent.
+        # Parts with like transforms agree, wherever in their chains those stand.
         self._purpose = " ".join(dict.fromkeys(type(step).__name__ for step in steps))
+
+    def _following(self, earlier: Sequence[Step]) -> Step:
+        if not any(isinstance(step, PerStep) and step._purpose == self._purpose for step in earlier):
+            return self
+        independent = copy.copy(self)
+        independent._purpose += " again"
+        return independent._following(earlier)
 
     def _run(self, sample: LazySample, draw: Draw) -> Any:
         self._prepare(sample)

@@ -49,6 +49,8 @@ class RandomResizedCrop(Resampling):
         ``RandomResizedCrop(224, scale=(0.2, 1.0))``
     """
 
+    _crops = True
+
     def __init__(
         self,
         size: int | Sequence[int],
@@ -91,6 +93,8 @@ class CenterCrop(Geometry):
         ``[Resize(256), CenterCrop(224)]``
     """
 
+    _crops = True
+
     def __init__(self, size: int | Sequence[int]) -> None:
         self.size = check_size("size", size)
 
@@ -117,6 +121,8 @@ class RandomCrop(Geometry):
     Example:
         ``RandomCrop(32, padding=4)`` is CIFAR's.
     """
+
+    _crops = True
 
     def __init__(
         self,
@@ -175,6 +181,8 @@ class RandomSizeCrop(Geometry):
         ``[RandomShortestSize([400, 500, 600]), RandomSizeCrop(384, 600)]``
     """
 
+    _crops = True
+
     def __init__(self, low: int, high: int) -> None:
         self.low = check_int("low", low, least=1)
         self.high = check_int("high", high, least=self.low)
@@ -204,6 +212,7 @@ class RandomIoUCrop(Geometry):
         ``[RandomZoomOut(), RandomIoUCrop(), Resize((640, 640))]``
     """
 
+    _crops = True
     _has_demands = True
 
     def __init__(

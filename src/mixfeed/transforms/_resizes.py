@@ -185,6 +185,8 @@ class ResizeToBucket(Resampling):
         ``ResizeToBucket([(512, 512), (448, 576), (576, 448)], interpolation="lanczos")``
     """
 
+    _crops = True
+
     def __init__(self, sizes: Sequence[Sequence[int]], interpolation: Any = "bilinear") -> None:
         super().__init__(interpolation)
         if not is_sequence(sizes) or not len(sizes) or not all(map(is_sequence, sizes)):

@@ -86,6 +86,8 @@ class RandomAffine(_Warping):
         ``RandomAffine(0, translate=(0.1, 0.1), scale=(0.5, 1.5), interpolation="bilinear", fill=114, size=640)``
     """
 
+    _crops = True
+
     def __init__(
         self,
         degrees: _Angles,

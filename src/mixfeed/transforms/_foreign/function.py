@@ -39,7 +39,12 @@ class Function(Foreign):
         conventions = conventions_after(sample)
         given = render(sample)
         before = dict(given)  # the function may change its argument
-        returned = self.call(given)
+        try:
+            returned = self.call(given)
+        except AttributeError as error:
+            if not type(self.transform).__module__.startswith("timm."):
+                raise
+            raise MixfeedError(f"timm's {self!r} takes an image, not a sample. Wrap it in OnImage.") from error
         values = as_values(returned, conventions.kinds)
         if values is None:
             return returned

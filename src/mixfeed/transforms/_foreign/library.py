@@ -76,6 +76,8 @@ class Library(Foreign):
             )
         seed_generators(key)
         image, moved = self._move(values[first], packing.targets, key)
+        if getattr(image, "mode", None) == "L" and len(values[first]) == 1 and not kinds[first]._inferred:
+            image = as_array(image)  # a declared image keeps its channels
         values[first] = picture = kinds[first]._picture(first, image)  # type: ignore[attr-defined]
         result = LazySample.empty(picture.height, picture.width)
         result.follow(sample, in_place=self._moves_nothing(sample))

@@ -12,7 +12,7 @@ from mixfeed.transforms._draw import Draw
 from mixfeed.transforms._foreign.library import Library, Targets, leaves, to_pillow
 
 _TENSORS_ONLY = {"Normalize", "RandomErasing", "ConvertImageDtype", "LinearTransformation", "ToPILImage"}
-_MOVE_NOTHING = _TENSORS_ONLY | {
+MOVE_NOTHING = _TENSORS_ONLY | {
     *("ToTensor", "PILToTensor", "ColorJitter", "Grayscale", "RandomGrayscale", "GaussianBlur", "RandomInvert"),
     *("RandomPosterize", "RandomSolarize", "RandomAdjustSharpness", "RandomAutocontrast", "RandomEqualize"),
     *("ToImage", "ToDtype", "ToPureTensor", "RandomPhotometricDistort", "RandomChannelPermutation", "RGB"),
@@ -29,7 +29,7 @@ class TorchvisionV1(Library):
         super().__init__(transform)
         names = _leaf_names(transform)
         self._wants_pillow = not _TENSORS_ONLY.intersection(names[:1])
-        self._mover = next((name for name in names if name not in _MOVE_NOTHING), None)
+        self._mover = next((name for name in names if name not in MOVE_NOTHING), None)
 
     def _run(self, sample: LazySample, draw: Draw) -> LazySample:
         if self._mover is not None:
@@ -61,8 +61,10 @@ class TorchvisionV2(Library):
     def __init__(self, transform: Any) -> None:
         super().__init__(transform)
         names = _leaf_names(transform)
+        for name in {"MixUp", "CutMix"}.intersection(names):
+            raise MixfeedError(f"torchvision's {name} needs a whole batch. Use mixfeed.transforms.{name}.")
         self._wants_pillow = "ToTensor" in names  # it passes tensors through unscaled
-        self._moves = not _MOVE_NOTHING.issuperset(names)
+        self._moves = not MOVE_NOTHING.issuperset(names)
 
     def _move(self, image: torch.Tensor, targets: Targets, key: int) -> tuple[Any, Targets]:
         from torchvision import tv_tensors
