@@ -18,7 +18,8 @@ def open_picture(path, labels=False):
 
 
 def decode(picture, window):
-    picture.patch(window.rows.start, min(window.rows.stop, picture.height), min(window.columns.stop, picture.width))
+    rows, columns = window
+    picture.patch(rows.start, min(rows.stop, picture.height), columns.start, min(columns.stop, picture.width))
 
 
 def batches(items, load, batch_size, workers):

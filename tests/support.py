@@ -209,3 +209,11 @@ def assert_same_distribution(ours, theirs):
 
     for column, (first, second) in enumerate(zip(np.transpose(ours), np.transpose(theirs), strict=True)):
         assert scipy.stats.ks_2samp(first, second, method="asymp").pvalue > 1e-3, f"column {column}"
+
+
+def cut_out(patch, top, bottom, left, right):
+    """A decoded patch's pixels of this crop, which is in the pixels of the whole image."""
+    step = patch.reduction
+    top, bottom, left, right = top // step, -(-bottom // step), left // step, -(-right // step)
+    assert top >= patch.top and left >= patch.left
+    return patch.pixels[top - patch.top : bottom - patch.top, left - patch.left : right - patch.left]

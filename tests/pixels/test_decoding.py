@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from support import ROOT, picture, python, save
+from support import ROOT, cut_out, picture, python, save
 
 import mixfeed as mf
 from mixfeed import transforms as T
@@ -30,8 +30,8 @@ def assert_windows_match(data, expected, rng):
     for _ in range(4):
         top, right = rng.integers(height), rng.integers(1, width + 1)
         bottom = rng.integers(top + 1, height + 1)
-        pixels, first = opened(data).patch(int(top), int(bottom), int(right))
-        assert np.array_equal(pixels[top - first : bottom - first, :right], expected[top:bottom, :right])
+        crop = int(top), int(bottom), int(rng.integers(right)), int(right)
+        assert np.array_equal(cut_out(opened(data).patch(*crop), *crop), expected[top:bottom, crop[2] : right])
 
 
 @pytest.mark.filterwarnings("ignore:Palette images")
@@ -76,7 +76,7 @@ def test_ordinary_files_take_the_fast_path_and_any_window_is_pillow_s(height, wi
 def test_a_truncated_file_is_an_error_wherever_the_crop_lies(format, share):
     data = encoded(picture(90, 60), format)
     with pytest.raises(BadFile):
-        opened(data[: int(len(data) * share)]).patch(0, 1, 1)
+        opened(data[: int(len(data) * share)]).patch(0, 1, 0, 1)
 
 
 @given(st.floats(0, 0.9999))
@@ -84,7 +84,7 @@ def test_any_changed_byte_of_a_png_is_an_error_wherever_the_crop_lies(place):
     data = bytearray(encoded(picture(90, 60), "PNG"))
     data[int(len(data) * place)] ^= 4
     with pytest.raises(BadFile):
-        opened(bytes(data)).patch(0, 1, 1)
+        opened(bytes(data)).patch(0, 1, 0, 1)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])

@@ -35,6 +35,9 @@ PathOrUrl = Annotated[str | os.PathLike[str], Role.PATH]
 PathsOrUrls = Annotated[str | os.PathLike[str] | Sequence[str | os.PathLike[str]], Role.PATHS]
 """One, or a list of them."""
 
+ArrayOrPath = Annotated[Any, Role.PATH]
+"""In a recipe, a path."""
+
 Transforms = Annotated[Any, Role.TRANSFORMS]
 """A transform, or a list of them. In a recipe: ``[{Resize: 256}, Normalize]``."""
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from mixfeed._base.checks import check_choice
 from mixfeed._base.seeding import seed_generators
-from mixfeed._pixels.decode.encoded import Stopwatch
+from mixfeed._index.blocks import BlockIndex, Paths
+from mixfeed._pixels.decode.encoded import Decoding
 from mixfeed._plan.company import Needs
 from mixfeed._sample.opening import open_record
 from mixfeed._sample.render import shrink
@@ -29,9 +31,12 @@ class Feed:
         given: The source or the dataset that the user gave.
         chains: Its transforms at each step.
         shares_batches: Whether its rows may stand beside those of other parts.
+        decode: ``"full"`` or ``"reduced"``.
     """
 
-    def __init__(self, name: str, given: Any, chains: Chains, *, shares_batches: bool = False) -> None:
+    def __init__(
+        self, name: str, given: Any, chains: Chains, *, shares_batches: bool = False, decode: str = "full"
+    ) -> None:
         self.name = name
         self.given = given
         source: Any = as_source(name, given)
@@ -44,6 +49,8 @@ class Feed:
         self.conventions: Conventions = Conventions() if self.built_in else source._conventions
         self.examples: dict[Chain, dict[str, Example]] = {}
         """What probing has found so far."""
+        self.blocks: Any = BlockIndex(Paths.of(source._title)) if self.built_in else None
+        self._reduces = check_choice("decode", decode, ("full", "reduced")) == "reduced"
         self._is_declared: bool = not self.built_in and source._is_declared
 
     def __getstate__(self) -> dict[str, Any]:
@@ -53,23 +60,26 @@ class Feed:
         """False if its items are collated just as ``DataLoader`` would."""
         return self.built_in or self._is_declared or bool(chain.steps)
 
+    def decoding(self) -> Decoding:
+        return Decoding(self._reduces, self.blocks.marks_of if self.blocks else None)
+
     def needs(self, step: int) -> Needs:
         chain = self.chains.at(step)
         return Needs(chain.partners, chain.mixes)
 
-    def read(self, sample: int, key: int, chain: Chain, read: Read, stopwatch: Stopwatch, notes: list[str]) -> Any:
+    def read(self, sample: int, key: int, chain: Chain, read: Read, decoding: Decoding, notes: list[str]) -> Any:
         """A lazy sample from a built-in source, or a user's item."""
         if self.runs_user_code:
             seed_generators(key)
         source = self.source
         if self.built_in:
-            return open_record(source._schema, source._record(sample), read, stopwatch, source._decoded, sample)
-        return self.read_item(sample, chain, stopwatch, notes)
+            return open_record(source._schema, source._record(sample), read, decoding, source._decoded, sample)
+        return self.read_item(sample, chain, decoding, notes)
 
-    def read_item(self, sample: int, chain: Chain, stopwatch: Stopwatch, notes: list[str]) -> Any:
+    def read_item(self, sample: int, chain: Chain, decoding: Decoding, notes: list[str]) -> Any:
         item = self.source._record(sample)
         looks_for_image = self._is_declared or chain.needs_image
-        return with_image(item, self.conventions.kinds, stopwatch, notes) if looks_for_image else item
+        return with_image(item, self.conventions.kinds, decoding, notes) if looks_for_image else item
 
     def transform(self, item: Any, chain: Chain, draw: Draw, steps: Sequence[Step] | None = None) -> Any:
         """What ``read`` gave, through the chain or through these of its steps."""

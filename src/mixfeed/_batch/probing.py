@@ -10,7 +10,7 @@ from typing import Any
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.seeding import generators_kept
 from mixfeed._batch.feed import Feed
-from mixfeed._pixels.decode.encoded import Stopwatch
+from mixfeed._pixels.decode.encoded import Decoding
 from mixfeed._sample.sample import LazySample
 from mixfeed._sample.table import Example
 from mixfeed._storage.blobs import read_blob
@@ -103,6 +103,6 @@ class _Probe(Setting):
     def through(self, steps: Sequence[Step]) -> LazySample:
         feed = self._feed
         read = feed.source._download([self._number]).read if feed.is_remote else read_blob
-        item = feed.read(self._number, self._number, self._chain, read, Stopwatch(), [])
+        item = feed.read(self._number, self._number, self._chain, read, Decoding(), [])
         item = feed.transform(item, self._chain, Draw(self._number, self, []), steps)
         return item if type(item) is LazySample else adopt(as_values(item) or {}, feed.conventions)

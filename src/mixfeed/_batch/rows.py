@@ -14,7 +14,7 @@ from mixfeed._base.seeding import seed_generators
 from mixfeed._batch.failures import Substitutes, Unusable, may_be_bad_sample, may_pass
 from mixfeed._batch.feed import Feed
 from mixfeed._batch.heartbeat import Heartbeat
-from mixfeed._pixels.decode.encoded import EncodedPicture, Stopwatch
+from mixfeed._pixels.decode.encoded import EncodedPicture
 from mixfeed._plan.job import Job
 from mixfeed._sample.layer import root_of
 from mixfeed._sample.render import draw_now
@@ -53,7 +53,7 @@ class Rows:
         self.chains = {feed: feed.chains.at(job.step) for feed in dict.fromkeys(self.feeds)}
         self.notes: dict[Feed, list[str]] = {feed: [] for feed in self.chains}
         self.read_others: set[int] = set()
-        self.decoding = Stopwatch()
+        self._decodings = {feed: feed.decoding() for feed in self.chains}
         self.reading_seconds = 0.0
         self._before_mixing: dict[tuple[int, int], LazySample] = {}
         self._downloads = {
@@ -61,6 +61,10 @@ class Rows:
             for feed in self.chains
             if feed.is_remote
         }
+
+    @property
+    def decoding_seconds(self) -> float:
+        return sum(decoding.seconds for decoding in self._decodings.values())
 
     def begin(self, row: int) -> None:
         self.heartbeat.beat(self.parts[row], self.samples[row])
@@ -98,7 +102,7 @@ class Rows:
         """Wait out I/O errors that may pass. A user's dataset must fail twice before its sample counts as bad."""
         feed = self.feeds[row]
         read = self._remote_reader(feed) if feed.is_remote else read_blob
-        arguments = self.samples[row], self.keys[row], self.chains[feed], read, self.decoding, self.notes[feed]
+        arguments = self.samples[row], self.keys[row], self.chains[feed], read, self._decodings[feed], self.notes[feed]
         try:
             try:
                 return feed.read(*arguments)

@@ -64,7 +64,7 @@ class Work:
         started = time.perf_counter()
         early = EarlyStacks(self._count, allocate) if self._items_pass_through() else None
         items = self._items(early)
-        transforming = time.perf_counter() - started - rows.reading_seconds - rows.decoding.seconds
+        transforming = time.perf_counter() - started - rows.reading_seconds - rows.decoding_seconds
         batch = self._collate(items, allocate, early)
 
         job = self.job._replace(sample=np.array(rows.samples[: self._count], np.int64), substitutes=None, others=None)
@@ -75,7 +75,7 @@ class Work:
         if isinstance(batch, MutableMapping):
             self._add_draws(batch, job)
 
-        seconds = {"read": rows.reading_seconds, "decode": rows.decoding.seconds}
+        seconds = {"read": rows.reading_seconds, "decode": rows.decoding_seconds}
         seconds["transform"] = 0.0 if early else max(0.0, transforming)
         seconds["assemble"] = max(0.0, time.perf_counter() - started - sum(seconds.values()))
         notes = [f"Source {feed.name!r}: {note}" for feed, own in rows.notes.items() for note in dict.fromkeys(own)]

@@ -72,6 +72,24 @@ def check(
 
 
 @app.command()
+def index(
+    recipe: _Recipe,
+    split: Annotated[str | None, Option(help="One split. The default is all.")] = None,
+    imports: _Imports = None,
+    json: _Json = False,
+) -> None:
+    """Read each JPEG once and record where its blocks begin, so that crops decode quicker, with the same pixels.
+
+    The index goes into the cache folder. Run this again to go on after an interruption, or after files have changed.
+    """
+    with reporting(json) as output:
+        from mixfeed._cli.index import run
+        from mixfeed._cli.opening import open_recipe
+
+        run(output, open_recipe(recipe, imports), split)
+
+
+@app.command()
 def plan(
     recipe: _Recipe,
     steps: Annotated[str | None, Option(metavar="A:B", help="Steps from A up to, but without, B; or one step.")] = None,

@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from mixfeed._base.progress import track
+from mixfeed._cli.opening import inspect_split
 from mixfeed._cli.output import Output
 from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._loader.loader import Loader
@@ -20,9 +21,10 @@ from mixfeed._recipe.recipe import Recipe
 from mixfeed._workers.cores import cores_for_rank
 
 _AS_GOOD = 0.95  # a setting this near the fastest wins if it has fewer workers
+_WORTH_INDEXING = 0.08
 _ADVICE = {
     "read": "Storage, or your dataset's own code, is the limit. Try more workers, a local disk or disk_cache.",
-    "decode": "Decoding is the limit. Try cache= on a small source, smaller files, more cores or executor: ray.",
+    "decode": "Decoding is the limit. Try cache=, decode: reduced on large photos, more cores or executor: ray.",
     "transform": "The transforms are the limit. Prefer built-in ones, and put crops and resizes before foreign ones.",
     "assemble": "Resizing and writing the batch are the limit. Pass device=, so that it is normalised there.",
 }
@@ -49,10 +51,12 @@ def run(output: Output, recipe: Recipe, split: str, world_size: int, seconds: fl
     best = min(good, key=lambda trial: trial.num_workers)
     stages = as_written.milliseconds_per_image
     bottleneck = max(stages, key=lambda stage: stages[stage])
+    index_saving = inspect_split(recipe, split, world_size).block_index_saving(rank=0)
     output.record(
         {
             **dataclasses.asdict(as_written),
             "bottleneck": bottleneck,
+            "block_index_saving": index_saving,
             "recommended": {"executor": best.executor, "num_workers": best.num_workers},
             "trials": [dataclasses.asdict(trial) for trial in trials],
         }
@@ -64,6 +68,8 @@ def run(output: Output, recipe: Recipe, split: str, world_size: int, seconds: fl
         [[stage, f"{spent:.2f}", f"{spent / sum(stages.values()):.0%}"] for stage, spent in stages.items()],
     )
     output.say(f"{_ADVICE[bottleneck]}\n")
+    if index_saving >= _WORTH_INDEXING:
+        output.say(f"`mixfeed index` would pay: it saves about {index_saving:.0%} of the workers' time.\n", "bold")
     output.table(
         ["Executor", ">Workers", ">Images a second", ">Memory, MB"],
         [[t.executor, t.num_workers, round(t.images_per_second), round(t.memory_mb)] for t in trials],

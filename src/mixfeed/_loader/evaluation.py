@@ -63,6 +63,7 @@ class EvalLoader(BaseLoader):
         memory_format: torch.memory_format | str | None = None,
         pad_to_multiple: int | None = None,
         output: Output | None = None,
+        decode: str = "full",
         collate_fn: CollateFunction | None = None,
         on_error: str = "raise",
         error_budget: float = 0.01,
@@ -82,7 +83,7 @@ class EvalLoader(BaseLoader):
         steps = Chain(transform).steps
         if check_flag("original_masks", original_masks):
             steps = [SetMasksAside(), *steps]
-        feeds = [Feed("default", source, Chains(steps))]
+        feeds = [Feed("default", source, Chains(steps), decode=decode)]
         workers = Workers(num_workers, executor, prefetch, multiprocessing_context, timeout, warn_after)
         transfer = Transfer(device, pin_memory, memory_format)
         super().__init__(

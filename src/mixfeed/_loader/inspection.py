@@ -18,10 +18,11 @@ import numpy as np
 from mixfeed._base.errors import BadFile, MixfeedError, SourceError
 from mixfeed._base.progress import track
 from mixfeed._batch.feed import Feed
+from mixfeed._index.blocks_build import TrialIndex
 from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._loader.loader import Loader
 from mixfeed._loader.part import Part, factors_of
-from mixfeed._pixels.decode.encoded import Stopwatch
+from mixfeed._pixels.decode.encoded import Decoding
 from mixfeed._pixels.decode.picture import Picture
 from mixfeed._plan import state as saved_state
 from mixfeed._plan.factors import Labels
@@ -33,6 +34,7 @@ from mixfeed.sources._indexed import Indexed
 from mixfeed.transforms import Normalize
 
 _SAMPLES_PER_TRIAL_BATCH = 32
+_TIMED_LOADS = 4
 
 
 class Note(NamedTuple):
@@ -134,6 +136,10 @@ class InspectedPart:
         factors = factors_of(self.name, self._part)
         return None if factors is None else labels.images_per_class(factors)
 
+    def build_block_index(self) -> dict[str, Any] | None:
+        """None for a dataset that reads its own files."""
+        return self._source.build_block_index() if isinstance(self._source, Indexed) else None
+
     def decode_all(self) -> Findings:
         """Load every sample, with no transform."""
         total = Findings()
@@ -203,6 +209,19 @@ class Inspection:
         """The batch that one rank gets at one step."""
         return self.loader._peek_whole(self._job(step, rank))
 
+    def block_index_saving(self, rank: int) -> float:
+        """The share of a batch's time that building the block index would save, timed with one that is in memory."""
+        job = self._job(0, rank)
+        feeds = [feed for feed in self._feeds if feed.built_in]
+        as_now = [feed.blocks for feed in feeds]
+        times: list[dict[str, float]] = []
+        for indexes in [as_now, [TrialIndex() for _ in feeds]] * _TIMED_LOADS + [as_now]:  # which ends as it began
+            for feed, index in zip(feeds, indexes):
+                feed.blocks = index
+            times.append(self.loader._pipeline.load_now(job).seconds)
+        without, with_index = (min(seconds["decode"] for seconds in times[first::2]) for first in (0, 1))
+        return max(0, without - with_index) / min(sum(seconds.values()) for seconds in times[::2])
+
     def _job(self, step: int, rank: int) -> Job:
         if isinstance(self.loader, Loader):
             self.loader._check_step(step)
@@ -254,7 +273,7 @@ class _Trials:
             return self._feed.given[index]
         values = (
             as_values(
-                self._feed.read_item(index, self._feed.chains.at(0), Stopwatch(), notes=[]),
+                self._feed.read_item(index, self._feed.chains.at(0), Decoding(), notes=[]),
                 self._feed.conventions.kinds,
             )
             or {}

@@ -52,6 +52,8 @@ class Loader(BaseLoader):
         pad_to_multiple: Pad a batch's height and width up to a multiple of this.
         output: What the loop gets: a tuple of these keys' values; a dict of these keys under their new names, given
             as ``{key: name}``; or this function's result for the batch.
+        decode: ``"reduced"`` lets a JPEG be decoded at 1/2, 1/4 or 1/8 scale while its crop stays at least twice the
+            output's size. That is quicker on large photos, and changes the pixels slightly.
         collate_fn: Makes a batch from a list of samples, in place of the default.
         on_error: ``"raise"``, or ``"replace"`` to put a substitute in a bad file's place.
         error_budget: Raise once a source's replacements exceed both 10 and this share of its draws.
@@ -92,6 +94,7 @@ class Loader(BaseLoader):
         memory_format: torch.memory_format | str | None = None,
         pad_to_multiple: int | None = None,
         output: Output | None = None,
+        decode: str = "full",
         collate_fn: CollateFunction | None = None,
         on_error: str = "raise",
         error_budget: float = 0.01,
@@ -106,7 +109,8 @@ class Loader(BaseLoader):
         feeds = []
         for name, part in self._parts.items():
             chain = shared if part.transform is None else Chains(part.transform)
-            feeds.append(Feed(name, part.source, chain, shares_batches=mixing == "per_sample" and not part.alone))
+            shares_batches = mixing == "per_sample" and not part.alone
+            feeds.append(Feed(name, part.source, chain, shares_batches=shares_batches, decode=decode))
         workers = Workers(num_workers, executor, prefetch, multiprocessing_context, timeout, warn_after)
         transfer = Transfer(device, pin_memory, memory_format)
         super().__init__(

@@ -23,8 +23,13 @@ _last_compiled = 0.0
 os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
 
 # Numba's own error model checks every division for zero, which stops loops from being vectorised.
-helper = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_HELPER = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+helper = numba.njit(forceinline=True, **_HELPER)
 """Marks a function that only kernels call."""
+borrower = numba.njit(forceinline=True, _nrt=False, **_HELPER)
+"""A ``helper`` that neither makes nor returns an array. It counts no references, each of which is an atomic write."""
+shared_borrower = numba.njit(_nrt=False, **_HELPER)
+"""A large ``borrower`` that is called in several places, and would take long to compile into each."""
 
 
 def array(dtype: Any, dimensions: int, *, readonly: bool = False) -> types.Array:

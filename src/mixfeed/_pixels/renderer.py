@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import carray, int64, uint8
 
+from mixfeed._pixels.decode.picture import Patch
 from mixfeed._pixels.filters import NEAREST, Span
 from mixfeed._pixels.kernel import array, dtype_of, helper, kernel
 from mixfeed._pixels.operation import PARAMETERS, call_operation
@@ -83,10 +84,12 @@ _OPERATION_WORDS = 1 + PARAMETERS
 _BYTES = array(uint8, 1)
 
 
-@kernel(array(uint8, 3, readonly=True), int64, _BYTES, int64, int64, _BYTES, _BYTES, _BYTES)
+@kernel(array(uint8, 3, readonly=True), int64, int64, int64, _BYTES, int64, int64, _BYTES, _BYTES, _BYTES)
 def render_layers(
     pixels: np.ndarray,
-    first_row: int,
+    top: int,
+    left: int,
+    reduction: int,
     layer_bytes: np.ndarray,
     start: int,
     stop: int,
@@ -94,7 +97,7 @@ def render_layers(
     warp_bytes: np.ndarray,
     workspace: np.ndarray,
 ) -> None:
-    """Run layers ``start`` to ``stop``, whose picture is ``pixels`` from ``first_row`` on.
+    """Run layers ``start`` to ``stop``, whose picture is the ``Patch`` in the first four arguments.
 
     The ``LAYER``, ``OPERATION`` and ``WARPING`` arrays come as bytes, which Numba takes several times quicker.
     """
@@ -115,7 +118,9 @@ def render_layers(
         if layer.fills:
             _fill_around(layer, canvas)
         if layer.warp != NO_WARP or (layer.rows.length and layer.columns.length):
-            _draw(pixels, first_row, workspace, layer, warps, terms if in_place else terms[:0], canvas)
+            _draw(
+                Patch(pixels, top, left, reduction), workspace, layer, warps, terms if in_place else terms[:0], canvas
+            )
         for index in range(layer.first_operation, layer.first_operation + layer.operation_count):
             at = index * _OPERATION_WORDS
             call_operation(addresses[at], canvas, parameters[at + 1 : at + _OPERATION_WORDS])
@@ -158,15 +163,10 @@ def _copy(levels: np.ndarray, out: np.ndarray) -> None:
 
 @helper
 def _draw(
-    pixels: np.ndarray,
-    first_row: int,
-    workspace: np.ndarray,
-    layer: Any,
-    warps: np.ndarray,
-    terms: np.ndarray,
-    canvas: np.ndarray,
+    patch: Patch, workspace: np.ndarray, layer: Any, warps: np.ndarray, terms: np.ndarray, canvas: np.ndarray
 ) -> None:
     source = layer.source
+    pixels, top, left, reduction = patch
     if source.offset != PICTURE:
         pixels = _planes_at(workspace, source.offset, source.height, source.width)
     if source.planar:
@@ -174,12 +174,12 @@ def _draw(
         if is_copy and layer.warp == NO_WARP and not len(terms):
             _crop_planes(pixels, layer, canvas)
             return
-        first_row = layer.rows.low
-        pixels = _interleave(pixels, first_row, layer.rows.high, layer.columns.high)
+        top, left, reduction = layer.rows.low, 0, 1
+        pixels = _interleave(pixels, top, layer.rows.high, layer.columns.high)
     if layer.warp == NO_WARP:
-        resample(pixels, first_row, layer, terms, canvas)
+        resample(Patch(pixels, top, left, reduction), layer, terms, canvas)
     else:
-        warp_rgb(pixels, first_row, warps[layer.warp], canvas)
+        warp_rgb(Patch(pixels, top, left, reduction), warps[layer.warp], canvas)
 
 
 @helper

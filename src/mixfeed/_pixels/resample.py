@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mixfeed._pixels.decode.picture import Patch
 from mixfeed._pixels.filters import BILINEAR, LANCZOS, NEAREST, Span
 from mixfeed._pixels.kernel import helper
 from mixfeed._pixels.output import convert_row
@@ -55,20 +56,25 @@ def filter_weights(span: Span, reverse: bool) -> tuple[np.ndarray, np.ndarray]:
 
 
 @helper
-def span_of(record: Any) -> Span:
-    """A copy that can live in registers."""
-    return Span(record.start, record.step, record.length, record.low, record.high, record.radius, record.flipped != 0)
+def span_of(record: Any, reduction: int) -> Span:
+    """A copy that can live in registers, for a source at 1 / ``reduction`` of its size."""
+    low = record.low // reduction
+    high = -(-record.high // reduction)
+    return Span(
+        record.start / reduction, record.step / reduction, record.length, low, high, record.radius, record.flipped != 0
+    )
 
 
 @helper
-def resample(pixels: np.ndarray, first_row: int, layer: Any, terms: np.ndarray, out: np.ndarray) -> None:
-    """Resample ``pixels``, which is (h, w, 3) and starts at ``first_row`` of its image, into the planes ``out``.
+def resample(patch: Patch, layer: Any, terms: np.ndarray, out: np.ndarray) -> None:
+    """Resample a patch of (h, w, 3) pixels into the planes ``out``.
 
     ``layer`` is a record of the renderer's. If ``terms`` holds three shifts and three divisors, ``out`` is the bytes
     of float32 planes, and the layer must not be transposed.
     """
-    rows = span_of(layer.rows)
-    columns = span_of(layer.columns)
+    pixels = patch.pixels
+    rows = span_of(layer.rows, patch.reduction)
+    columns = span_of(layer.columns, patch.reduction)
     height, width = rows.length, columns.length
     top, left = layer.top, layer.left
     transposed = layer.transposed != 0
@@ -76,8 +82,8 @@ def resample(pixels: np.ndarray, first_row: int, layer: Any, terms: np.ndarray, 
 
     bottom = top + (width if transposed else height)
     right = left + (height if transposed else width)
-    has_rows = first_row <= rows.low < rows.high <= first_row + len(pixels)
-    has_columns = 0 <= columns.low < columns.high <= pixels.shape[1]
+    has_rows = patch.top <= rows.low < rows.high <= patch.top + len(pixels)
+    has_columns = patch.left <= columns.low < columns.high <= patch.left + pixels.shape[1]
     fits = len(out) == 3 and bottom <= out.shape[1] and right * (4 if to_floats else 1) <= out.shape[2]
     if not (has_rows and has_columns and fits and pixels.shape[2] == 3):
         raise ValueError("the window lies outside the image or the buffer")
@@ -116,7 +122,7 @@ def resample(pixels: np.ndarray, first_row: int, layer: Any, terms: np.ndarray, 
             # Down: a band of rows, from the source.
             for k in range(_BAND):
                 row = min(ready + k, len(early_firsts) - 1)
-                at = (early_firsts[row] - first_row) * source_stride + 3 * columns.low
+                at = (early_firsts[row] - patch.top) * source_stride + 3 * (columns.low - patch.left)
                 for block in range(0, used if used >= _LANES else 0, _LANES):
                     i = min(block, used - _LANES)  # the last block overlaps, and reads no further
                     total = zeros(_LANES)

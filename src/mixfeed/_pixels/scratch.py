@@ -29,5 +29,10 @@ class _Scratch(threading.local):
         self._last[purpose] = array = np.ndarray(shape, np.uint8, buffer)
         return array
 
+    def at_least(self, purpose: str, size: int) -> np.ndarray:
+        """``take`` for bytes, of which there may be more."""
+        last = self._last.get(purpose)
+        return last if last is not None and len(last) >= size else self.take(purpose, (size,))
+
 
 scratch = _Scratch()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import float32, float64, int64, uint8
 
+from mixfeed._pixels.decode.picture import Patch
 from mixfeed._pixels.filters import BICUBIC, BILINEAR, NEAREST
 from mixfeed._pixels.kernel import array, dtype_of, helper, kernel
 from mixfeed._pixels.simd import add_product, add_scaled, split_16_pixels, store_rounded, zeros
@@ -104,17 +105,19 @@ def _taps(axis: Any, centre: float, radius: int, indices: np.ndarray, weights: n
 
 
 @helper
-def warp_rgb(pixels: np.ndarray, first_row: int, warp: Any, out: np.ndarray) -> None:
-    """Draw ``pixels``, which is (h, w, 3) and starts at ``first_row`` of its image, into the planes ``out``."""
+def warp_rgb(patch: Patch, warp: Any, out: np.ndarray) -> None:
+    """Draw a patch of (h, w, 3) pixels, which is not reduced, into the planes ``out``."""
+    pixels = patch.pixels
     columns, rows, radius = warp.columns, warp.rows, warp.radius
-    has_rows = first_row <= rows.low < rows.high <= first_row + len(pixels)
-    has_columns = 0 <= columns.low < columns.high <= pixels.shape[1]
+    has_rows = patch.top <= rows.low < rows.high <= patch.top + len(pixels)
+    has_columns = patch.left <= columns.low < columns.high <= patch.left + pixels.shape[1]
     fits = warp.top >= 0 and warp.left >= 0 and warp.bottom <= out.shape[1] and warp.right <= out.shape[2]
     if not (has_rows and has_columns and fits and len(out) == pixels.shape[2] == 3):
         raise ValueError("the warp lies outside the image or the buffer")
 
     source = pixels.ravel()
     stride = 3 * pixels.shape[1]
+    origin = -patch.top * stride - 3 * patch.left  # where the image's first pixel would be
     last_pixel = np.zeros(4, np.uint8)  # a pixel is loaded with the byte after it, which the last one lacks
     for channel in range(3):
         last_pixel[channel] = source[len(source) - 3 + channel]
@@ -131,7 +134,7 @@ def warp_rgb(pixels: np.ndarray, first_row: int, warp: Any, out: np.ndarray) -> 
         first, stop = _covered(warp, y)
         for x in range(first, stop):
             if radius == NEAREST:
-                at = (_nearest(rows, x, y) - first_row) * stride + 3 * _nearest(columns, x, y)
+                at = origin + _nearest(rows, x, y) * stride + 3 * _nearest(columns, x, y)
                 for channel in range(3):
                     line[3 * x + channel] = source[np.uintp(at + channel)]
                 continue
@@ -142,7 +145,7 @@ def warp_rgb(pixels: np.ndarray, first_row: int, warp: Any, out: np.ndarray) -> 
             is_inside = columns.low <= left < columns.high - 2 * radius and rows.low <= top <= rows.high - 2 * radius
             total = zeros(4)
             if is_unstretched and is_inside:
-                at = (top - first_row) * stride + 3 * left
+                at = origin + top * stride + 3 * left
                 tx = float32(across + 0.5 - radius - left)
                 ty = float32(down + 0.5 - radius - top)
                 if radius == BILINEAR:
@@ -154,7 +157,7 @@ def warp_rgb(pixels: np.ndarray, first_row: int, warp: Any, out: np.ndarray) -> 
                 _taps(rows, down, radius, ys, y_weights)
                 for j in range(len(ys)):
                     for i in range(len(xs)):
-                        at = (ys[j] - first_row) * stride + 3 * xs[i]
+                        at = origin + ys[j] * stride + 3 * xs[i]
                         if at + 4 <= len(source):
                             total = add_product(total, y_weights[j] * x_weights[i], source, at)
                         else:

@@ -39,10 +39,12 @@ def draw_labels(layer: Layer, out: np.ndarray) -> None:
     while type(source) is Layer and table is None and not source.may_fold and source.shows_only_source:
         source, table = source.source, source.table
     if type(source) is Layer:
-        values, first_row = _labels_of(source)[0], 0
+        values = _labels_of(source)[0]
     else:
-        values, first_row = source.patch(int(rows.min()), int(rows.max()) + 1, int(columns.max()) + 1)
-    rows -= first_row
+        patch = source.patch(int(rows.min()), int(rows.max()) + 1, int(columns.min()), int(columns.max()) + 1)
+        values = patch.pixels
+        rows -= patch.top
+        columns -= patch.left
     if values.dtype == np.uint8 and not window.transposed:
         table = _UNCHANGED if table is None else table
         pick_labels(values, rows, columns, table, out, window.y.before, window.x.before)
@@ -85,7 +87,7 @@ def draw_values(drawable: Drawable) -> np.ndarray:
 def planes_of(picture: Any) -> np.ndarray:
     """A picture as (C, h, w). bfloat16, which NumPy lacks, becomes float32."""
     if isinstance(picture, Picture):
-        pixels, _ = picture.patch(0, picture.height, picture.width)
+        pixels = picture.patch(0, picture.height, 0, picture.width).pixels
         return np.moveaxis(np.atleast_3d(pixels), 2, 0)
     values = picture.values
     if isinstance(values, torch.Tensor):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from mixfeed._base.errors import BadFile
 from mixfeed._pixels.decode.cache import DecodedCache
-from mixfeed._pixels.decode.encoded import EncodedPicture, Stopwatch
+from mixfeed._pixels.decode.encoded import Decoding, EncodedPicture
 from mixfeed._pixels.decode.picture import Picture
 from mixfeed._sample.kind import Misfit, Schema
 from mixfeed._sample.record import PictureFile, Record, TextFile, blobs_to_read
@@ -15,18 +17,27 @@ from mixfeed._sample.window import fits
 from mixfeed._storage.blobs import reader_of
 from mixfeed._storage.reading import Read
 
+_NO_BYTES = np.empty(0, np.uint8)
+
 
 def open_record(
-    schema: Schema, record: Record, read: Read, stopwatch: Stopwatch, cache: DecodedCache | None, row: int
+    schema: Schema, record: Record, read: Read, decoding: Decoding, cache: DecodedCache | None, row: int
 ) -> LazySample:
     """The sample of ``record``, which it consumes. ``row`` is its key in ``cache``."""
+    image = record[schema.pictures[0]]
+    if type(image) is not PictureFile:  # its source holds it decoded
+        return LazySample(schema, record, image.height, image.width)
     files = {name: record[name] for name in schema.pictures}
+    key = ~row if decoding.reduces else row  # such an entry holds more
     if schema.texts:
-        read = reader_of(blobs_to_read(record, cache is not None and cache.holds(row)), read)
+        read = reader_of(blobs_to_read(record, cache is not None and cache.holds(key)), read)
     if cache is None:
-        pictures = _open_pictures(schema, files, read, stopwatch)
+        pictures = _open_pictures(schema, files, read, decoding)
+    elif decoding.reduces:
+        kept = cache.pictures(key, lambda: _with_files(_open_pictures(schema, files, read, decoding)))
+        pictures = [_reducible(*each, decoding) for each in zip(kept, kept[len(files) :], files.values())]
     else:
-        pictures = cache.pictures(row, lambda: _open_pictures(schema, files, read, stopwatch))
+        pictures = cache.pictures(key, lambda: _open_pictures(schema, files, read, decoding))
     record.update(zip(files, pictures))
 
     image = pictures[0]
@@ -40,16 +51,27 @@ def open_record(
     return sample
 
 
-def _open_pictures(schema: Schema, files: dict[str, PictureFile], read: Read, stopwatch: Stopwatch) -> list[Picture]:
+def _open_pictures(schema: Schema, files: dict[str, PictureFile], read: Read, decoding: Decoding) -> list[Picture]:
     pictures: dict[str, Picture] = {}
     mask_size = None
     for name, file in reversed(files.items()):  # a mask's size tells whether its image is to be turned upright
         is_mask = not schema.kinds[name]._is_image
-        picture = EncodedPicture(read(file.blob), file.blob, is_mask, mask_size or file.annotated_size, stopwatch)
+        picture = EncodedPicture(read(file.blob), file.blob, is_mask, mask_size or file.annotated_size, decoding)
         if is_mask:
             mask_size = picture.height, picture.width
         pictures[name] = picture
     return list(reversed(pictures.values()))
+
+
+def _with_files(pictures: list[Any]) -> list[Picture]:
+    """The pictures, and then each one's bytes as a line of values. A reduced decode cannot be had from the pixels."""
+    return pictures + [Picture((picture.data if picture.is_reducible else _NO_BYTES)[None]) for picture in pictures]
+
+
+def _reducible(picture: Picture, data: Picture, file: PictureFile, decoding: Decoding) -> Picture:
+    if type(picture) is EncodedPicture or not data.width:
+        return picture
+    return EncodedPicture(data.whole()[0].copy(), file.blob, decoding=decoding, pixels=picture.whole())
 
 
 def _open_targets(sample: LazySample, files: dict[str, PictureFile]) -> None:

@@ -14,8 +14,8 @@ import numpy as np
 from mixfeed._base.errors import MixfeedError
 from mixfeed._pixels.borders import extend_borders
 from mixfeed._pixels.decode.encoded import EncodedPicture
-from mixfeed._pixels.decode.picture import Picture, Planes
-from mixfeed._pixels.filters import PADDING_MODES, Span
+from mixfeed._pixels.decode.picture import Patch, Picture, Planes
+from mixfeed._pixels.filters import NEAREST, PADDING_MODES, Span
 from mixfeed._pixels.operation import PARAMETERS
 from mixfeed._pixels.renderer import (
     IN_PLACE,
@@ -40,6 +40,7 @@ _KEPT = Destination(address=0, height=0, width=0, item_size=1, conversion=0)
 _INTERLEAVED_PICTURE = Source(offset=PICTURE, height=0, width=0, planar=False)
 _PLANAR_PICTURE = Source(offset=PICTURE, height=0, width=0, planar=True)
 _NO_PIXELS = np.empty((0, 0, 3), np.uint8)
+_NO_PATCH = Patch(_NO_PIXELS, 0, 0, 1)
 _NO_PICTURE = Picture(_NO_PIXELS)
 _NO_BYTES = np.empty(0, np.uint8)
 _NO_SPAN = Span(start=0.0, step=1.0, length=0, low=0, high=0, radius=0, flipped=False)
@@ -59,7 +60,9 @@ class _Run:
     stop: int
     top: int = 2**62
     bottom: int = 0
+    left: int = 2**62
     right: int = 0
+    reduction: int = 1
 
 
 class Program:
@@ -109,13 +112,13 @@ class Program:
         for run in self._rows[row]:
             picture = run.picture
             if not run.bottom:
-                pixels, first_row = _NO_PIXELS, 0
+                patch = _NO_PATCH
             elif isinstance(picture, np.ndarray):
-                pixels, first_row = picture, 0
+                patch = Patch(picture, 0, 0, 1)
             else:
-                pixels, first_row = picture.patch(run.top, run.bottom, run.right)
+                patch = picture.patch(run.top, run.bottom, run.left, run.right, run.reduction)
             tables = self._operation_bytes, self._warp_bytes, self._workspace
-            render_layers(pixels, first_row, self._layer_bytes, run.start, run.stop, *tables)
+            render_layers(*patch, self._layer_bytes, run.start, run.stop, *tables)
 
     def _draw(self, layer: Layer, canvas: int, destination: Destination) -> None:
         """Fill a canvas with a folded layer."""
@@ -203,8 +206,12 @@ class Program:
             runs.append(_Run(drawable, picture, len(self._layers), 0))
         if is_shown:
             run = runs[-1]
+            if getattr(drawable, "is_reducible", False):
+                reduction = _reduction_for(rows, columns)
+                run.reduction = min(run.reduction, reduction) if run.bottom else reduction
             run.top = min(run.top, rows.low)
             run.bottom = max(run.bottom, rows.high)
+            run.left = min(run.left, columns.low)
             run.right = max(run.right, columns.high)
 
     def _add_warp(self, warp: Warp) -> tuple[int, Span, Span]:
@@ -216,6 +223,12 @@ class Program:
         columns, rows = SourceAxis(*fields[0]), SourceAxis(*fields[1])
         spans = (_NO_SPAN._replace(low=axis.low, high=axis.high) for axis in (rows, columns))
         return len(self._warps) - 1, next(spans), next(spans)
+
+
+def _reduction_for(rows: Span, columns: Span) -> int:
+    """The largest that leaves two pixels for each of the output's, in both directions."""
+    step = min(rows.step, columns.step) if rows.radius != NEAREST else 1
+    return next((reduction for reduction in (8, 4, 2) if step >= 2 * reduction), 1)
 
 
 def _as_bytes(records: list[Any], dtype: np.dtype) -> np.ndarray:

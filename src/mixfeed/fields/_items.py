@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.decode.encoded import EncodedPicture, Stopwatch
+from mixfeed._pixels.decode.encoded import Decoding, EncodedPicture
 from mixfeed._pixels.decode.picture import Picture
 from mixfeed._sample.kind import Kind
 from mixfeed._storage.reading import Extent
@@ -45,17 +45,17 @@ def as_values(item: Any, kinds: Mapping[str, Kind] = {}) -> dict[str, Any] | Non
     return {"image": image, "mask": second} if len(shape_of(second)) == 2 else None
 
 
-def with_image(item: Any, kinds: Mapping[str, Kind], stopwatch: Stopwatch | None, notes: list[str]) -> Any:
+def with_image(item: Any, kinds: Mapping[str, Kind], decoding: Decoding | None, notes: list[str]) -> Any:
     """The item, after all has been tried that can make ``as_values`` find an image in it. Files are read here."""
     if isinstance(item, (tuple, list)) and len(item) == 2:
         if type(item[1]) is int and is_raster(item[0]):
             return item
-        image = _opened(item[0], IMAGE, stopwatch)
+        image = _opened(item[0], IMAGE, decoding)
         if IMAGE._accepts(image) and is_raster(item[1]) and as_values((image, item[1])) is None:
             return {"image": image, "mask" if _MASK._accepts(item[1]) else "target": item[1]}
         return image, item[1]
     if not isinstance(item, Mapping):
-        return _opened(item, IMAGE, stopwatch)
+        return _opened(item, IMAGE, decoding)
 
     values = dict(item)
     if "image" not in values and not any(kind._is_image for kind in kinds.values()):
@@ -69,7 +69,7 @@ def with_image(item: Any, kinds: Mapping[str, Kind], stopwatch: Stopwatch | None
     by_name = {"image": IMAGE, "mask": _MASK} | ({"target": IMAGE} if _is_file(values.get("target")) else {})
     for name, kind in {**by_name, **kinds}.items():
         if name in values and kind._covers_image and not kind._per_object:
-            values[name] = _opened(values[name], kind, stopwatch, takes_text=name == "image" or name in kinds)
+            values[name] = _opened(values[name], kind, decoding, takes_text=name == "image" or name in kinds)
     return values
 
 
@@ -77,21 +77,21 @@ def _is_file(value: Any) -> bool:
     return isinstance(value, (bytes, bytearray, memoryview, os.PathLike))
 
 
-def _opened(value: Any, kind: Kind, stopwatch: Stopwatch | None, takes_text: bool = True) -> Any:
+def _opened(value: Any, kind: Kind, decoding: Decoding | None, takes_text: bool = True) -> Any:
     """A file's bytes or path as a picture. Any other value is returned."""
     name = "The encoded image"
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:  # Hugging Face's Image(decode=False)
         name = value["path"] or name
         value = value["bytes"] or value["path"]
     if isinstance(value, (bytes, bytearray, memoryview)):
-        return _picture(np.frombuffer(bytearray(value), np.uint8), name, kind, stopwatch)
+        return _picture(np.frombuffer(bytearray(value), np.uint8), name, kind, decoding)
     if isinstance(value, os.PathLike) or (isinstance(value, str) and takes_text):
         path = os.fsdecode(value)
         if is_url(path):
             raise MixfeedError("A dataset of your own can give a local path or bytes, but not a URL. Fetch it first.")
-        return _picture(Extent(path).read(), path, kind, stopwatch)
+        return _picture(Extent(path).read(), path, kind, decoding)
     return value
 
 
-def _picture(data: np.ndarray, name: str, kind: Kind, stopwatch: Stopwatch | None) -> Picture:
-    return EncodedPicture(data, name, labels=not kind._is_image, stopwatch=stopwatch)
+def _picture(data: np.ndarray, name: str, kind: Kind, decoding: Decoding | None) -> Picture:
+    return EncodedPicture(data, name, labels=not kind._is_image, decoding=decoding)

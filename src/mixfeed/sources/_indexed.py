@@ -73,11 +73,31 @@ class Indexed(Source):
             self._decoded = DecodedCache(self._cache_bytes, len(self._names))
 
     def __len__(self) -> int:
-        return len(self._names)
+        return self._count
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """The decoded sample: a dict of tensors, with ``image`` as uint8 ``(3, H, W)``."""
         return self._load(range(len(self))[operator.index(index)])
+
+    def build_block_index(self) -> dict[str, Any]:
+        """Read each JPEG once, and record where its blocks begin. Loaders made afterwards decode crops quicker.
+
+        The pixels stay the same. The index goes into the cache folder, and takes at most 5% of the files' bytes.
+        Calling this again goes on after an interruption, and reads only the files that are new or have changed.
+
+        Returns:
+            The number of ``files``; how many are ``indexed``; and the index's ``bytes`` and ``path``.
+
+        Example:
+            ``ImageFolder("imagenet/train").build_block_index()``
+        """
+        from mixfeed._index.blocks_build import build_block_index  # which needs Numba
+
+        def image_blobs(row: int) -> list[Blob]:
+            record = self._record(row)
+            return picture_blobs({name: record[name] for name in self._schema.images})
+
+        return build_block_index(self._title, self._count, image_blobs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_names", "_rows")}
@@ -92,6 +112,11 @@ class Indexed(Source):
         return self._rows["names"]
 
     @property
+    def _count(self) -> int:
+        """A subclass may have a length of its own."""
+        return len(self._names)
+
+    @property
     def _identity(self) -> str:
         return self._index.facts["identity"]
 
@@ -101,7 +126,7 @@ class Indexed(Source):
     def _id(self, row: int) -> Any:
         return self._record(row)["id"]
 
-    def _file(self, row: int) -> str:
+    def _file(self, row: int) -> str | None:
         return str(picture_blobs(self._record(row))[0])
 
     def _column(self, name: str) -> Any:
@@ -134,15 +159,13 @@ class Indexed(Source):
 
     def _load(self, row: int, transform: Callable[[LazySample], LazySample] = lambda sample: sample) -> dict[str, Any]:
         # These need torch and Numba, which merely opening a source should not wait for.
-        from mixfeed._pixels.decode.encoded import Stopwatch
+        from mixfeed._pixels.decode.encoded import Decoding
         from mixfeed._sample.opening import open_record
         from mixfeed._sample.render import render
 
         read = self._download([row]).read if self._locations.any_remote else read_blob
         try:
-            return render(
-                transform(open_record(self._schema, self._record(row), read, Stopwatch(), self._decoded, row))
-            )
+            return render(transform(open_record(self._schema, self._record(row), read, Decoding(), self._decoded, row)))
         except BadFile as error:
             message = f"Sample {row} of {self._title}: {error}. Mend or remove the file."
             raise SampleError(message, self._title, row, error.file) from error

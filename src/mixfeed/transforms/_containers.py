@@ -146,8 +146,9 @@ class Views(Container):
         name = sample.schema.images[0]
         kind = _views.Views(sample.schema[name])  # type: ignore[arg-type]
         picture = sample.remove(name)
-        if self._runs_user_code and isinstance(root_of(picture), Picture):
-            root_of(picture).whole()  # each view that is rendered early would decode it again
+        root = root_of(picture)
+        if self._runs_user_code and isinstance(root, Picture) and not root.is_reducible:
+            root.whole()  # each view that is rendered early would decode it again
 
         views = []
         for chain in self._chains:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -11,13 +12,19 @@ import numpy as np
 from mixfeed._base.errors import BadFile
 from mixfeed._pixels.decode import pillow
 from mixfeed._pixels.decode.header import Undecodable, check_pixel_count, upright
-from mixfeed._pixels.decode.jpeg import Jpeg
-from mixfeed._pixels.decode.picture import Picture
+from mixfeed._pixels.decode.jpeg import NO_MARKS, Jpeg, Marks
+from mixfeed._pixels.decode.picture import Patch, Picture
 from mixfeed._pixels.decode.png import SIGNATURE, Png
 
 
 @dataclass(slots=True)
-class Stopwatch:
+class Decoding:
+    """How a part's pictures are decoded, and the time that this has taken."""
+
+    reduces: bool = False
+    """Whether a JPEG may be decoded at a smaller scale."""
+    marks_of: Callable[[object, np.ndarray], Marks] | None = None
+    """Looks a file and its bytes up in the block index, if there is one."""
     seconds: float = 0.0
 
 
@@ -30,10 +37,11 @@ class EncodedPicture(Picture):
         labels: Whether the values that the file stores are wanted, in place of colours.
         annotated_size: The (height, width) that annotations were made on. If it shows that they were made on the
             stored pixels, EXIF rotation is not applied.
-        stopwatch: Gets the time that decoding takes.
+        decoding: By default, in full and with no index.
+        pixels: All of them, if they have been decoded before.
     """
 
-    __slots__ = ("_data", "_fast", "_labels", "_orientation", "_stopwatch", "file", "owner")
+    __slots__ = ("_decoding", "_fast", "_labels", "_orientation", "data", "file", "is_reducible", "owner")
 
     def __init__(
         self,
@@ -41,15 +49,16 @@ class EncodedPicture(Picture):
         file: object,
         labels: bool = False,
         annotated_size: tuple[int, int] | None = None,
-        stopwatch: Stopwatch | None = None,
+        decoding: Decoding | None = None,
+        pixels: np.ndarray | None = None,
     ) -> None:
+        self.data = data
         self.file = file
         self.owner: int | None = None
-        self._pixels = None
-        self._data = data
+        self._pixels = pixels
         self._labels = labels
         self._orientation = 1
-        self._stopwatch = stopwatch or Stopwatch()
+        self._decoding = decoding or Decoding()
         try:
             fast: Jpeg | Png | None = None if labels else Jpeg.open(data)
             if fast is None and data[: len(SIGNATURE)].tobytes() == SIGNATURE:
@@ -65,30 +74,44 @@ class EncodedPicture(Picture):
         except Undecodable as error:
             raise BadFile(str(file), str(error)) from error
         self._fast = fast
+        self.is_reducible = self._decoding.reduces and type(fast) is Jpeg and fast.is_reducible
 
     @property
     def channels(self) -> int:
         return 1 if self._labels else 3
 
-    def patch(self, top: int, bottom: int, right: int) -> tuple[np.ndarray, int]:
-        if self._pixels is not None:
-            return self._pixels, 0
+    @property
+    def held_bytes(self) -> int:
+        # Views that are drawn together share a reduction, so a cache must not decide when they are drawn.
+        return 0 if self.is_reducible else super().held_bytes
+
+    def patch(self, top: int, bottom: int, left: int, right: int, reduction: int = 1) -> Patch:
+        if self._pixels is not None and reduction == 1:
+            return Patch(self._pixels, 0, 0, 1)
         started = perf_counter()
-        patch = self._fast.decode(top, bottom, right) if self._fast is not None else None
+        fast = self._fast
+        if type(fast) is Jpeg:
+            is_whole = bottom - top == self.height and right - left == self.width
+            patch = fast.decode(top, bottom, left, right, reduction, None if is_whole else self._marks())
+        else:
+            patch = fast.decode(top, bottom, right) if type(fast) is Png else None
         if patch is None:
-            patch = self._decode_with_pillow(), 0
-        self._stopwatch.seconds += perf_counter() - started
+            patch = Patch(self._decode_with_pillow(), 0, 0, 1)
+        self._decoding.seconds += perf_counter() - started
         return patch
 
     def whole(self) -> np.ndarray:
         if self._pixels is None:
-            pixels, _ = self.patch(0, self.height, self.width)
-            self._pixels = pixels.copy()
+            self._pixels = self.patch(0, self.height, 0, self.width).pixels.copy()
         return self._pixels
+
+    def _marks(self) -> Marks:
+        marks_of = self._decoding.marks_of
+        return NO_MARKS if marks_of is None else marks_of(self.file, self.data)
 
     def _decode_with_pillow(self) -> np.ndarray:
         try:
-            pixels = pillow.decode(self._data, self._orientation, labels=self._labels)
+            pixels = pillow.decode(self.data, self._orientation, labels=self._labels)
             if pixels.shape[:2] != (self.height, self.width):
                 raise Undecodable("does not have the size that its header states")
         except Undecodable as error:

@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Patch(NamedTuple):
+    """Part of a picture, at 1 / ``reduction`` of its size. ``top`` and ``left`` are in pixels of that size."""
+
+    pixels: np.ndarray
+    top: int
+    left: int
+    reduction: int
 
 
 class Picture:
     """Decoded pixels as decoders give them: (h, w, 3) uint8 RGB, or the (h, w) values of a mask or a depth map."""
 
     __slots__ = ("_pixels", "height", "width")
+
+    is_reducible = False
+    """Whether ``patch`` may be asked for a reduction."""
 
     def __init__(self, pixels: np.ndarray) -> None:
         self._pixels: np.ndarray | None = np.ascontiguousarray(pixels)
@@ -25,9 +37,9 @@ class Picture:
         """The memory that decoded pixels take now."""
         return 0 if self._pixels is None else self._pixels.nbytes
 
-    def patch(self, top: int, bottom: int, right: int) -> tuple[np.ndarray, int]:
-        """Pixels that cover at least these rows and columns, and their first row. Valid until the next decode."""
-        return self.whole(), 0
+    def patch(self, top: int, bottom: int, left: int, right: int, reduction: int = 1) -> Patch:
+        """Pixels that cover at least these rows and columns. They are valid until the next decode."""
+        return Patch(self.whole(), 0, 0, 1)
 
     def whole(self) -> np.ndarray:
         """All pixels. They are kept, so that later patches cost nothing."""

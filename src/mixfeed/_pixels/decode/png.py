@@ -9,6 +9,7 @@ from isal import igzip_lib, isal_zlib
 from numba import int64, uint8
 
 from mixfeed._pixels.decode.header import Undecodable
+from mixfeed._pixels.decode.picture import Patch
 from mixfeed._pixels.decode.unfilter import copy, unfilter, workspace
 from mixfeed._pixels.kernel import array, helper, kernel
 from mixfeed._pixels.scratch import scratch
@@ -72,8 +73,8 @@ class Png:
         palette = palette if colour_type == _PALETTE else _GREY_RAMP
         return cls(stream[2:stream_length], height, width, _CHANNELS[colour_type], palette, labels)
 
-    def decode(self, top: int, bottom: int, right: int) -> tuple[np.ndarray, int] | None:
-        """Scratch pixels that cover the given rows and columns, and their first row. None if the stream is odd."""
+    def decode(self, top: int, bottom: int, right: int) -> Patch | None:
+        """Scratch pixels that cover the given rows, from the left edge. None if the stream is odd."""
         channels = self._channels
         stream = self._stream
         stride = 1 + self.width * channels  # each row begins with its filter's type
@@ -99,7 +100,7 @@ class Png:
                 return None
             row += count
             left_over = rows[count * stride :]
-        return (pixels[:, :, 0] if self._labels else pixels), top
+        return Patch(pixels[:, :, 0] if self._labels else pixels, top, 0, 1)
 
 
 def _is_plain_zlib_header(method: int, flags: int) -> bool:

@@ -1,0 +1,155 @@
+"""Images that are decoded already."""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import os
+from typing import Any
+
+import numpy as np
+
+from mixfeed._base.annotations import ArrayOrPath
+from mixfeed._base.errors import MixfeedError, SourceError
+from mixfeed._index.index import Index
+from mixfeed._sample.record import Record
+from mixfeed.fields import Image
+from mixfeed.fields._arrays import as_array, is_tensor
+from mixfeed.sources._indexed import Indexed, schema_of
+
+_IMAGE = Image()
+_DTYPES = ("uint8", "uint16", "float16", "bfloat16", "float32", "float64")
+_IMAGES_IN_IDENTITY = 16
+_MOST_NAMED_CLASSES = 2**20
+
+
+class Arrays(Indexed):
+    """Images of one size in an array, in memory or memory-mapped, such as CIFAR's. It is never copied or changed.
+
+    Samples have ``image``, ``id``, which is the row, and ``label`` if there are labels. Images keep their channels and
+    their dtype.
+
+    Args:
+        images: An ``(N, H, W, C)`` or ``(N, H, W)`` array, an ``(N, C, H, W)`` tensor, or the path of a ``.npy`` file,
+            which is memory-mapped. uint8, uint16 or float.
+        labels: A class for each image, counted from 0; or the path of a ``.npy`` file of them.
+
+    Attributes:
+        classes: The labels' numbers, as text.
+
+    Example:
+        ``Arrays(cifar.data, cifar.targets)[0]["image"].shape`` is ``(3, 32, 32)``.
+    """
+
+    def __init__(self, images: ArrayOrPath, labels: ArrayOrPath | None = None) -> None:
+        super().__init__()
+        self._images = _checked_images(_opened("images", images))
+        self._title = f"Arrays({images if _is_path(images) else ' x '.join(map(str, self._images.shape))})"
+        columns = {} if labels is None else {"labels": _checked_labels(_opened("labels", labels), len(self._images))}
+        facts = {"identity": _identity_of(self._images, columns.get("labels"))}
+        self._index = Index(columns, {"facts": facts, "notes": {}, "stamps": ""})
+        self._schema = schema_of(*(["label"] if columns else []), image=_IMAGE)
+        class_count = int(columns["labels"].max()) + 1 if columns else 0
+        self.classes: list[str] = list(map(str, range(class_count))) if class_count <= _MOST_NAMED_CLASSES else []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_images": _Mapped.of(self._images) or self._images}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        images = state["_images"]
+        vars(self).update(state, _images=images.open() if isinstance(images, _Mapped) else images)
+
+    @property
+    def _count(self) -> int:
+        return len(self._images)
+
+    def _record(self, row: int) -> Record:
+        record = {"image": _IMAGE._picture("image", self._images[row]), "id": row}
+        labels = self._index.columns.get("labels")
+        if labels is not None:
+            record["label"] = labels.item(row)
+        return record
+
+    def _file(self, row: int) -> str | None:
+        return None
+
+    def _sizes(self) -> np.ndarray:
+        picture = self._record(0)["image"]
+        return np.broadcast_to([picture.height, picture.width], (self._count, 2))
+
+
+class _Mapped:
+    """A memory-mapped array on its way to a worker, which maps the same file in place of being sent a copy."""
+
+    def __init__(self, array: np.memmap) -> None:
+        order = "C" if array.flags.c_contiguous else "F"
+        self._arguments: Any = array.filename, array.dtype, "r", array.offset, array.shape, order
+
+    @classmethod
+    def of(cls, images: Any) -> _Mapped | None:
+        """None for a slice of a mapping, or for one whose changes stay in memory."""
+        array = getattr(images, "base", None)
+        is_whole_file = isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode != "c"
+        return cls(array) if is_whole_file and array.__array_interface__ == images.__array_interface__ else None  # type: ignore[arg-type, union-attr]
+
+    def open(self) -> np.ndarray:
+        return np.asarray(np.memmap(*self._arguments))
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, (str, os.PathLike))
+
+
+def _opened(name: str, value: Any) -> Any:
+    if not _is_path(value):
+        return value
+    try:
+        return np.lib.format.open_memmap(os.path.expanduser(value), "r")
+    except (OSError, ValueError) as error:
+        raise SourceError(
+            f"Arrays' {name}, {value}, cannot be mapped as a .npy file: {error}. "
+            "From a .npz file or a pickle, pass the array itself, or write it with numpy.save."
+        ) from error
+
+
+def _checked_images(images: Any) -> Any:
+    shape = tuple(getattr(images, "shape", ()))
+    if not (isinstance(images, np.ndarray) or is_tensor(images)) or len(shape) not in (3, 4) or 0 in shape:
+        raise SourceError(
+            f"Arrays' images must be one (N, H, W, C) or (N, H, W) array, or an (N, C, H, W) tensor, not "
+            f"{shape or type(images).__name__}. Stack or reshape them; images of several sizes can be a plain list."
+        )
+    if str(images.dtype).removeprefix("torch.") not in _DTYPES:
+        raise SourceError(f"Arrays' images must be uint8, uint16 or float, not {images.dtype}. Convert them.")
+    if is_tensor(images) and not images.is_cpu:
+        raise SourceError(f"Arrays' images are on {images.device}. Keep them on the CPU, and give the loader device=.")
+    try:
+        _IMAGE._picture("image", images[0])
+    except MixfeedError as error:
+        raise SourceError(f"Arrays' images are {shape}. {error}") from None
+    return images.detach() if is_tensor(images) else np.asarray(images)  # a memmap's own indexing is slow
+
+
+def _checked_labels(given: Any, count: int) -> np.ndarray:
+    try:
+        labels = as_array(given)
+    except ValueError:  # rows of several lengths
+        labels = np.empty(0, object)
+    if labels.shape not in ((count,), (count, 1)) or labels.dtype.kind not in "iub":
+        raise SourceError(
+            f"Arrays' labels must be one whole number for each of its {count:,} images, not {labels.dtype} of shape "
+            f"{labels.shape}. Convert them; for other targets, use a dataset of your own."
+        )
+    labels = labels.astype(np.int64).ravel()
+    if labels.min() < 0:
+        raise SourceError(f"Arrays' labels count from 0, but image {labels.argmin()} has {labels.min()}. Leave it out.")
+    return labels
+
+
+def _identity_of(images: Any, labels: np.ndarray | None) -> str:
+    """A few images stand for all, since reading a large mapped file whole would take minutes."""
+    digest = hashlib.sha256(b"" if labels is None else labels.astype("<i8").tobytes())
+    for row in np.linspace(0, len(images) - 1, _IMAGES_IN_IDENTITY).astype(int).tolist():
+        image = images[row].float() if is_tensor(images) else images[row]
+        digest.update(np.sort(as_array(image, np.float32), axis=None).astype("<f4").tobytes())  # in any layout
+    return digest.hexdigest()[:16]
