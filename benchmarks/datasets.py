@@ -7,6 +7,8 @@ not be passed on, so street frames and pairs are always cut from the photographs
 import hashlib
 import io
 import json
+import os
+import shutil
 import tarfile
 import tempfile
 from pathlib import Path
@@ -17,24 +19,59 @@ from PIL import Image
 WORK = Path(tempfile.gettempdir()) / "mixfeed-benchmarks"
 
 
+COLD_FILES = 12_000
+"""More than any contender reads in a run."""
+
+
 def prepare(real):
-    """A folder with ``imagenet``, its ``shards``, ``coco``, ``streets`` and ``pairs``."""
+    """A folder with ``imagenet``, its ``shards``, ``coco``, ``streets``, ``pairs`` and ``camera``."""
     root = WORK / (hashlib.sha256(str(real.resolve()).encode()).hexdigest()[:8] if real else "generated")
-    if not (root / "ready").exists():
-        root.mkdir(parents=True, exist_ok=True)
-        for name, generate in (("imagenet", _write_photos), ("coco", _write_coco)):
-            if real is None:
-                generate(root / name)
-            elif not (real / name).is_dir():
-                raise SystemExit(f"{real} has no folder {name}/.")
-            elif not (root / name).exists():
-                (root / name).symlink_to((real / name).resolve())
-        photos = sorted((root / "imagenet").glob("*/*"))
-        _write_streets(root / "streets", photos)
-        _write_pairs(root / "pairs", photos)
-        _write_shards(root / "shards", photos)
-        (root / "ready").touch()
+    root.mkdir(parents=True, exist_ok=True)
+    for name, generate in (("imagenet", _write_photos), ("coco", _write_coco)):
+        if real is None:
+            _once(root / name, generate)
+        elif not (real / name).is_dir():
+            raise SystemExit(f"{real} has no folder {name}/.")
+        elif not (root / name).exists():
+            (root / name).symlink_to((real / name).resolve())
+    photos = sorted((root / "imagenet").glob("*/*"))
+    _once(root / "streets", _write_streets, photos)
+    _once(root / "pairs", _write_pairs, photos)
+    _once(root / "shards", _write_shards, photos)
+    _once(root / "camera", _write_camera_photos, photos)
+    _once(root / "archive", _write_archive, photos * max(1, 1024 // len(photos)))
     return root
+
+
+def prepare_cold(root):
+    """A folder with a far larger ``imagenet``, and its ``archive``. The files are copies, with pages of their own."""
+    photos = sorted((root / "imagenet").glob("*/*"))
+    photos = (photos * (COLD_FILES // len(photos) + 1))[:COLD_FILES]
+    _once(root / "cold/imagenet", _write_copies, photos)
+    _once(root / "cold/archive", _write_archive, photos)
+    return root / "cold"
+
+
+def evict(folder):
+    """Take a folder's files out of the page cache. A virtual machine's host may still hold them."""
+    os.sync()
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cifar():
+    """Images and labels of CIFAR-10's shape."""
+    rng = np.random.default_rng(0)
+    return rng.integers(0, 256, (50_000, 32, 32, 3), np.uint8), rng.integers(0, 10, 50_000)
+
+
+def _once(folder, write, *arguments):
+    ready = folder.with_suffix(".ready")
+    if not ready.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        write(folder, *arguments)
+        ready.touch()
 
 
 def _photo(height, width, rng):
@@ -107,6 +144,29 @@ def _write_shards(root, photos):
                     header = tarfile.TarInfo(f"{photo.stem}.{ending}")
                     header.size = len(data)
                     shard.addfile(header, io.BytesIO(data))
+
+
+def _write_archive(root, photos):
+    """TurboLoader reads only one tar of images."""
+    with tarfile.open(root / "images.tar", "w", dereference=True) as archive:
+        for number, photo in enumerate(photos):
+            archive.add(photo, f"{number:07}.jpg")
+
+
+def _write_copies(root, photos):
+    for number, photo in enumerate(photos):
+        (root / photo.parent.name).mkdir(exist_ok=True)
+        shutil.copyfile(photo, root / photo.parent.name / f"{number}.JPEG")
+
+
+def _write_camera_photos(root, photos):
+    """Twelve collages of 4,000 x 3,000 pixels, with the subsampling and about the file size of a camera's."""
+    for number in range(12):
+        canvas = Image.new("RGB", (4000, 3000))
+        for tile in range(16):
+            photo = Image.open(photos[(16 * number + tile) % len(photos)]).convert("RGB")
+            canvas.paste(photo.resize((1000, 750), Image.BICUBIC), (tile % 4 * 1000, tile // 4 * 750))
+        _save(canvas, root / f"all/{number:02}.jpg", quality=92)
 
 
 def large_coco(times=1):

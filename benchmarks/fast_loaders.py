@@ -1,4 +1,4 @@
-"""DALI, Grain and SPDL on the classification workload, each in the fastest set-up known to us."""
+"""TurboLoader, DALI, Grain and SPDL on the classification workload, each in the fastest set-up known to us."""
 
 import itertools
 import random
@@ -40,23 +40,53 @@ def grain(data, workers):
     )
 
 
-def spdl(data, workers):
+def spdl(data, workers, load_batch=lambda paths: torch.stack([*map(load, paths)])):
     from spdl.pipeline import PipelineBuilder
 
     paths = files(data)
     builder = PipelineBuilder().add_source(random.sample(paths, 64) for _ in itertools.count())
-    builder = builder.pipe(lambda chosen: torch.stack([*map(load, chosen)]), concurrency=workers)
-    pipeline = builder.add_sink(2 * workers).build(num_threads=workers)
+    pipeline = builder.pipe(load_batch, concurrency=workers).add_sink(2 * workers).build(num_threads=workers)
     with pipeline.auto_stop():
         yield from pipeline
 
 
-def dali(data, workers):
+def spdl_with_its_decoder(data, workers):
+    """FFmpeg decodes, crops, scales and flips in one filter graph."""
+    from spdl import io as ffmpeg
+
+    def frame_of(path):
+        packets = ffmpeg.demux_image(path)
+        crop = crops.resized_crop(packets.height, packets.width)
+        filters = [f"crop={crop.width}:{crop.height}:{crop.columns.start}:{crop.rows.start}"]
+        filters += ["scale=224:224:flags=bilinear", random.choice(["hflip", "null"]), "format=rgb24"]
+        return ffmpeg.decode_packets(packets, filter_desc=",".join(filters))
+
+    def load_batch(paths):
+        pixels = ffmpeg.to_torch(ffmpeg.convert_frames([*map(frame_of, paths)]))
+        return pixels.permute(0, 3, 1, 2).contiguous().float().mul_(GAIN).add_(OFFSET)
+
+    return spdl(data, workers, load_batch)
+
+
+def turboloader(data, workers):
+    """Its fused path for training, which crops, flips and normalises in C++."""
+    import turboloader as turbo
+
+    order = {"shuffle": True, "seed": 0, "drop_last": True}
+    work = {"image_size": 224, "train_aug": True, "antialias": True, "transform": turbo.ImageNetNormalize()}
+    loader = turbo.DataLoader(str(data / "archive/images.tar"), 64, workers, output_format="pytorch", **order, **work)
+    for epoch in itertools.count():
+        loader.set_epoch(epoch)
+        for images, _ in loader:
+            yield torch.from_numpy(images)
+
+
+def dali(data, workers, folder="imagenet", batch_size=64):
     from nvidia.dali import Pipeline, fn
 
-    pipeline = Pipeline(batch_size=64, num_threads=workers, device_id=None, seed=1)
+    pipeline = Pipeline(batch_size=batch_size, num_threads=workers, device_id=None, seed=1)
     with pipeline:
-        encoded, _ = fn.readers.file(files=sorted(set(files(data))), shuffle_after_epoch=True)
+        encoded, _ = fn.readers.file(files=sorted(map(str, (data / folder).glob("*/*"))), shuffle_after_epoch=True)
         crop = fn.decoders.image_random_crop(encoded, random_area=[0.08, 1], random_aspect_ratio=[3 / 4, 4 / 3])
         statistics = {"mean": [255 * m for m in MEAN], "std": [255 * s for s in STD]}
         resized = fn.resize(crop, size=[224, 224], antialias=True)
@@ -64,3 +94,7 @@ def dali(data, workers):
     pipeline.build()
     while True:
         yield torch.from_dlpack(pipeline.run()[0].as_tensor())
+
+
+def dali_on_camera_photos(data, workers):
+    return dali(data, workers, "camera", batch_size=8)

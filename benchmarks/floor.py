@@ -9,12 +9,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import crops
 import numpy as np
+from ours import coco
 
+from mixfeed._batch.feed import Feed
 from mixfeed._pixels.decode.encoded import EncodedPicture
+from mixfeed.sources import ImageFolder
+from mixfeed.transforms._chain import Chains
 
 
-def open_picture(path, labels=False):
-    return EncodedPicture(np.fromfile(path, np.uint8), path, labels)
+def open_picture(path, labels=False, decoding=None):
+    return EncodedPicture(np.fromfile(path, np.uint8), path, labels, decoding=decoding)
+
+
+def decoding_of(source):
+    """With the source's block index, if the cache folder has one."""
+    return Feed("floor", source, Chains(None)).decoding()
 
 
 def decode(picture, window):
@@ -38,16 +47,20 @@ def batches(items, load, batch_size, workers):
 
 
 def classification(data, workers):
+    decoding = decoding_of(ImageFolder(data / "imagenet"))
+
     def load(path):
-        picture = open_picture(path)
+        picture = open_picture(path, decoding=decoding)
         decode(picture, crops.resized_crop(picture.height, picture.width))
 
     return batches(sorted(data.glob("imagenet/*/*")), load, 64, workers)
 
 
 def detection(data, workers):
+    decoding = decoding_of(coco(data))
+
     def load(path):
-        picture = open_picture(path)
+        picture = open_picture(path, decoding=decoding)
         decode(picture, crops.detection_crop(picture.height, picture.width).in_original)
 
     return batches(sorted(data.glob("coco/train2017/*")), load, 8, workers)

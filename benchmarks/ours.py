@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import datasets
 import stock
 
 import mixfeed as mf
@@ -21,9 +22,9 @@ def images(source, batch_size, transform, workers, **options):
                 yield batch["views"][0] if "views" in batch else batch["image"]
 
 
-def classification(data, workers, source=None, **options):
+def classification(data, workers, source=None, batch_size=64, **options):
     chain = [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.Normalize()]
-    return images(source or mf.sources.ImageFolder(data / "imagenet"), 64, chain, workers, **options)
+    return images(source or mf.sources.ImageFolder(data / "imagenet"), batch_size, chain, workers, **options)
 
 
 def classification_on_threads(data, workers):
@@ -110,6 +111,15 @@ def dfine(data, workers):
 def multi_crop(data, workers):
     chain = [T.Views(stock.dino_views(T)), T.Normalize()]
     return images(mf.sources.ImageFolder(data / "imagenet"), 16, chain, workers)
+
+
+def camera_photos(data, workers):
+    return classification(data, workers, mf.sources.ImageFolder(data / "camera"), batch_size=8, decode="reduced")
+
+
+def small_images(data, workers):
+    chain = [T.RandomCrop(32, padding=4), T.RandomHorizontalFlip(), T.Normalize()]
+    return images(mf.sources.Arrays(*datasets.cifar()), 256, chain, workers)
 
 
 def unchanged(data, workers):

@@ -146,6 +146,39 @@ def gil_share(data):
     return {"share": with_gil / in_all}
 
 
+def build_indexes(data):
+    """The block index of each source of JPEGs that the folder has."""
+    import ours
+
+    from mixfeed.sources import ImageFolder
+
+    sources = [ImageFolder(folder) for folder in (data / "imagenet", data / "camera") if folder.exists()]
+    sources += [ours.coco(data)] if (data / "coco").exists() else []
+    return {"indexed": sum(source.build_block_index()["indexed"] for source in sources)}
+
+
+def index_cost(data):
+    """The CPU time of building an index, against that of one whole decode of each file. The best of five."""
+    import simplejpeg
+
+    from mixfeed.sources import ImageFolder
+
+    files = sorted(data.glob("imagenet/*/*"))
+    source = ImageFolder(data / "imagenet")
+    builds, decodes = [], []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as os.environ["MIXFEED_CACHE_DIR"]:
+            start = time.process_time()
+            report = source.build_block_index()
+            built = time.process_time()
+        for file in files:
+            simplejpeg.decode_jpeg(file.read_bytes())
+        builds.append(built - start)
+        decodes.append(time.process_time() - built)
+    share = report["bytes"] / sum(file.stat().st_size for file in files)
+    return {"decodes": min(builds) / min(decodes), "ms_per_file": 1e3 * min(builds) / len(files), "size_share": share}
+
+
 def read_times(data):
     """The same batches from loose files and from shards, in turns: the median batch's time for each image."""
     import numpy as np

@@ -30,10 +30,26 @@ class Race(NamedTuple):
     """The contender that does the same reading and decoding, and nothing else."""
     busy: float = 0.0
     """Seconds of pure Python that the consumer runs after each batch."""
+    indexed: bool = False
+    """Whether mixfeed has a block index."""
+    cold: bool = False
+    """Whether the data is far larger than the processor's caches, and not in the page cache."""
+
+    def run_of(self, contender):
+        return Run(contender, self.busy, self.indexed and not is_peer(contender), self.cold)
 
     @property
-    def contenders(self):
-        return [name for name in (self.ours, *self.peers.values(), self.floor) if name]
+    def runs(self):
+        return [self.run_of(name) for name in (self.ours, *self.peers.values(), self.floor) if name]
+
+
+class Run(NamedTuple):
+    """A contender and its conditions. One that several races share is run once a round."""
+
+    contender: str
+    busy: float
+    indexed: bool
+    cold: bool
 
 
 class Outcome(NamedTuple):
@@ -53,19 +69,49 @@ def opencv_peers(workload):
 
 
 STOCK = {"DataLoader + Pillow": "stock.classification"}
-FAST = {"DALI CPU": "fast_loaders.dali", "Grain": "fast_loaders.grain", "SPDL": "fast_loaders.spdl"}
+FAST_IN_PASSES = {"TurboLoader": "fast_loaders.turboloader", "DALI CPU": "fast_loaders.dali"}
+FAST = FAST_IN_PASSES | {
+    "Grain": "fast_loaders.grain",
+    "SPDL": "fast_loaders.spdl",
+    "SPDL with FFmpeg": "fast_loaders.spdl_with_its_decoder",
+}
+DRAFT = {
+    "Pillow's draft mode": "with_pillow.camera_photos_in_draft_mode",
+    "DALI CPU": "fast_loaders.dali_on_camera_photos",
+}
 DINO = {"DataLoader + torchvision v2": "stock.multi_crop", "DataLoader + Pillow": "stock.multi_crop_with_pillow"}
 DFINE = {"DataLoader + torchvision v2": "stock.dfine", "v2 on Pillow images": "stock.dfine_with_pillow"}
 FRESH_MOSAIC = {"Ultralytics, four fresh files": "yolo.mosaic_of_fresh_files"}
+W1 = Race("W1 classification", "ours.classification", FAST, 1.5, "floor.classification")
+W2 = Race("W2 detection", "ours.detection", opencv_peers("detection"), 2, "floor.detection")
+W5 = Race("W5 DeiT", "ours.deit", {"timm": "deit.with_timm"}, 2.5, "floor.classification")
+W6_SHIPPED = Race("W6 against reused tiles", "ours.mosaic", {"Ultralytics as shipped": "yolo.mosaic"})
+W7 = Race("W7 camera photos, reduced", "ours.camera_photos", DRAFT)
+COLD = Race("W1 from a cold disk", "ours.classification", FAST_IN_PASSES, cold=True)
+
+
+def with_index(race, target=None):
+    return race._replace(title=f"{race.title}, indexed", indexed=True, target=target)
+
+
 RACES = {
-    "w1": Race("W1 classification", "ours.classification", FAST, 1.3, "floor.classification"),
+    "w1": W1,
+    "w1-index": with_index(W1, 1.9),
     "w1-stock": Race("W1 against the stock loader", "ours.classification", STOCK, 2, "floor.classification"),
-    "w2": Race("W2 detection", "ours.detection", opencv_peers("detection"), 2, "floor.detection"),
+    "cold": COLD,
+    "cold-index": with_index(COLD),
+    "w2": W2,
+    "w2-index": with_index(W2, 3),
     "w3": Race("W3 segmentation", "ours.segmentation", opencv_peers("segmentation"), 2.5, "floor.segmentation"),
     "w4": Race("W4 pairs", "ours.pairs", {"DataLoader + OpenCV": "opencv.pairs"}, 3, "floor.pairs"),
-    "w5": Race("W5 DeiT", "ours.deit", {"timm": "deit.with_timm"}, 2.5, "floor.classification"),
+    "w5": W5,
+    "w5-index": with_index(W5, 3),
     "w6": Race("W6 mosaic", "ours.mosaic", FRESH_MOSAIC, 1.6),
-    "w6-shipped": Race("W6 against reused tiles", "ours.mosaic", {"Ultralytics as shipped": "yolo.mosaic"}),
+    "w6-shipped": W6_SHIPPED,
+    "w6-index": with_index(W6_SHIPPED, 1.5),
+    "w7": W7,
+    "w7-index": with_index(W7, 1.8),
+    "w8": Race("W8 CIFAR's recipe", "ours.small_images", {"DataLoader + Pillow": "with_pillow.small_images"}, 3),
     "dfine": Race("D-FINE's chain", "ours.dfine", DFINE, 3),
     "dino": Race("DINO multi-crop", "ours.multi_crop", DINO, 3, "floor.multi_crop"),
     "unchanged": Race("An unchanged torchvision dataset", "ours.unchanged", STOCK, 1.05),
@@ -78,7 +124,7 @@ RACES = {
         "W1, busy consumer", "ours.classification", {"threads only": "ours.classification_on_threads"}, busy=0.05
     ),
 }
-PROBES = ("coco", "coco-x10", "plan", "first-batch", "gil", "memory", "reads")
+PROBES = ("coco", "coco-x10", "plan", "first-batch", "index", "gil", "memory", "reads")
 
 
 class Bench:
@@ -103,16 +149,28 @@ class Bench:
             self.missed.append(title)
         return "met" if holds else "MISSED"
 
+    def setting_of(self, run):
+        """The data's folder, and the cache folder. Only one of the caches ever has a block index."""
+        data = datasets.prepare_cold(self.data) if run.cold else self.data
+        return data, {"MIXFEED_CACHE_DIR": str(data / ("indexed" if run.indexed else "not-indexed"))}
+
     def median_rates(self, races):
-        """By contender and by how busy its consumer is. One that several races share is run once a round."""
-        rates = {(name, race.busy): [] for race in races for name in race.contenders}
+        """Images per second, by ``Run``."""
+        rates = {run: [] for race in races for run in race.runs}
+        for run in {run._replace(contender="", busy=0) for run in rates if run.indexed}:
+            data, cache = self.setting_of(run)
+            self.run("probes.py", "build_indexes", data, **cache)
         for number in range(self.options.rounds):
-            for name, busy in rates:
-                settings = "--workers", self.options.workers, "--seconds", self.options.seconds, "--busy", busy
-                result = self.run("measure.py", name, self.data, *settings, peer=is_peer(name))
-                rates[name, busy].append(result["rate"])
+            for run in rates:
+                data, cache = self.setting_of(run)
+                if run.cold:
+                    datasets.evict(data)
+                settings = "--workers", self.options.workers, "--seconds", self.options.seconds, "--busy", run.busy
+                result = self.run("measure.py", run.contender, data, *settings, peer=is_peer(run.contender), **cache)
+                rates[run].append(result["rate"])
+                name = run.contender + " indexed" * run.indexed + " cold" * run.cold
                 print(f"round {number + 1}: {name} {result['rate']:.0f}/s {result['output']}", file=sys.stderr)
-        return {entry: statistics.median(rounds) for entry, rounds in rates.items()}
+        return {run: statistics.median(rounds) for run, rounds in rates.items()}
 
     def race(self, races):
         """Print the table. Returns, by title, the outcomes against other loaders."""
@@ -120,14 +178,14 @@ class Bench:
         print("| Workload | mixfeed | Compared with | Ratio | Target | Share of floor |\n|---|--:|---|--:|---|--:|")
         outcomes = {}
         for race in races:
-            ours = rates[race.ours, race.busy]
-            peers = {peer: rates[name, race.busy] for peer, name in race.peers.items()}
+            ours = rates[race.run_of(race.ours)]
+            peers = {peer: rates[race.run_of(name)] for peer, name in race.peers.items()}
             ratio = ours / max(peers.values())
             others = "; ".join(f"{peer} {rate:,.0f}" for peer, rate in peers.items())
             target = f"{race.target}, {self.verdict(race.title, ratio >= race.target)}" if race.target else ""
-            share = f"{ours / rates[race.floor, race.busy]:.0%}" if race.floor else ""
+            share = f"{ours / rates[race.run_of(race.floor)]:.0%}" if race.floor else ""
             print(f"| {race.title} | {ours:,.0f} | {others} | {ratio:.2f} | {target} | {share} |", flush=True)
-            if all(map(is_peer, race.peers.values())):
+            if race.target and all(map(is_peer, race.peers.values())):
                 outcomes[race.title] = Outcome(ours, peers)
         return outcomes
 
@@ -168,9 +226,14 @@ class Bench:
                 result = self.run("probes.py", "first_batch", self.data, NUMBA_CACHE_DIR=cache)
                 self.show(title, result, result["seconds"] <= limit)
 
+    def index(self):
+        result = self.run("probes.py", "index_cost", self.data)
+        self.show("Building a block index", result, result["decodes"] <= 1 and result["size_share"] <= 0.05)
+
     def gil(self):
-        result = self.run("probes.py", "gil_share", self.data)
-        self.show("W1 time that holds the GIL", result, result["share"] < 0.05)
+        data, cache = self.setting_of(W1.run_of(W1.ours))
+        result = self.run("probes.py", "gil_share", data, **cache)
+        self.show("W1 time that holds the GIL", result, result["share"] < 0.04)
 
     def reads(self):
         """Shards and loose files differ only in their reads, by far less than two runs of one loader do."""

@@ -69,7 +69,7 @@ def adjust_saturation(planes: np.ndarray, parameters: np.ndarray) -> None:
 def _from_hue(sector: float, value: float, chroma: float) -> int:
     sector -= float32(6) * np.floor(sector * float32(1 / 6))
     dip = min(max(min(sector, float32(4) - sector), float32(0)), float32(1))
-    return to_level(value - chroma * dip + float32(0.5))
+    return uint8(int32(value - chroma * dip + float32(0.5)))  # which lies between 0 and the value
 
 
 @helper

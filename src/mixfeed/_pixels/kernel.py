@@ -15,6 +15,8 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 _compiling = threading.Lock()
 _last_compiled = 0.0
@@ -63,6 +65,39 @@ def kernel(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[...,
         return call
 
     return decorate
+
+
+class Callee:
+    """A kernel that other kernels call by its address, so that it is compiled only when a chain first needs it."""
+
+    def __init__(self, argument_types: tuple, function: Callable[..., None]) -> None:
+        self._argument_types = argument_types
+        self._function = function
+        self.name = function.__name__
+
+    @functools.cached_property
+    def address(self) -> int:
+        compiled = compile_once(self._function, self._argument_types).overloads[self._argument_types]
+        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+def caller_of(argument_types: tuple) -> Any:
+    """``call(address, arguments)`` for kernels. It calls as Numba calls its own functions, so errors pass on."""
+
+    @intrinsic
+    def call(_: Any, address: Any, arguments: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            convention = context.call_conv
+            function_type = convention.get_function_type(types.none, argument_types)
+            function = builder.inttoptr(values[0], function_type.as_pointer())
+            unpacked = cgutils.unpack_tuple(builder, values[1])
+            status, _ = convention.call_function(builder, function, types.none, argument_types, unpacked)
+            with builder.if_then(status.is_error, likely=False):
+                convention.return_status_propagate(builder, status)
+
+        return types.none(types.int64, types.Tuple(argument_types)), emit
+
+    return call
 
 
 def compiled_since(moment: float) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.kernel import helper
+from mixfeed._pixels.kernel import borrower
 
 _LUMA = np.array([65.481, 128.553, 24.966], np.float32) / 255  # ITU-R BT.601, from 16 to 235
 
@@ -67,7 +67,7 @@ def bits(tensor: torch.Tensor) -> np.ndarray:
     return (tensor.view(torch.int16) if tensor.dtype in (torch.float16, torch.bfloat16) else tensor).numpy()
 
 
-@helper
+@borrower
 def convert_row(levels: np.ndarray, shift: float, divisor: float, values: np.ndarray) -> None:
     for x in range(len(levels)):
         values[x] = (np.float32(levels[x]) - shift) / divisor

@@ -12,7 +12,8 @@ import numpy as np
 
 from mixfeed._pixels.decode.picture import Patch
 from mixfeed._pixels.filters import BILINEAR, LANCZOS, NEAREST, Span
-from mixfeed._pixels.kernel import helper
+from mixfeed._pixels.kernel import borrower, helper
+from mixfeed._pixels.layers import Drawer
 from mixfeed._pixels.output import convert_row
 from mixfeed._pixels.simd import add_product, split_16_pixels, store_clamped, store_rounded, zeros
 
@@ -65,19 +66,16 @@ def span_of(record: Any, reduction: int) -> Span:
     )
 
 
-@helper
-def resample(patch: Patch, layer: Any, terms: np.ndarray, out: np.ndarray) -> None:
-    """Resample a patch of (h, w, 3) pixels into the planes ``out``.
-
-    ``layer`` is a record of the renderer's. If ``terms`` holds three shifts and three divisors, ``out`` is the bytes
-    of float32 planes, and the layer must not be transposed.
-    """
+@Drawer
+def resample(patch: Patch, layer: Any, warp_bytes: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
+    """A layer that goes straight into floats must not be transposed."""
     pixels = patch.pixels
     rows = span_of(layer.rows, patch.reduction)
     columns = span_of(layer.columns, patch.reduction)
     height, width = rows.length, columns.length
-    top, left = layer.top, layer.left
-    transposed = layer.transposed != 0
+    top, left = layer.canvas.top, layer.canvas.left
+    transposed = layer.drawing.transposed != 0
+    rows_first = layer.drawing.rows_first != 0
     to_floats = len(terms) > 0
 
     bottom = top + (width if transposed else height)
@@ -88,10 +86,11 @@ def resample(patch: Patch, layer: Any, terms: np.ndarray, out: np.ndarray) -> No
     if not (has_rows and has_columns and fits and pixels.shape[2] == 3):
         raise ValueError("the window lies outside the image or the buffer")
 
-    copy_from, copy_to = (0, height) if layer.rows_first else (rows.low, rows.high)
+    copy_from, copy_to = (0, height) if rows_first else (rows.low, rows.high)
     copying = Span(float(copy_from), 1.0, copy_to - copy_from, copy_from, copy_to, NEAREST, False)
-    early_firsts, early_weights = filter_weights(rows if layer.rows_first else copying, False)
-    late_firsts, late_weights = filter_weights(copying if layer.rows_first else rows, False)
+    not_reversed = np.bool_(False)  # for a literal, the helper would be compiled again
+    early_firsts, early_weights = filter_weights(rows if rows_first else copying, not_reversed)
+    late_firsts, late_weights = filter_weights(copying if rows_first else rows, not_reversed)
     first_columns, column_weights = filter_weights(columns, columns.flipped)
     early_taps = early_weights.shape[1]
     column_taps = column_weights.shape[1]
@@ -137,7 +136,11 @@ def resample(patch: Patch, layer: Any, terms: np.ndarray, out: np.ndarray) -> No
 
             # Across: the band, into the ring.
             slot = ready % ring_rows * ring_stride
-            for x in range(width):
+            if column_taps == 2:
+                _across_two_taps(
+                    band, band_stride, first_columns, columns.low, column_weights, ring[slot:], ring_stride
+                )
+            for x in range(width if column_taps != 2 else 0):
                 a = b = c = d = zeros(4)  # one RGB pixel of each row; the next pixel overwrites the spare lane
                 at = 3 * (first_columns[x] - columns.low)
                 for tap in range(column_taps):
@@ -156,7 +159,9 @@ def resample(patch: Patch, layer: Any, terms: np.ndarray, out: np.ndarray) -> No
         # Down again: one row, from the ring.
         for tap in range(late_taps):
             ring_offsets[tap] = (first + tap) % ring_rows * ring_stride
-        for i in range(0, 3 * width, _LANES):
+        if late_taps == 2:
+            _down_two_taps(ring, ring_offsets[0], ring_offsets[1], late_weights[y, 0], late_weights[y, 1], line)
+        for i in range(0, 3 * width if late_taps != 2 else 0, _LANES):
             total = zeros(_LANES)
             for tap in range(late_taps):
                 total = add_product(total, late_weights[y, tap], ring, ring_offsets[tap] + i)
@@ -180,3 +185,24 @@ def resample(patch: Patch, layer: Any, terms: np.ndarray, out: np.ndarray) -> No
         for channel in range(3 if to_floats else 0):
             values = floats[(channel * out.shape[1] + top + out_y) * (out.shape[2] // 4) + left :]
             convert_row(planes[channel * width :][:width], terms[channel], terms[3 + channel], values)
+
+
+# A bilinear enlargement has two taps, and the most pixels. There, a loop over the taps would cost more than they do.
+
+
+@borrower
+def _across_two_taps(
+    band: np.ndarray, band_stride: int, firsts: np.ndarray, low: int, weights: np.ndarray, out: np.ndarray, stride: int
+) -> None:
+    for x in range(len(firsts)):
+        at = 3 * (firsts[x] - low)
+        first, second = weights[x, 0], weights[x, 1]
+        for row in range(_BAND):
+            total = add_product(zeros(4), first, band, at + row * band_stride)
+            store_clamped(out, 3 * x + row * stride, add_product(total, second, band, at + row * band_stride + 3))
+
+
+@borrower
+def _down_two_taps(ring: np.ndarray, upper: int, lower: int, first: float, second: float, line: np.ndarray) -> None:
+    for i in range(0, len(line) - _LANES, _LANES):
+        store_rounded(line, i, add_product(add_product(zeros(_LANES), first, ring, upper + i), second, ring, lower + i))

@@ -103,27 +103,36 @@ def store_rounded(_: Any, levels: Any, index: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data, at, values = arguments
-        raised = builder.fadd(_clamp(builder, values), ir.Constant(values.type, [0.5] * vector.lanes))
+        raised = builder.fadd(values, ir.Constant(values.type, [0.5] * vector.lanes))
         whole = builder.fptosi(raised, ir.VectorType(_INT, vector.lanes))
+        for comparison, bound in ((">", 0), ("<", 255)):  # as integers, since narrowing them saturates for free
+            bounds = ir.Constant(whole.type, [bound] * vector.lanes)
+            whole = builder.select(builder.icmp_signed(comparison, whole, bounds), whole, bounds)
         narrow = builder.trunc(whole, ir.VectorType(_BYTE, vector.lanes))
         builder.store(narrow, address(context, builder, levels, data, at, narrow.type), align=1)
 
     return types.none(levels, types.intp, vector), emit
 
 
-@intrinsic
-def split_16_pixels(_: Any, planes: Any, index: Any, plane_size: Any, rgb: Any, rgb_index: Any) -> Any:
-    """Deal 16 interleaved pixels from ``rgb[rgb_index:]`` out to ``planes[index + channel * plane_size:]``."""
+def _splitter(direction: int) -> Any:
+    @intrinsic
+    def split(_: Any, planes: Any, index: Any, plane_size: Any, rgb: Any, rgb_index: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            out, at, stride, source, source_at = arguments
+            pixels = builder.load(address(context, builder, rgb, source, source_at, ir.VectorType(_BYTE, 48)), align=1)
+            for channel in range(3):
+                levels = _shuffle(builder, pixels, list(range(channel, 48, 3))[::direction])
+                builder.store(levels, address(context, builder, planes, out, at, levels.type), align=1)
+                at = builder.add(at, stride)
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        out, at, stride, source, source_at = arguments
-        pixels = builder.load(address(context, builder, rgb, source, source_at, ir.VectorType(_BYTE, 48)), align=1)
-        for channel in range(3):
-            levels = _shuffle(builder, pixels, list(range(channel, 48, 3)))
-            builder.store(levels, address(context, builder, planes, out, at, levels.type), align=1)
-            at = builder.add(at, stride)
+        return types.none(planes, types.intp, types.intp, rgb, types.intp), emit
 
-    return types.none(planes, types.intp, types.intp, rgb, types.intp), emit
+    return split
+
+
+split_16_pixels = _splitter(1)
+"""Deal 16 interleaved pixels from ``rgb[rgb_index:]`` out to ``planes[index + channel * plane_size:]``."""
+split_16_pixels_mirrored = _splitter(-1)
 
 
 @intrinsic

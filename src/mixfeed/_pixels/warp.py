@@ -10,6 +10,7 @@ from numba import float32, float64, int64, uint8
 from mixfeed._pixels.decode.picture import Patch
 from mixfeed._pixels.filters import BICUBIC, BILINEAR, NEAREST
 from mixfeed._pixels.kernel import array, dtype_of, helper, kernel
+from mixfeed._pixels.layers import Drawer
 from mixfeed._pixels.simd import add_product, add_scaled, split_16_pixels, store_rounded, zeros
 
 _SLACK = 1e-6
@@ -104,9 +105,10 @@ def _taps(axis: Any, centre: float, radius: int, indices: np.ndarray, weights: n
         weights[tap] /= total
 
 
-@helper
-def warp_rgb(patch: Patch, warp: Any, out: np.ndarray) -> None:
-    """Draw a patch of (h, w, 3) pixels, which is not reduced, into the planes ``out``."""
+@Drawer
+def warp_rgb(patch: Patch, layer: Any, warp_bytes: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
+    """Into levels, from a patch that is not reduced."""
+    warp = warp_bytes.view(WARPING)[layer.drawing.warp]
     pixels = patch.pixels
     columns, rows, radius = warp.columns, warp.rows, warp.radius
     has_rows = patch.top <= rows.low < rows.high <= patch.top + len(pixels)

@@ -10,8 +10,8 @@ import torch
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._pixels.decode.picture import Planes
+from mixfeed._pixels.layers import Destination
 from mixfeed._pixels.output import FloatFormat, bits
-from mixfeed._pixels.renderer import Destination
 from mixfeed._sample.draw import draw_values, dtype_of, planes_of, white_of
 from mixfeed._sample.layer import Layer, root_of
 from mixfeed._sample.program import Program

@@ -13,23 +13,17 @@ import numpy as np
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._pixels.borders import extend_borders
+from mixfeed._pixels.copies import crop_pixels, crop_planes
 from mixfeed._pixels.decode.encoded import EncodedPicture
 from mixfeed._pixels.decode.picture import Patch, Picture, Planes
 from mixfeed._pixels.filters import NEAREST, PADDING_MODES, Span
+from mixfeed._pixels.kernel import Callee
+from mixfeed._pixels.layers import IN_PLACE, NO_FILL, PICTURE, Canvas, Destination, Drawing, Source, pack_layer
 from mixfeed._pixels.operation import PARAMETERS
-from mixfeed._pixels.renderer import (
-    IN_PLACE,
-    LAYER,
-    NO_WARP,
-    OPERATION,
-    PICTURE,
-    CompiledLayer,
-    Destination,
-    Source,
-    render_layers,
-)
+from mixfeed._pixels.renderer import OPERATION, render_layers
+from mixfeed._pixels.resample import resample
 from mixfeed._pixels.scratch import scratch
-from mixfeed._pixels.warp import WARPING, SourceAxis
+from mixfeed._pixels.warp import WARPING, SourceAxis, warp_rgb
 from mixfeed._sample.draw import planes_of
 from mixfeed._sample.folding import folded
 from mixfeed._sample.layer import Composite, Layer, PendingOperation
@@ -37,8 +31,7 @@ from mixfeed._sample.warp import Warp
 from mixfeed._sample.window import Window
 
 _KEPT = Destination(address=0, height=0, width=0, item_size=1, conversion=0)
-_INTERLEAVED_PICTURE = Source(offset=PICTURE, height=0, width=0, planar=False)
-_PLANAR_PICTURE = Source(offset=PICTURE, height=0, width=0, planar=True)
+_PICTURE = Source(offset=PICTURE, height=0, width=0)
 _NO_PIXELS = np.empty((0, 0, 3), np.uint8)
 _NO_PATCH = Patch(_NO_PIXELS, 0, 0, 1)
 _NO_PICTURE = Picture(_NO_PIXELS)
@@ -69,7 +62,7 @@ class Program:
     """Layers are added a row at a time. Each row has the whole workspace to itself."""
 
     def __init__(self) -> None:
-        self._layers: list[CompiledLayer] = []
+        self._layers: list[bytes] = []
         self._operations: list[tuple[int, tuple[float, ...]]] = []
         self._warps: list[tuple] = []
         self._rows: list[list[_Run]] = []
@@ -92,8 +85,8 @@ class Program:
         window = layer.window
         source = layer.source
         is_simple = not layer.operations and window.padding_mode == "constant"
-        # The resampler can convert as it goes. A copy of planes is quicker with no resampler at all.
-        converts = destination.item_size == 4 and type(source) in _DECODED and not (window.padded or window.transposed)  # type: ignore[union-attr]
+        # The resampler can convert as it goes. A copy is quicker with no resampler at all.
+        converts = destination.item_size == 4 and type(source) in _DECODED and _resamples_all(window)
         if is_simple and (destination.item_size == 1 or converts):
             self._draw(layer, IN_PLACE, destination)
         elif type(source) in _DECODED:
@@ -103,7 +96,7 @@ class Program:
             self._draw(layer, self._reserve(layer), destination)
 
     def compile(self) -> None:
-        self._layer_bytes = np.array(self._layers, LAYER).view(np.uint8)
+        self._layer_bytes = np.frombuffer(bytearray().join(self._layers), np.uint8)
         self._operation_bytes = _as_bytes(self._operations, OPERATION)
         self._warp_bytes = _as_bytes(self._warps, WARPING)
         self._workspace = scratch.take("workspace", (self._workspace_size,))
@@ -132,13 +125,11 @@ class Program:
             self._append(piece, canvas, unfinished, (), fills=False)
         self._append_blank(layer, canvas, destination, layer.operations, None)
 
-    def _source_of(self, source: Any) -> Source:
-        if type(source) is not Layer:
-            return _PLANAR_PICTURE if isinstance(source, Planes) else _INTERLEAVED_PICTURE
+    def _canvas_of(self, source: Layer) -> Source:
         if source not in self._canvases:  # views share the work that came before them
             self._canvases[source] = self._reserve(source)
             self._draw(folded(source), self._canvases[source], _KEPT)
-        return Source(offset=self._canvases[source], height=source.height, width=source.width, planar=True)
+        return Source(offset=self._canvases[source], height=source.height, width=source.width)
 
     def _reserve(self, layer: Layer) -> int:
         offset = self._used
@@ -156,45 +147,38 @@ class Program:
         self._append(Layer(_NO_PICTURE, window), canvas, destination, operations, fills=fill is not None)
 
     def _append(self, layer: Layer, canvas: int, destination: Destination, operations: Any, fills: bool = True) -> None:
-        source = self._source_of(layer.source)
+        drawable = layer.source
+        source = self._canvas_of(drawable) if type(drawable) is Layer else _PICTURE
+        is_planar = type(drawable) not in _DECODED
         window: Any = layer.window
+        fill = window.fill if fills else NO_FILL
         if len(window.fill) != 3:
             raise MixfeedError(f"fill has {len(window.fill)} levels, but the image has 3 channels.")
         if type(window) is Window:
-            warp = NO_WARP
             rows_axis, columns_axis = window.source_axes
             rows = rows_axis.span(window.filter)
             columns = columns_axis.span(window.filter)
+            drawer = _drawer_of(window, is_planar) if rows.length and columns.length else None
             if window.padding_mode != "constant":
                 operations = [_border_operation(window), *operations]
         else:
-            warp, rows, columns = self._add_warp(window)
+            drawer, rows, columns = self._add_warp(window)
             window = _NOTHING_SHOWN
+        if source is _PICTURE:
+            self._read(drawable, rows, columns, is_shown=drawer is not None)
 
-        runs = self._rows[-1]
-        if source.offset == PICTURE:
-            self._read(layer.source, rows, columns, warp != NO_WARP or bool(rows.length and columns.length))
-        self._layers.append(
-            CompiledLayer(
-                source=source,
-                rows=rows,
-                columns=columns,
-                rows_first=window.rows_first,
-                transposed=window.transposed,
-                canvas=canvas,
-                height=layer.height,
-                width=layer.width,
-                top=window.y.before,
-                left=window.x.before,
-                fill=layer.window.fill,  # type: ignore[arg-type]
-                fills=fills,
-                warp=warp,
-                first_operation=len(self._operations),
-                operation_count=len(operations),
-                destination=destination,
-            )
+        drawing = Drawing(
+            drawer.address if drawer else 0,
+            is_planar and drawer is not crop_planes,
+            drawer is resample and window.rows_first,
+            window.transposed,
+            len(self._warps) - 1,
+            len(self._operations),
+            len(operations),
         )
-        runs[-1].stop = len(self._layers)
+        place = Canvas(canvas, layer.height, layer.width, window.y.before, window.x.before)
+        self._layers.append(pack_layer(source, rows, columns, drawing, place, fill, destination))
+        self._rows[-1][-1].stop = len(self._layers)
         for operation, parameters in operations:
             self._operations.append((operation.address, parameters + _ZEROS[len(parameters) :]))
 
@@ -214,15 +198,25 @@ class Program:
             run.left = min(run.left, columns.low)
             run.right = max(run.right, columns.high)
 
-    def _add_warp(self, warp: Warp) -> tuple[int, Span, Span]:
-        """Its number, and spans with no output that say what it reads."""
+    def _add_warp(self, warp: Warp) -> tuple[Callee | None, Span, Span]:
+        """Its drawer, and spans with no output that say what it reads."""
         fields = warp.for_kernel(warp.filter)
         if fields is None:
-            return NO_WARP, _NO_SPAN, _NO_SPAN
+            return None, _NO_SPAN, _NO_SPAN
         self._warps.append(fields)
         columns, rows = SourceAxis(*fields[0]), SourceAxis(*fields[1])
         spans = (_NO_SPAN._replace(low=axis.low, high=axis.high) for axis in (rows, columns))
-        return len(self._warps) - 1, next(spans), next(spans)
+        return warp_rgb, next(spans), next(spans)
+
+
+def _resamples_all(window: Any) -> bool:
+    return not window.padded and window.resamples and not window.transposed
+
+
+def _drawer_of(window: Window, is_planar: bool) -> Callee:
+    if window.resamples or window.transposed:
+        return resample
+    return crop_planes if is_planar and not (window.y.flipped or window.x.flipped) else crop_pixels
 
 
 def _reduction_for(rows: Span, columns: Span) -> int:

@@ -32,11 +32,14 @@ from mixfeed._workers.buffers import SMALL, Pool, Taken
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _ALIGNMENT = 64
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def serve(task: Task, channel: socket.socket, owner: int) -> None:
     """Load jobs until the loader, in process ``owner``, goes away."""
     _configure_process()
+    if not task.runs_user_code:  # our samples hold no cycles, so collecting in mid-batch only wastes time
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _Server(task, channel, owner).run()
 
 
