@@ -44,6 +44,7 @@ def spdl(data, workers, load_batch=lambda paths: torch.stack([*map(load, paths)]
     from spdl.pipeline import PipelineBuilder
 
     paths = files(data)
+    load_batch(paths[:1])  # the pipeline would skip failures for ever
     builder = PipelineBuilder().add_source(random.sample(paths, 64) for _ in itertools.count())
     pipeline = builder.pipe(load_batch, concurrency=workers).add_sink(2 * workers).build(num_threads=workers)
     with pipeline.auto_stop():
@@ -51,7 +52,7 @@ def spdl(data, workers, load_batch=lambda paths: torch.stack([*map(load, paths)]
 
 
 def spdl_with_its_decoder(data, workers):
-    """FFmpeg decodes, crops, scales and flips in one filter graph."""
+    """FFmpeg decodes, crops, scales and flips in one filter graph. SPDL takes its libraries from the system."""
     from spdl import io as ffmpeg
 
     def frame_of(path):

@@ -23,8 +23,9 @@ from typer.testing import CliRunner
 
 import mixfeed as mf
 from mixfeed._cli import app
+from mixfeed._loader.inspection import Inspection
 
-COMMANDS = ("demo", "init", "check", "plan", "preview", "bench")
+COMMANDS = ("demo", "init", "check", "index", "plan", "preview", "bench")
 
 
 def mixfeed(*arguments, fails=False):
@@ -205,6 +206,24 @@ def test_bench_finds_a_slow_dataset(tmp_path, monkeypatch):
     assert report["bottleneck"] == "read" and report["milliseconds_per_image"]["read"] >= 20
     assert report["memory_mb"] > 10
     assert report["recommended"]["num_workers"] in [trial["num_workers"] for trial in report["trials"]]
+
+
+def test_bench_times_what_an_index_would_save_and_index_builds_it(tmp_path, monkeypatch):
+    for number in range(4):
+        save(tmp_path / f"photos/a/{number}.jpg", picture(200, 240, number), quality=95)
+    save(tmp_path / "photos/a/4.png", picture(20, 24))
+    part = "{source: {type: ImageFolder, root: photos}}"
+    recipe = tmp_path / "r.yaml"
+    recipe.write_text(f"train: {{global_batch_size: 2, parts: {{a: {part}, b: {part}}}, transform: [CenterCrop: 16]}}")
+    [report] = records("bench", recipe, "--seconds", 0.1)
+    assert 0 <= report["block_index_saving"] < 1
+    for saving in (0.3, 0.01):
+        monkeypatch.setattr(Inspection, "block_index_saving", lambda *_, saving=saving, **__: saving)
+        assert ("`mixfeed index` would pay" in mixfeed("bench", recipe, "--seconds", 0.1).stdout) == (saving > 0.1)
+    [[report]] = [record["sources"] for record in records("index", recipe)]
+    assert (report["files"], report["indexed"]) == (5, 4) and "4 of 5 files" in " ".join(
+        mixfeed("index", recipe).stdout.split()
+    )
 
 
 def class_folders(root):

@@ -3,6 +3,7 @@
 Whatever the damage, decoding must raise BadFile or give Pillow's pixels. No kernel may read or write out of bounds.
 """
 
+import contextlib
 import io
 import random
 import struct
@@ -12,7 +13,7 @@ import zlib
 
 import numpy as np
 from PIL import Image
-from support import picture
+from support import cut_out, picture
 
 import mixfeed as mf
 from mixfeed import transforms as T
@@ -20,10 +21,11 @@ from mixfeed._base.errors import BadFile
 from mixfeed._pixels.decode import pillow
 from mixfeed._pixels.decode.encoded import EncodedPicture
 from mixfeed._pixels.decode.header import Undecodable
+from mixfeed._pixels.decode.jpeg import NO_MARKS, Jpeg
 
 
-def encoded(mode, format, **options):
-    Image.fromarray(picture(21, 37)).convert(mode).save(file := io.BytesIO(), format, **options)
+def encoded(mode, format, size=(21, 37), **options):
+    Image.fromarray(picture(*size)).convert(mode).save(file := io.BytesIO(), format, **options)
     return file.getvalue()
 
 
@@ -45,6 +47,38 @@ def damaged(original, rng):
     return with_checksums_mended(data) if data[1:4] == b"PNG" and rng.random() < 0.9 else data
 
 
+def any_crop(picture, rng):
+    top, left = rng.randrange(picture.height), rng.randrange(picture.width)
+    return top, rng.randint(top + 1, picture.height), left, rng.randint(left + 1, picture.width)
+
+
+def fuzz_splices(rng, count):
+    """Files large enough to be spliced, with no marks, their own, or those of the file before it was damaged."""
+    options = [{}, {"optimize": True, "quality": 100}, {"restart_marker_blocks": 3}, {"restart_marker_rows": 1}]
+    originals = [encoded("RGB", "JPEG", (120, 200), subsampling=s, **o) for s in (0, 1, 2) for o in options]
+    originals.append(encoded("L", "JPEG", (120, 200), optimize=True))
+    spliced = 0
+    for _ in range(count):
+        original = rng.choice(originals)
+        data = np.array(damaged(original, rng), np.uint8)
+        jpeg = Jpeg.open(data)
+        if jpeg is None or jpeg.height * jpeg.width > 10**6:
+            continue
+        top, bottom, left, right = crop = any_crop(jpeg, rng)
+        # The checksums keep wrong marks away. If ever they did not, the pixels could be wrong, but memory must be safe.
+        jpeg.decode(*crop, 1, Jpeg.open(np.frombuffer(original, np.uint8).copy()).find_marks(200))
+        patches = [jpeg.decode(*crop, 1, marks) for marks in (NO_MARKS, jpeg.find_marks(200) or NO_MARKS)]
+        assert (patches[0] is None) == (patches[1] is None), bytes(data)
+        for marks in (NO_MARKS, jpeg.find_marks(200) or NO_MARKS):
+            patch = jpeg.decode(*crop, 1, marks)
+            with contextlib.suppress(Undecodable):
+                if patch is not None:
+                    expected = pillow.decode(bytes(data), 1, labels=False)[top:bottom, left:right]
+                    assert np.array_equal(cut_out(patch, *crop), expected), (crop, bytes(data))
+                    spliced += patch.left > 0
+    assert spliced > count / 20, f"only {spliced} crops were spliced"
+
+
 def fuzz_files(rng, count):
     (exif := Image.Exif())[0x0112] = 1
     originals = [
@@ -61,13 +95,13 @@ def fuzz_files(rng, count):
             opened = EncodedPicture(np.array(data, np.uint8), "fuzzed", labels=labels)
             if opened._fast is None or opened.height * opened.width > 10**6:
                 continue
-            top, right = rng.randrange(opened.height), rng.randint(1, opened.width)
-            bottom = rng.randint(top + 1, opened.height)
-            pixels, first = opened.patch(top, bottom, right)
+            crop = any_crop(opened, rng)
+            patch = opened.patch(*crop)
             expected = pillow.decode(bytes(data), 1, labels=labels)
         except (BadFile, Undecodable):
             continue
-        assert np.array_equal(pixels[top - first : bottom - first, :right], expected[top:bottom, :right]), bytes(data)
+        top, bottom, left, right = crop
+        assert np.array_equal(cut_out(patch, *crop), expected[top:bottom, left:right]), bytes(data)
         fast += 1
     assert fast > count / 20, f"only {fast} files reached the fast decoders"
 
@@ -110,4 +144,5 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     generator = random.Random(int(sys.argv[1]))
     fuzz_files(generator, int(sys.argv[2]))
+    fuzz_splices(generator, int(sys.argv[2]))
     fuzz_windows(generator, int(sys.argv[2]) // 20)

@@ -22,10 +22,14 @@ class Rectangle(NamedTuple):
 
     def within(self, other: Rectangle) -> Rectangle:
         """The part of this rectangle that lies in the other."""
-        left = min(max(self.left, other.left), other.right)
-        top = min(max(self.top, other.top), other.bottom)
-        right = max(min(self.right, other.right), left)
-        bottom = max(min(self.bottom, other.bottom), top)
+        left, top, right, bottom = self
+        least_x, least_y, most_x, most_y = other
+        if least_x <= left <= right <= most_x and least_y <= top <= bottom <= most_y:
+            return self
+        left = min(max(left, least_x), most_x)
+        top = min(max(top, least_y), most_y)
+        right = max(min(right, most_x), left)
+        bottom = max(min(bottom, most_y), top)
         return Rectangle(left, top, right, bottom)
 
 
@@ -92,13 +96,12 @@ class Affine(NamedTuple):
     def around(self, rectangle: Rectangle) -> Rectangle:
         """The upright rectangle around this one's image."""
         left, top, right, bottom = rectangle
-        x_of_x, x_of_y = sorted((self.xx * left, self.xx * right)), sorted((self.xy * top, self.xy * bottom))
-        y_of_x, y_of_y = sorted((self.yx * left, self.yx * right)), sorted((self.yy * top, self.yy * bottom))
+        xx, xy, x0, yx, yy, y0 = self
         return Rectangle(
-            self.x0 + x_of_x[0] + x_of_y[0],
-            self.y0 + y_of_x[0] + y_of_y[0],
-            self.x0 + x_of_x[1] + x_of_y[1],
-            self.y0 + y_of_x[1] + y_of_y[1],
+            x0 + xx * (left if xx > 0 else right) + xy * (top if xy > 0 else bottom),
+            y0 + yx * (left if yx > 0 else right) + yy * (top if yy > 0 else bottom),
+            x0 + xx * (right if xx > 0 else left) + xy * (bottom if xy > 0 else top),
+            y0 + yx * (right if yx > 0 else left) + yy * (bottom if yy > 0 else top),
         )
 
 

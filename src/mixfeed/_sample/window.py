@@ -168,8 +168,8 @@ class Window:
     @property
     def corners(self) -> tuple[np.ndarray, np.ndarray]:
         """The x and y of the content's top left, and of its bottom right."""
-        rows, columns = self.content
-        return np.array([columns.start, rows.start]), np.array([columns.stop, rows.stop])
+        y, x = self.y, self.x
+        return np.array((x.before, y.before), float), np.array((x.before + x.count, y.before + y.count), float)
 
     @property
     def resamples(self) -> bool:
@@ -226,7 +226,19 @@ class Window:
 
     def project_boxes(self, boxes: np.ndarray) -> np.ndarray:
         """(n, 2, 2): each XYXY box's top left and bottom right."""
-        return np.sort(self.project(boxes.reshape(-1, 2, 2).astype(np.float64)), axis=1)
+        y, x = self.y, self.x
+        corners = boxes.reshape(-1, 2, 2)[..., :: -1 if self.transposed else 1]
+        # ``Axis.project`` for both axes at once. On so few numbers, NumPy's calls cost more than their arithmetic.
+        start, step, before = np.array(
+            [
+                (x.start, y.start),
+                (-x.step if x.flipped else x.step, -y.step if y.flipped else y.step),
+                (x.before + x.count * x.flipped, y.before + y.count * y.flipped),
+            ]
+        )
+        moved = (corners - start) / step + before
+        moved.sort(axis=1)
+        return moved
 
 
 def fill_around(out: np.ndarray, rows: slice, columns: slice, value: Any) -> None:

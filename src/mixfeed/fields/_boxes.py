@@ -59,13 +59,15 @@ class Boxes(Numbers):
 
     def _move(self, value: np.ndarray, stage: Stage, sample: LazySample) -> np.ndarray:
         whole = stage.window.project_boxes(value)
-        clipped = whole.clip(*stage.window.corners)
+        top_left, bottom_right = stage.window.corners
+        clipped = np.minimum(np.maximum(whole, top_left), bottom_right)
         if VISIBLE in sample.values and value is sample.values[sample.schema.leaders[""]]:
             sample.values[VISIBLE] = sample.values[VISIBLE] * visible_shares(clipped, whole)
         return clipped.astype(np.float32).reshape(-1, 4)
 
     def _survivors(self, value: np.ndarray) -> np.ndarray:
-        return np.flatnonzero((value[:, 2:] - value[:, :2] > _LEAST_SIDE).all(axis=1))
+        sides = value[:, 2:] - value[:, :2]
+        return (np.minimum(sides[:, 0], sides[:, 1]) > _LEAST_SIDE).nonzero()[0]
 
     def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
         return super()._collate(values, np.empty((0, 4), np.float32) if example is None else example, table)
@@ -97,7 +99,8 @@ def visible_shares(clipped: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """Both are (n, 2, 2) corners."""
     clipped_sides = clipped[:, 1] - clipped[:, 0]
     whole_sides = whole[:, 1] - whole[:, 0]
-    return (clipped_sides / np.maximum(whole_sides, _LEAST_SIDE)).prod(axis=1)
+    shares = clipped_sides / np.maximum(whole_sides, _LEAST_SIDE)
+    return shares[:, 0] * shares[:, 1]
 
 
 _VISIBLE_KIND = Visible()

@@ -77,7 +77,8 @@ def splice(
     layout = read_layout(data, frame)
     if not layout.across:
         return 0, 0, 0, 0, 0
-    margin = (_MARGIN + 1) * reduction - 1  # a reduced pixel may reach past the crop
+    is_subsampled = layout.mcu_width * layout.mcu_height > 64
+    margin = (_MARGIN * is_subsampled + 1) * reduction - 1  # a reduced pixel may reach past the crop
     stop = min(layout.across, -(-(right + margin) // layout.mcu_width))
     start = max(0, min((left - margin) // layout.mcu_width, stop - _LEAST_ACROSS))
     mcus = _Mcus(
