@@ -14,6 +14,7 @@ import mixfeed as mf
 from mixfeed import transforms as T
 from mixfeed._base.errors import BadFile
 from mixfeed._pixels.decode.encoded import EncodedPicture
+from mixfeed._pixels.decode.jpeg import NO_MARKS
 
 
 def opened(data):
@@ -68,7 +69,9 @@ kinds = st.one_of(
 @given(st.integers(17, 300), st.integers(17, 300), kinds)
 def test_ordinary_files_take_the_fast_path_and_any_window_is_pillow_s(height, width, options):
     data = encoded(picture(height, width), **options)
-    assert opened(data)._fast.decode(0, height // 2, width) is not None
+    fast = opened(data)._fast
+    crop = (0, height // 2, width) if options["format"] == "PNG" else (0, height // 2, 0, width, 1, NO_MARKS)
+    assert fast.decode(*crop) is not None
     assert_windows_match(data, np.asarray(Image.open(io.BytesIO(data)).convert("RGB")), np.random.default_rng(width))
 
 

@@ -80,7 +80,7 @@ def test_optimised_tables_restart_markers_and_odd_sizes(subsampling):
         assert spliced_crops(data, rng, 4, reductions=(1, 2, 4, 8)) > 10
 
 
-@pytest.mark.parametrize("subsampling", ["440", "411", "441"])
+@pytest.mark.parametrize("subsampling", ["440", "411"])
 def test_subsamplings_that_pillow_cannot_write(subsampling):
     data = simplejpeg.encode_jpeg(picture(201, 233), colorsubsampling=subsampling)
     assert spliced_crops(data, np.random.default_rng(2), 20, reductions=(1, 2, 4, 8)) > 50

@@ -61,7 +61,7 @@ def build_block_index(title: str, count: int, blobs_of: Callable[[int], Sequence
             if _waste(paths) > _MOST_WASTE:
                 os.unlink(paths.table)
                 found = _extend(paths, title, count, blobs_of)
-            size = sum(map(os.path.getsize, paths))
+            size = sum(os.path.getsize(path) for path in paths if os.path.exists(path))
     except OSError as error:
         raise SourceError(
             f"The block index of {title} could not be finished: {error}. Run it again to go on; if the cache folder "
