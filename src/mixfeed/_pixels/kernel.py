@@ -30,6 +30,8 @@ helper = numba.njit(forceinline=True, **_HELPER)
 """Marks a function that only kernels call."""
 borrower = numba.njit(forceinline=True, _nrt=False, **_HELPER)
 """A ``helper`` that neither makes nor returns an array. It counts no references, each of which is an atomic write."""
+section = numba.njit(inline="always", **_HELPER)
+"""A large ``helper`` with one caller. It is compiled only as part of that, and not by itself first."""
 shared_borrower = numba.njit(_nrt=False, **_HELPER)
 """A large ``borrower`` that is called in several places, and would take long to compile into each."""
 

@@ -97,9 +97,8 @@ class Program:
 
     def compile(self) -> None:
         self._layer_bytes = np.frombuffer(bytearray().join(self._layers), np.uint8)
-        self._operation_bytes = _as_bytes(self._operations, OPERATION)
-        self._warp_bytes = _as_bytes(self._warps, WARPING)
-        self._workspace = scratch.take("workspace", (self._workspace_size,))
+        workspace = scratch.at_least("workspace", self._workspace_size)
+        self._tables = _as_bytes(self._operations, OPERATION), _as_bytes(self._warps, WARPING), workspace
 
     def run(self, row: int) -> None:
         for run in self._rows[row]:
@@ -110,8 +109,7 @@ class Program:
                 patch = Patch(picture, 0, 0, 1)
             else:
                 patch = picture.patch(run.top, run.bottom, run.left, run.right, run.reduction)
-            tables = self._operation_bytes, self._warp_bytes, self._workspace
-            render_layers(*patch, self._layer_bytes, run.start, run.stop, *tables)
+            render_layers(*patch, self._layer_bytes, run.start, run.stop, *self._tables)
 
     def _draw(self, layer: Layer, canvas: int, destination: Destination) -> None:
         """Fill a canvas with a folded layer."""

@@ -86,10 +86,8 @@ def _decoded(
     """None after any warning but those that end in one of ``harmless``."""
     height = -(-height // reduction)
     width = -(-width // reduction)
-    pixels = scratch.take("decoded", (height, width, 3))
+    memory = scratch.at_least("jpeg", height * width * 3)
     try:
-        simplejpeg.decode_jpeg(file, min_height=height, min_width=width, buffer=pixels)
+        return simplejpeg.decode_jpeg(file, min_height=height, min_width=width, buffer=memory)
     except (ValueError, KeyError) as error:
-        if not str(error).endswith(harmless):
-            return None
-    return pixels
+        return np.ndarray((height, width, 3), np.uint8, memory) if str(error).endswith(harmless) else None

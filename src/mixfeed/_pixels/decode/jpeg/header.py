@@ -7,14 +7,14 @@ from numba import int64, uint8
 
 from mixfeed._pixels.decode.jpeg import markers
 from mixfeed._pixels.decode.jpeg.markers import two_bytes
-from mixfeed._pixels.kernel import array, borrower, kernel
+from mixfeed._pixels.kernel import array, kernel, section
 
 _ORIENTATION_TAG = 0x0112
 _SHORT_TYPE = 3
 _TIFF_ENTRY_BYTES = 12
 
 
-@borrower
+@section
 def _exif_may_turn(tiff: np.ndarray) -> bool:
     """Whether the first directory of EXIF data is odd, or holds an orientation other than 0 or 1."""
     if len(tiff) < 8:
@@ -40,7 +40,7 @@ def _exif_may_turn(tiff: np.ndarray) -> bool:
     return False
 
 
-@borrower
+@section
 def _may_be_turned(segment: np.ndarray) -> bool:
     """Whether an EXIF or XMP segment may ask for a turn. Pillow settles any doubt."""
     if segment[0] == ord("E"):

@@ -24,7 +24,7 @@ from mixfeed._pixels.decode.jpeg.huffman import (
     skip_ac,
 )
 from mixfeed._pixels.decode.jpeg.markers import two_bytes
-from mixfeed._pixels.kernel import borrower, helper, shared_borrower
+from mixfeed._pixels.kernel import borrower, helper, section, shared_borrower
 
 _MOST_BLOCKS = 10  # in an MCU
 OVERRUN = _MOST_BLOCKS * 64 * 4 + CHUNK
@@ -127,7 +127,7 @@ def _find_tables(data: np.ndarray, at: int, end: int, definitions: np.ndarray) -
     return at == end
 
 
-@helper
+@section
 def open_scan(data: np.ndarray, layout: Layout, stream: np.ndarray) -> Scan:
     """``stream`` is room for the file and ``OVERRUN``."""
     tables = np.empty((TABLE_SLOTS, TABLE_SIZE), np.uint16)

@@ -30,7 +30,7 @@ from mixfeed._pixels.decode.jpeg.scan import (
     skip_component,
     walk,
 )
-from mixfeed._pixels.kernel import array, borrower, helper, kernel
+from mixfeed._pixels.kernel import array, borrower, kernel, section
 
 _MARGIN = 2  # chroma upsampling looks this many decoded pixels to each side
 _LEAST_ACROSS = 3  # libjpeg-turbo upsamples a very narrow image in another way
@@ -114,7 +114,7 @@ def splice(
     return size + 2, top, left, height, width
 
 
-@borrower
+@section
 def _pays(layout: Layout, mcus: _Mcus, mark_count: int, spacing: int) -> bool:
     rows = mcus.bottom - mcus.top
     kept = rows * (mcus.right - mcus.left)
@@ -126,7 +126,7 @@ def _pays(layout: Layout, mcus: _Mcus, mark_count: int, spacing: int) -> bool:
     return saved * layout.mcu_width * layout.mcu_height > _SET_UP_COST
 
 
-@borrower
+@section
 def _write_header(data: np.ndarray, layout: Layout, file: np.ndarray, dc_codes: np.ndarray) -> int:
     """The original's segments, and then those that override some of them. Returns the size, or 0."""
     at = _copy_bytes(data, 0, layout.scan_at, file, 0)
@@ -179,7 +179,7 @@ def _write_dc_table(data: np.ndarray, definition: int, file: np.ndarray, at: int
     return end if code < 1 << LONGEST_CODE and symbols <= DC_SIZES else 0
 
 
-@helper
+@section
 def _copy_mcus(
     scan: Scan, across: int, mcus: _Mcus, marks: np.ndarray, spacing: int, dc_codes: np.ndarray, out: np.ndarray
 ) -> int:
