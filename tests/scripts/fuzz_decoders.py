@@ -4,6 +4,7 @@ Whatever the damage, decoding must raise BadFile or give Pillow's pixels. No ker
 """
 
 import contextlib
+import copy
 import io
 import random
 import struct
@@ -67,15 +68,15 @@ def fuzz_splices(rng, count):
         top, bottom, left, right = crop = any_crop(jpeg, rng)
         # The checksums keep wrong marks away. If ever they did not, the pixels could be wrong, but memory must be safe.
         jpeg.decode(*crop, 1, Jpeg.open(np.frombuffer(original, np.uint8).copy()).find_marks(200))
-        patches = [jpeg.decode(*crop, 1, marks) for marks in (NO_MARKS, jpeg.find_marks(200) or NO_MARKS)]
+        patches = [
+            copy.deepcopy(jpeg.decode(*crop, 1, marks)) for marks in (NO_MARKS, jpeg.find_marks(200) or NO_MARKS)
+        ]
         assert (patches[0] is None) == (patches[1] is None), bytes(data)
-        for marks in (NO_MARKS, jpeg.find_marks(200) or NO_MARKS):
-            patch = jpeg.decode(*crop, 1, marks)
+        if patches[0] is not None:
             with contextlib.suppress(Undecodable):
-                if patch is not None:
-                    expected = pillow.decode(bytes(data), 1, labels=False)[top:bottom, left:right]
-                    assert np.array_equal(cut_out(patch, *crop), expected), (crop, bytes(data))
-                    spliced += patch.left > 0
+                expected = pillow.decode(bytes(data), 1, labels=False)[top:bottom, left:right]
+                assert all(np.array_equal(cut_out(patch, *crop), expected) for patch in patches), (crop, bytes(data))
+                spliced += patches[1].left > 0
     assert spliced > count / 20, f"only {spliced} crops were spliced"
 
 

@@ -86,7 +86,8 @@ class CompiledLayer(NamedTuple):
 
 
 LAYER = dtype_of(CompiledLayer)
-_FLAT_LAYER = struct.Struct("".join(np.dtype(kind).char for _, part in LAYER.descr for _, kind in part))  # type: ignore[misc]
+_NUMBERS = [LAYER[part][name] for part in CompiledLayer._fields for name in LAYER[part].names or ()]
+_FLAT_LAYER = struct.Struct("".join(number.char for number in _NUMBERS))
 
 
 def pack_layer(

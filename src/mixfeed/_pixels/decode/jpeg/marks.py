@@ -41,13 +41,13 @@ def _find_marks(data: np.ndarray, frame: int, stream: np.ndarray, marks: np.ndar
     scan = open_scan(data, layout, stream)
     if not scan.is_whole:
         return 0, 0
-    spacing = max(_LEAST_SPACING, scan.count // (len(marks) + 1) + 1)
+    spacing = max(_LEAST_SPACING, scan.mcus // (len(marks) + 1) + 1)
     cursor = new_cursor()
     count = 0
-    while cursor[MCU] < scan.count:
+    while cursor[MCU] < scan.mcus:
         next_mark = (count + 1) * spacing
         next_restart = (cursor[MCU] // scan.interval + 1) * scan.interval
-        if not walk(scan, cursor, min(next_mark, next_restart, scan.count), marks[:0], spacing):
+        if not walk(scan, cursor, min(next_mark, next_restart, scan.mcus), marks[:0], spacing):
             return 0, 0
         if cursor[MCU] == next_mark:
             marks[count] = mark_of(cursor)

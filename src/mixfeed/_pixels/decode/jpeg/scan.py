@@ -62,8 +62,7 @@ class Layout(NamedTuple):
 
 class Scan(NamedTuple):
     interval: int
-    count: int
-    """Of MCUs."""
+    mcus: int
     components: np.ndarray
     tables: np.ndarray
     stream: np.ndarray
@@ -207,7 +206,7 @@ def walk(scan: Scan, cursor: np.ndarray, stop: int, marks: np.ndarray, spacing: 
             position = skip_component(scan, cursor, component, position)
     cursor[MCU] = stop
     cursor[POSITION] = position
-    ends_interval = stop == scan.count or stop == (number + 1) * scan.interval
+    ends_interval = stop == scan.mcus or stop == (number + 1) * scan.interval
     return 0 <= position <= end and not (ends_interval and end - position >= 8)
 
 
