@@ -193,7 +193,7 @@ def test_a_killed_build_goes_on_and_ranks_that_build_at_once_agree(folder, reads
     code = "import mixfeed, json, sys; print(json.dumps(mixfeed.sources.ImageFolder(sys.argv[1]).build_block_index()))"
     ranks = [subprocess.Popen([sys.executable, "-c", code, folder], stdout=subprocess.PIPE) for _ in range(2)]
     first, second = (json.loads(rank.communicate()[0]) for rank in ranks)
-    assert first == second == mf.sources.ImageFolder(folder).build_block_index()
+    assert first.pop("read") + second.pop("read") == COUNT and first == second and first["indexed"] == COUNT
 
 
 def test_a_cache_folder_that_cannot_be_written_is_named(folder, monkeypatch):

@@ -92,10 +92,12 @@ def test_it_is_a_source_like_any_other():
         ([IMAGES[:0]], "Stack or reshape"),
         ([IMAGES.transpose(0, 3, 1, 2)], "as a tensor"),
         ([torch.from_numpy(IMAGES)], "as an array"),
+        ([IMAGES.transpose(1, 2, 3, 0)], "3 pixels wide"),
+        ([IMAGES[0]], "3 pixels wide"),
         ([IMAGES.astype(int)], "not int64"),
         ([IMAGES, LABELS[1:]], "each of its 40 images"),
-        ([IMAGES, LABELS / 2], "whole number"),
-        ([IMAGES, np.eye(5, dtype=int)[LABELS]], "whole number"),
+        ([IMAGES, LABELS / 2], "integer dtype"),
+        ([IMAGES, np.eye(5, dtype=int)[LABELS]], "one label for each"),
         ([IMAGES, LABELS - 1], "image 0 has -1"),
         (["absent.npy"], "absent.npy"),
         ([__file__], "numpy.save"),
@@ -104,3 +106,17 @@ def test_it_is_a_source_like_any_other():
 def test_mistakes_are_named(arguments, words):
     with pytest.raises(mf.SourceError, match=words):
         Arrays(*arguments)
+
+
+def test_floats_up_to_255_are_warned_of(caplog):
+    Arrays(IMAGES / 255)
+    assert not caplog.records
+    Arrays(IMAGES.astype(np.float32))
+    assert "floats up to 255" in caplog.text
+
+
+def test_classes_may_be_named_and_a_label_left_out():
+    source = Arrays(IMAGES[:3], [1, -100, 0], classes=["ant", "bee", "cat"])
+    assert source.classes[1] == "bee" and mf.EvalLoader(source, global_batch_size=3).batch(0)["label"][1] == -100
+    with pytest.raises(mf.SourceError, match="only 2 classes"):
+        Arrays(IMAGES, LABELS, classes=["ant", "bee"])

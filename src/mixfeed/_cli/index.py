@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from rich import filesize
+
 from mixfeed._cli.opening import inspect_split
 from mixfeed._cli.output import Output
 from mixfeed._recipe.recipe import Recipe
@@ -24,8 +26,9 @@ def run(output: Output, recipe: Recipe, only_split: str | None) -> None:
             output.say(f"{report['source']} has no files that mixfeed reads itself, so there is nothing to index.")
             continue
         output.say(
-            f"{report['source']}: {report['indexed']:,} of {report['files']:,} files are indexed, in "
-            f"{report['bytes'] / 1e6:,.1f} MB at {report['path']}"
+            f"{report['source']}: {report['indexed']:,} of {report['files']:,} files are indexed. "
+            f"{report['read']:,} were read now. "
+            f"The index has {filesize.decimal(report['bytes'])}, at {report['path']}"
         )
         if report["indexed"] < report["files"]:
             output.say("The others are not baseline JPEGs, or are tiny, turned or damaged. They load as before.")

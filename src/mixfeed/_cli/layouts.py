@@ -42,6 +42,8 @@ def recognise(path: Path) -> Layout:
     """The first layout that fits, looking also inside a lone wrapper folder such as ``VOCdevkit``."""
     if not path.exists():
         raise SourceError(f"{path} does not exist. Check the path.")
+    if path.suffix.lower() in (".npy", ".npz"):
+        raise SourceError(f"{path} holds arrays. In a recipe, write: {{type: Arrays, images: x.npy, labels: y.npy}}.")
     if path.is_file():
         return _file(path)
     recognisers: list[Callable[[Path], Layout | None]] = [_cityscapes, _voc, _masks, _coco, _pairs, _shards]

@@ -67,12 +67,13 @@ def build_block_index(title: str, count: int, blobs_of: Callable[[int], Sequence
             f"The block index of {title} could not be finished: {error}. Run it again to go on; if the cache folder "
             "is at fault, set MIXFEED_CACHE_DIR to a writable one with room for 5% of the dataset."
         ) from error
-    return {"files": found.files, "indexed": found.indexed, "bytes": size, "path": paths.entries}
+    return {"files": found.files, "indexed": found.indexed, "read": found.read, "bytes": size, "path": paths.entries}
 
 
 class _Counts(NamedTuple):
     files: int
     indexed: int
+    read: int
 
 
 def _extend(paths: Paths, title: str, count: int, blobs_of: Callable[[int], Sequence[Blob]]) -> _Counts:
@@ -85,14 +86,15 @@ def _extend(paths: Paths, title: str, count: int, blobs_of: Callable[[int], Sequ
     def examine(rows: range) -> list[list[_Found]]:
         return [[_examine(blob, index, stamp_of) for blob in blobs_of(row)] for row in rows]
 
-    files = indexed = 0
+    files = indexed = read = 0
     with open(paths.entries, "ab") as entries, contextlib.closing(_Writer(paths, index.table, entries)) as writer:
         for sample in track(_for_each_sample(examine, count), f"Indexing the blocks of {title}", count):
             for found in sample:
                 writer.add(found)
                 files += 1
                 indexed += found.size > 0
-    return _Counts(files, indexed)
+                read += found.entry is not None
+    return _Counts(files, indexed, read)
 
 
 def _for_each_sample(examine: Callable[[range], list[list[_Found]]], count: int) -> Iterator[list[_Found]]:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numba
-import numpy as np
 from numba import float32, int64, uint8
 
 from mixfeed._pixels.decode.picture import Patch

@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import mmap
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mixfeed._base.annotations import ArrayOrPath
 from mixfeed._base.errors import MixfeedError, SourceError
+from mixfeed._index.classes import check_classes
 from mixfeed._index.index import Index
 from mixfeed._sample.record import Record
 from mixfeed.fields import Image
 from mixfeed.fields._arrays import as_array, is_tensor
+from mixfeed.fields._plain import NO_LABEL
 from mixfeed.sources._indexed import Indexed, schema_of
 
 _IMAGE = Image()
 _DTYPES = ("uint8", "uint16", "float16", "bfloat16", "float32", "float64")
-_IMAGES_IN_IDENTITY = 16
+_IMAGES_LOOKED_AT = 16
 _MOST_NAMED_CLASSES = 2**20
+_BRIGHTEST_USUAL_FLOAT = 10  # images that are normalised already stay below this
+
+_log = logging.getLogger("mixfeed")
 
 
 class Arrays(Indexed):
@@ -31,17 +38,17 @@ class Arrays(Indexed):
 
     Args:
         images: An ``(N, H, W, C)`` or ``(N, H, W)`` array, an ``(N, C, H, W)`` tensor, or the path of a ``.npy`` file,
-            which is memory-mapped. uint8, uint16 or float.
-        labels: A class for each image, counted from 0; or the path of a ``.npy`` file of them.
-
-    Attributes:
-        classes: The labels' numbers, as text.
+            which is memory-mapped. uint8, uint16, or floats from 0 to 1.
+        labels: A class for each image, counted from 0, or -100 for none; or the path of a ``.npy`` file of them.
+        classes: The labels' names. The default is their numbers.
 
     Example:
         ``Arrays(cifar.data, cifar.targets)[0]["image"].shape`` is ``(3, 32, 32)``.
     """
 
-    def __init__(self, images: ArrayOrPath, labels: ArrayOrPath | None = None) -> None:
+    def __init__(
+        self, images: ArrayOrPath, labels: ArrayOrPath | None = None, *, classes: Sequence[str] | None = None
+    ) -> None:
         super().__init__()
         self._images = _checked_images(_opened("images", images))
         self._title = f"Arrays({images if _is_path(images) else ' x '.join(map(str, self._images.shape))})"
@@ -49,8 +56,15 @@ class Arrays(Indexed):
         facts = {"identity": _identity_of(self._images, columns.get("labels"))}
         self._index = Index(columns, {"facts": facts, "notes": {}, "stamps": ""})
         self._schema = schema_of(*(["label"] if columns else []), image=_IMAGE)
-        class_count = int(columns["labels"].max()) + 1 if columns else 0
-        self.classes: list[str] = list(map(str, range(class_count))) if class_count <= _MOST_NAMED_CLASSES else []
+        self.classes = _class_names(check_classes(classes), int(columns["labels"].max()) + 1 if columns else 0)
+        brightest = max(_as_floats(self._images[row]).max() for row in _some_rows(self._images))
+        if "float" in str(self._images.dtype) and brightest > _BRIGHTEST_USUAL_FLOAT:
+            _log.warning(
+                "%s holds floats up to %g, but ToFloat, Normalize and colour transforms take floats from 0 to 1. "
+                "Give it uint8, or divide by 255.",
+                self._title,
+                brightest,
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_images": _Mapped.of(self._images) or self._images}
@@ -105,10 +119,12 @@ def _opened(name: str, value: Any) -> Any:
         return value
     try:
         return np.lib.format.open_memmap(os.path.expanduser(value), "r")
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise SourceError(f"Arrays' {name}, {value}, cannot be read ({error.strerror}). Check the path.") from error
+    except ValueError as error:
         raise SourceError(
-            f"Arrays' {name}, {value}, cannot be mapped as a .npy file: {error}. "
-            "From a .npz file or a pickle, pass the array itself, or write it with numpy.save."
+            f"Arrays' {name}, {value}, is not a whole .npy file ({error}). Write it with numpy.save; or, from a .npz "
+            "file or a pickle, pass the array itself."
         ) from error
 
 
@@ -126,7 +142,12 @@ def _checked_images(images: Any) -> Any:
     try:
         _IMAGE._picture("image", images[0])
     except MixfeedError as error:
-        raise SourceError(f"Arrays' images are {shape}. {error}") from None
+        raise SourceError(f"Arrays' images are {shape}. {error} Or transpose them.") from None
+    if not is_tensor(images) and shape[2] <= 4 < shape[1]:
+        raise SourceError(
+            f"Arrays' images are {shape}, so each would be {shape[2]} pixels wide. They must be (N, H, W, C): put the "
+            "axis that counts the images first."
+        )
     return images.detach() if is_tensor(images) else np.asarray(images)  # a memmap's own indexing is slow
 
 
@@ -135,21 +156,38 @@ def _checked_labels(given: Any, count: int) -> np.ndarray:
         labels = as_array(given)
     except ValueError:  # rows of several lengths
         labels = np.empty(0, object)
-    if labels.shape not in ((count,), (count, 1)) or labels.dtype.kind not in "iub":
+    if labels.shape not in ((count,), (count, 1)):
         raise SourceError(
-            f"Arrays' labels must be one whole number for each of its {count:,} images, not {labels.dtype} of shape "
-            f"{labels.shape}. Convert them; for other targets, use a dataset of your own."
+            f"Arrays needs one label for each of its {count:,} images, but the labels are {labels.shape}. "
+            "For other targets, use a dataset of your own."
         )
+    if labels.dtype.kind not in "iub":
+        raise SourceError(f"Arrays' labels must have an integer dtype, not {labels.dtype}. Convert them.")
     labels = labels.astype(np.int64).ravel()
-    if labels.min() < 0:
-        raise SourceError(f"Arrays' labels count from 0, but image {labels.argmin()} has {labels.min()}. Leave it out.")
+    for row in np.flatnonzero((labels < 0) & (labels != NO_LABEL))[:1]:
+        raise SourceError(f"Arrays' labels count from 0, but image {row} has {labels[row]}. For none, give {NO_LABEL}.")
     return labels
 
 
-def _identity_of(images: Any, labels: np.ndarray | None) -> str:
+def _class_names(given: Sequence[str] | None, count: int) -> list[str]:
+    if given is None:
+        return list(map(str, range(count))) if count <= _MOST_NAMED_CLASSES else []
+    if len(given) < count:
+        raise SourceError(f"Arrays has labels up to {count - 1}, but only {len(given)} classes. Name them all.")
+    return list(given)
+
+
+def _some_rows(images: Any) -> list[int]:
     """A few images stand for all, since reading a large mapped file whole would take minutes."""
+    return np.linspace(0, len(images) - 1, _IMAGES_LOOKED_AT).astype(int).tolist()
+
+
+def _as_floats(image: Any) -> np.ndarray:
+    return as_array(image.float() if is_tensor(image) else image, "<f4")
+
+
+def _identity_of(images: Any, labels: np.ndarray | None) -> str:
     digest = hashlib.sha256(b"" if labels is None else labels.astype("<i8").tobytes())
-    for row in np.linspace(0, len(images) - 1, _IMAGES_IN_IDENTITY).astype(int).tolist():
-        image = images[row].float() if is_tensor(images) else images[row]
-        digest.update(np.sort(as_array(image, np.float32), axis=None).astype("<f4").tobytes())  # in any layout
+    for row in _some_rows(images):
+        digest.update(np.sort(_as_floats(images[row]), axis=None).tobytes())  # sorted, so that any layout will do
     return digest.hexdigest()[:16]

@@ -86,7 +86,8 @@ class Indexed(Source):
         Calling this again goes on after an interruption, and reads only the files that are new or have changed.
 
         Returns:
-            The number of ``files``; how many are ``indexed``; and the index's ``bytes`` and ``path``.
+            The number of ``files``; how many are ``indexed``, and how many were ``read`` now; and the index's
+            ``bytes`` and ``path``.
 
         Example:
             ``ImageFolder("imagenet/train").build_block_index()``
