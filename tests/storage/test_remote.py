@@ -287,3 +287,13 @@ def test_the_disk_cache_notices_a_changed_object(tmp_path, s3, s3_options):
             ImageFolder(local.parent)[0]["image"]
         )
     assert len(entries(tmp_path)) == 1
+
+
+@pytest.mark.parametrize("decode", ["full", "reduced"])
+def test_what_the_decoded_cache_holds_is_not_fetched_again(web, decode):
+    source = ImageFolder(f"{web.url}/photos", cache=1e8)
+    loader = mf.EvalLoader(source, global_batch_size=len(source), decode=decode)
+    loader.batch(0)
+    before = web.requests
+    loader.batch(0)
+    assert web.requests == before

@@ -57,7 +57,9 @@ class Rows:
         self.reading_seconds = 0.0
         self._before_mixing: dict[tuple[int, int], LazySample] = {}
         self._downloads = {
-            feed: feed.source._download(sample for sample, own in zip(self.samples, self.feeds) if own is feed)
+            feed: feed.source._download(
+                (sample for sample, own in zip(self.samples, self.feeds) if own is feed), self._decodings[feed].reduces
+            )
             for feed in self.chains
             if feed.is_remote
         }

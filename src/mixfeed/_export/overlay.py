@@ -11,8 +11,8 @@ import torch
 from PIL import Image, ImageDraw
 
 from mixfeed._export.colours import class_colour
-from mixfeed._export.tags import TAG_HEIGHT, Rectangle, Tag, draw_tags
-from mixfeed._sample.affine import Affine
+from mixfeed._export.tags import TAG_HEIGHT, Tag, draw_tags
+from mixfeed._sample.affine import Affine, Rectangle
 
 _MASK_OPACITY = 0.45
 _LEAST_NAMED_SHARE = 1 / 50  # of the picture; a smaller region would vanish under its name

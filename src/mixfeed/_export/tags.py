@@ -9,28 +9,13 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from mixfeed._export.colours import class_colour
+from mixfeed._sample.affine import Rectangle
 
 TAG_HEIGHT = 13
 _MOST_HIDDEN_SHARE = 0.1  # of any box
 _LUMA_WEIGHTS = (0.3, 0.59, 0.11)
 _FONT_SIZE = 11
 _GAP = 2
-
-
-class Rectangle(NamedTuple):
-    left: float
-    top: float
-    right: float
-    bottom: float
-
-    def overlap(self, other: Rectangle) -> float:
-        width = min(self.right, other.right) - max(self.left, other.left)
-        height = min(self.bottom, other.bottom) - max(self.top, other.top)
-        return max(0, width) * max(0, height)
-
-    @property
-    def area(self) -> float:
-        return self.overlap(self)
 
 
 class Tag(NamedTuple):
@@ -56,8 +41,8 @@ def draw_tags(picture: Image.Image, tags: list[Tag], boxes: list[Rectangle], nam
         left = max(0, min(tag.left, picture.width - width))
         top = max(0, min(tag.top, picture.height - TAG_HEIGHT))
         place = Rectangle(left, top, left + width, top + TAG_HEIGHT)
-        hides_a_box = any(place.overlap(box) > _MOST_HIDDEN_SHARE * box.area for box in boxes)
-        if not hides_a_box and not any(place.overlap(other) for other in taken):
+        hides_a_box = any(place.within(box).area > _MOST_HIDDEN_SHARE * box.area for box in boxes)
+        if not hides_a_box and not any(place.within(other).area for other in taken):
             _draw(picture, Tag(left, top, tag.label), text)
             taken.append(place)
             named.add(tag.label)

@@ -48,8 +48,7 @@ class _Found(NamedTuple):
     stamp: int
     entry: bytes | None
     """Empty if the file does not suit. None if the index has it already."""
-    size: int
-    """Of the entry, new or old."""
+    is_indexed: bool
 
 
 def build_block_index(title: str, count: int, blobs_of: Callable[[int], Sequence[Blob]]) -> dict[str, Any]:
@@ -92,7 +91,7 @@ def _extend(paths: Paths, title: str, count: int, blobs_of: Callable[[int], Sequ
             for found in sample:
                 writer.add(found)
                 files += 1
-                indexed += found.size > 0
+                indexed += found.is_indexed
                 read += found.entry is not None
     return _Counts(files, indexed, read)
 
@@ -115,9 +114,9 @@ def _examine(blob: Blob, index: BlockIndex, stamp_of: Callable[[str], int]) -> _
     if row is not None and index.table.stamps[row] == stamp:
         kept = index.entry(row)
         if kept is not None or index.table.starts[row] == NO_ENTRY:
-            return _Found(key, stamp, None, 0 if kept is None else len(kept))
+            return _Found(key, stamp, None, kept is not None)
     entry = _entry_of(blob)
-    return _Found(key, stamp, entry, len(entry))
+    return _Found(key, stamp, entry, bool(entry))
 
 
 def _entry_of(blob: Blob) -> bytes:

@@ -213,6 +213,8 @@ class Inspection:
         """The share of a batch's time that building the block index would save, timed with one that is in memory."""
         job = self._job(0, rank)
         feeds = [feed for feed in self._feeds if feed.built_in]
+        if not feeds:
+            return 0
         as_now = [feed.blocks for feed in feeds]
         times: list[dict[str, float]] = []
         for indexes in [as_now, [TrialIndex() for _ in feeds]] * _TIMED_LOADS + [as_now]:  # which ends as it began

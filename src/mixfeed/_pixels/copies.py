@@ -8,15 +8,9 @@ import numpy as np
 from numba import uint64
 
 from mixfeed._pixels.decode.picture import Patch
-from mixfeed._pixels.kernel import borrower
+from mixfeed._pixels.kernel import copy
 from mixfeed._pixels.layers import Drawer
 from mixfeed._pixels.simd import split_16_pixels, split_16_pixels_mirrored
-
-
-@borrower
-def copy_levels(levels: np.ndarray, out: np.ndarray) -> None:
-    for x in range(len(levels)):
-        out[x] = levels[x]
 
 
 @Drawer
@@ -27,7 +21,7 @@ def crop_planes(patch: Patch, layer: Any, warp_bytes: np.ndarray, terms: np.ndar
     for channel in range(3):
         for y in range(layer.rows.length):
             levels = patch.pixels[channel, top + y, left : left + layer.columns.length]
-            copy_levels(levels, out[channel, layer.canvas.top + y, layer.canvas.left :])
+            copy(levels, out[channel, layer.canvas.top + y, layer.canvas.left :])
 
 
 @Drawer

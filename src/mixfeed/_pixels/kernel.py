@@ -31,9 +31,16 @@ helper = numba.njit(forceinline=True, **_HELPER)
 borrower = numba.njit(forceinline=True, _nrt=False, **_HELPER)
 """A ``helper`` that neither makes nor returns an array. It counts no references, each of which is an atomic write."""
 section = numba.njit(inline="always", **_HELPER)
-"""A large ``helper`` with one caller. It is compiled only as part of that, and not by itself first."""
+"""A large ``helper`` that a kernel calls in one place. It is compiled as part of that, not by itself first."""
 shared_borrower = numba.njit(_nrt=False, **_HELPER)
 """A large ``borrower`` that is called in several places, and would take long to compile into each."""
+
+
+@borrower
+def copy(source: np.ndarray, out: np.ndarray) -> None:
+    """Fill the start of ``out``. A plain loop is quicker than Numba's assignment to a slice."""
+    for i in range(len(source)):
+        out[i] = source[i]
 
 
 def array(dtype: Any, dimensions: int, *, readonly: bool = False) -> types.Array:

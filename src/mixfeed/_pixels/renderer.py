@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from numba import carray, int64, uint8
 
-from mixfeed._pixels.copies import copy_levels
 from mixfeed._pixels.decode.picture import Patch
-from mixfeed._pixels.kernel import array, borrower, helper, kernel
+from mixfeed._pixels.kernel import array, borrower, copy, helper, kernel
 from mixfeed._pixels.layers import IN_PLACE, LAYER, PICTURE, call_drawer
 from mixfeed._pixels.operation import PARAMETERS, call_operation
 from mixfeed._pixels.output import convert_row
@@ -21,7 +20,7 @@ from mixfeed._pixels.simd import pointer_to
 
 OPERATION = np.dtype([("address", np.int64), ("parameters", np.float64, PARAMETERS)])
 
-_OPERATION_BYTES = OPERATION.itemsize
+_OPERATION_WORDS = 1 + PARAMETERS
 _BYTES = array(uint8, 1)
 
 
@@ -43,14 +42,17 @@ def render_layers(
     The ``LAYER``, ``OPERATION`` and ``WARPING`` arrays come as bytes, which Numba takes several times quicker.
     """
     layers = layer_bytes.view(LAYER)
+    addresses = operation_bytes.view(np.int64)
+    parameters = operation_bytes.view(np.float64)
     for number in range(start, stop):
         layer = layers[number]
         source, drawing, destination = layer.source, layer.drawing, layer.destination
-        out = _planes_at(destination.address, destination.height, destination.width * destination.item_size)
+        shape = 3, destination.height, destination.width * destination.item_size
+        out = carray(pointer_to(destination.address), shape, uint8)
         in_place = layer.canvas.offset == IN_PLACE
         canvas = out
         if not in_place:
-            canvas = _planes_at(_address(workspace) + layer.canvas.offset, layer.canvas.height, layer.canvas.width)
+            canvas = _planes_at(workspace, layer.canvas.offset, layer.canvas.height, layer.canvas.width)
         terms = carray(pointer_to(destination.conversion), 6 if destination.item_size == 4 else 0, np.float32)
 
         if layer.fill.red >= 0:
@@ -58,7 +60,7 @@ def render_layers(
         if drawing.drawer:
             shown = pixels
             if source.offset != PICTURE:
-                shown = _planes_at(_address(workspace) + source.offset, source.height, source.width)
+                shown = _planes_at(workspace, source.offset, source.height, source.width)
             corner = (top, left, reduction) if source.offset == PICTURE else (0, 0, 1)
             if drawing.interleaves:
                 corner = layer.rows.low, layer.columns.low, 1
@@ -66,21 +68,15 @@ def render_layers(
             patch = Patch(shown, corner[0], corner[1], corner[2])
             call_drawer(drawing.drawer, (patch, layer, warp_bytes, terms[: len(terms) * in_place], canvas))
         for index in range(drawing.first_operation, drawing.first_operation + drawing.operation_count):
-            at = _address(operation_bytes) + index * _OPERATION_BYTES
-            parameters = carray(pointer_to(at + 8), PARAMETERS, np.float64)
-            call_operation(carray(pointer_to(at), 1, np.int64)[0], (canvas, parameters))
+            at = index * _OPERATION_WORDS
+            call_operation(addresses[at], (canvas, parameters[at + 1 : at + _OPERATION_WORDS]))
         if destination.address and not in_place:
             _store(canvas, destination, terms, out)
 
 
-@borrower
-def _address(memory: np.ndarray) -> int:
-    return int64(memory.ctypes.data)
-
-
 @helper
-def _planes_at(address: int, height: int, width: int) -> np.ndarray:
-    return carray(pointer_to(address), (3, height, width), uint8)
+def _planes_at(workspace: np.ndarray, offset: int, height: int, width: int) -> np.ndarray:
+    return workspace[offset : offset + 3 * height * width].reshape(3, height, width)
 
 
 @borrower
@@ -129,7 +125,7 @@ def _store(canvas: np.ndarray, destination: Any, terms: np.ndarray, out: np.ndar
             levels = carray(pointer_to(canvas[channel, y].ctypes.data), width, uint8)
             row = pointer_to(out[channel, y].ctypes.data)
             if destination.item_size == 1:
-                copy_levels(levels, carray(row, width, uint8))
+                copy(levels, carray(row, width, uint8))
             elif destination.item_size == 4:
                 convert_row(levels, terms[channel], terms[3 + channel], carray(row, width, np.float32))
             else:

@@ -20,6 +20,10 @@ class Rectangle(NamedTuple):
     def is_empty(self) -> bool:
         return self.right <= self.left or self.bottom <= self.top
 
+    @property
+    def area(self) -> float:
+        return 0 if self.is_empty else (self.right - self.left) * (self.bottom - self.top)
+
     def within(self, other: Rectangle) -> Rectangle:
         """The part of this rectangle that lies in the other."""
         left, top, right, bottom = self

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import BadFile
-from mixfeed._pixels.decode.cache import DecodedCache
+from mixfeed._pixels.decode.cache import DecodedCache, entry_key
 from mixfeed._pixels.decode.encoded import Decoding, EncodedPicture
 from mixfeed._pixels.decode.picture import Picture
 from mixfeed._sample.kind import Misfit, Schema
@@ -28,7 +28,7 @@ def open_record(
     if type(image) is not PictureFile:  # its source holds it decoded
         return LazySample(schema, record, image.height, image.width)
     files = {name: record[name] for name in schema.pictures}
-    key = ~row if decoding.reduces else row  # such an entry holds more
+    key = entry_key(row, decoding.reduces)
     if schema.texts:
         read = reader_of(blobs_to_read(record, cache is not None and cache.holds(key)), read)
     if cache is None:

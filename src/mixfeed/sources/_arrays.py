@@ -57,8 +57,9 @@ class Arrays(Indexed):
         self._index = Index(columns, {"facts": facts, "notes": {}, "stamps": ""})
         self._schema = schema_of(*(["label"] if columns else []), image=_IMAGE)
         self.classes = _class_names(check_classes(classes), int(columns["labels"].max()) + 1 if columns else 0)
-        brightest = max(_as_floats(self._images[row]).max() for row in _some_rows(self._images))
-        if "float" in str(self._images.dtype) and brightest > _BRIGHTEST_USUAL_FLOAT:
+        rows = _some_rows(self._images) if "float" in str(self._images.dtype) else []
+        brightest = max((_as_floats(self._images[row]).max() for row in rows), default=0)
+        if brightest > _BRIGHTEST_USUAL_FLOAT:
             _log.warning(
                 "%s holds floats up to %g, but ToFloat, Normalize and colour transforms take floats from 0 to 1. "
                 "Give it uint8, or divide by 255.",

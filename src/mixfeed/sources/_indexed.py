@@ -14,7 +14,7 @@ from mixfeed._base.checks import check_number
 from mixfeed._base.errors import BadFile, SampleError
 from mixfeed._index.columns import RaggedColumn
 from mixfeed._index.index import Build, BuildLog, cache_name, open_index
-from mixfeed._pixels.decode.cache import DecodedCache
+from mixfeed._pixels.decode.cache import DecodedCache, entry_key
 from mixfeed._plan.factors import Labels
 from mixfeed._sample.kind import Kind, Schema
 from mixfeed._sample.record import Record, blobs_to_read, picture_blobs
@@ -150,11 +150,11 @@ class Indexed(Source):
 
         return open_index(self._title, ["sizes", self._key, self._identity], build, self._locations).columns["sizes"]
 
-    def _download(self, rows: Iterable[int]) -> Downloads:
+    def _download(self, rows: Iterable[int], reduces: bool = False) -> Downloads:
         """Begin to fetch these samples' remote files."""
         reads: list[Blob] = []
         for row in rows:
-            is_cached = self._decoded is not None and self._decoded.holds(row)
+            is_cached = self._decoded is not None and self._decoded.holds(entry_key(row, reduces))
             reads += joined(blobs_to_read(self._record(row), is_cached))
         return Downloads(reads, self._disk_cache)
 

@@ -30,6 +30,11 @@ _EMPTY = 0
 _BEING_WRITTEN = -1
 
 
+def entry_key(row: int, reduces: bool) -> int:
+    """Under reduced decoding an entry holds its files' bytes too, so it has a key of its own."""
+    return ~row if reduces else row
+
+
 class DecodedCache:
     """The pictures of a source's rows, as many as fit.
 

@@ -10,8 +10,8 @@ from numba import int64, uint8
 
 from mixfeed._pixels.decode.header import Undecodable
 from mixfeed._pixels.decode.picture import Patch
-from mixfeed._pixels.decode.unfilter import copy, unfilter, workspace
-from mixfeed._pixels.kernel import array, helper, kernel
+from mixfeed._pixels.decode.unfilter import unfilter, workspace
+from mixfeed._pixels.kernel import array, copy, helper, kernel
 from mixfeed._pixels.scratch import scratch
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import int64, types, uint8
 from numba.extending import intrinsic, models, register_model
 
-from mixfeed._pixels.kernel import array, helper, kernel
+from mixfeed._pixels.kernel import array, copy, helper, kernel
 from mixfeed._pixels.simd import address
 
 _NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
@@ -111,13 +111,6 @@ def _reconstruct(_: Any, kinds: Any, raw: Any, left: Any, above: Any, corner: An
         return builder.and_(builder.add(raw, predicted), each(255))
 
     return _DIAGONAL(*[_DIAGONAL] * 5), emit
-
-
-@helper
-def copy(source: np.ndarray, out: np.ndarray) -> None:
-    """Fill the start of ``out``. A plain loop is quicker than Numba's assignment to a slice."""
-    for i in range(len(source)):
-        out[i] = source[i]
 
 
 def workspace(width: int, channels: int) -> np.ndarray:
