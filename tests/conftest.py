@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import DATA, write_coco, write_folder, write_shards
 
-from mixfeed._base.errors import warn_once
+from mixfeed._base.log import _log_once
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -45,4 +45,4 @@ def scenes(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _warnings_are_new():
-    warn_once.cache_clear()
+    _log_once.cache_clear()

@@ -13,7 +13,6 @@ from torchvision.transforms import v2
 
 import mixfeed as mf
 from mixfeed import transforms as T
-from mixfeed._base.errors import warn_once
 
 CHAIN = [T.Resize(96), T.Normalize()]
 
@@ -175,7 +174,6 @@ def test_boxes_that_torchvision_has_converted_are_read_in_their_format(scenes, e
     ],
 )
 def test_values_that_look_converted_already_are_warned_of_once(scenes, caplog, call, words):
-    warn_once.cache_clear()
     batch = evaluation(scenes).batch(0)
     call(batch)
     call(batch)

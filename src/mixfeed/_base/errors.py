@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import difflib
-import functools
-import logging
 import re
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any, TypeVar
+
+# One slash is enough, since a URL that went through ``Path`` has lost the other.
+_USER_AND_PASSWORD = re.compile(r"(?<=\w:/)(/?)[^/\s]+@")
+_QUERY = re.compile(r"""(https?:/[^\s?]+)\?\S*[^\s.,:;'")\]]""", re.IGNORECASE)
+
+
+def without_credentials(text: str) -> str:
+    """``text`` with each URL's ``user:password@`` and query taken out. Every error and warning goes through this."""
+    return _QUERY.sub(r"\1", _USER_AND_PASSWORD.sub(r"\1", text))
 
 
 class MixfeedError(Exception):
@@ -17,6 +24,9 @@ class MixfeedError(Exception):
     __module__ = "mixfeed"
 
     _remedy: Mapping[str, Any] = MappingProxyType({})
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*(without_credentials(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class RecipeError(MixfeedError):
@@ -53,7 +63,7 @@ class SampleError(MixfeedError):
         super().__init__(message)
         self.source = source
         self.index = index
-        self.file = file
+        self.file = file and without_credentials(file)
         self.step = step
 
 
@@ -65,8 +75,8 @@ class BadFile(MixfeedError):
 
     def __init__(self, file: str, reason: str) -> None:
         super().__init__(file, reason)
-        self.file = file
-        self.reason = reason
+        self.file: str = self.args[0]
+        self.reason: str = self.args[1]
 
     @property
     def advises_option(self) -> bool:
@@ -93,12 +103,6 @@ def with_remedy(error: _Error, **arguments: Any) -> _Error:
 def remedy_of(error: MixfeedError) -> dict[str, Any]:
     """The arguments that would mend the call that failed. Empty if there are none."""
     return dict(error._remedy)
-
-
-@functools.lru_cache(maxsize=1024)
-def warn_once(message: str) -> None:
-    """For a doubt that comes up again in every pass."""
-    logging.getLogger("mixfeed").warning("%s", message)
 
 
 def nearest(word: object, known: Collection[str]) -> str:

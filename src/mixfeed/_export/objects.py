@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from mixfeed._base.errors import MixfeedError, warn_once
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed.fields._arrays import plain_tensor, torchvision_type
 
 
@@ -45,7 +46,7 @@ def corners_of(caller: str, batch: Mapping[str, Any]) -> list[torch.Tensor]:
     """Each row's XYXY boxes. A chain's last step may have changed their format, which only torchvision's tell."""
     rows = [_as_corners(boxes) for boxes in batch["boxes"]]
     if any(boxes.is_cpu and (boxes[:, 2:] < boxes[:, :2]).any() for boxes in rows):
-        warn_once(f"{caller} takes XYXY boxes, but one ends before it begins. Do not convert them in the chain.")
+        warn(f"{caller} takes XYXY boxes, but one ends before it begins. Do not convert them in the chain.", once=True)
     warn_of_shares(caller, rows)
     return rows
 
@@ -61,4 +62,4 @@ def _as_corners(boxes: Any) -> torch.Tensor:
 def warn_of_shares(caller: str, rows: list[torch.Tensor]) -> None:
     """Boxes on a GPU are not looked at, since that would wait for it."""
     if all(boxes.is_cpu for boxes in rows) and any(boxes.numel() for boxes in rows) and torch.cat(rows).max() <= 1:
-        warn_once(f"{caller} takes boxes in pixels, but these run only from 0 to 1. Multiply by the row's size.")
+        warn(f"{caller} takes boxes in pixels, but these run only from 0 to 1. Multiply by the row's size.", once=True)

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from mixfeed._base.errors import MixfeedError, warn_once
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._export.objects import class_key, corners_of, crowds_of, masks_of
 from mixfeed._loader.device import values_of
 
@@ -31,7 +32,7 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
         held = f"has {list(batch)}" if isinstance(batch, Mapping) else f"is a {type(batch).__name__}"
         raise MixfeedError(f"to_torchvision needs a batch with 'image', 'boxes' and 'classes'. This one {held}.")
     if batch["image"].is_cpu and batch["image"].is_floating_point() and batch["image"].min() < 0:
-        warn_once("to_torchvision got values under 0, but its models normalise by themselves. Remove Normalize.")
+        warn("to_torchvision got values under 0, but its models normalise by themselves. Remove Normalize.", once=True)
     corners = corners_of("to_torchvision", batch)
     images = []
     targets = []

@@ -1,4 +1,4 @@
-"""What the build of an index looked at, and what it repaired or left out."""
+"""What the build of an index looked at, what it repaired, and what it could not settle."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mixfeed._storage import files as storage
 from mixfeed._storage.url import Url
@@ -23,6 +23,13 @@ class Note(NamedTuple):
 
     times: int
     first: str
+
+
+class Doubt(NamedTuple):
+    """A question that the files leave open, and that only an argument can settle."""
+
+    message: str
+    remedy: dict[str, Any]
 
 
 class Crowd(NamedTuple):
@@ -50,6 +57,7 @@ class BuildLog:
         self.crowds: list[Crowd] = []
         self._archives: set[str] = set()
         self.notes: dict[str, Note] = {}
+        self.doubts: list[Doubt] = []
         self._stamps: list[storage.Stamp | None] = []
         self._lock = threading.Lock()
 
@@ -103,11 +111,21 @@ class BuildLog:
         return listing._replace(stamp=stamp) if listing else None
 
     def note(self, what: str, example: object, count: int = 1) -> None:
-        """Count something that was repaired or left out. ``what`` reads on from a number."""
+        """Count a repair that has only one reading, or what was rightly left out. ``what`` reads on from a number."""
         if count:
             with self._lock:
                 earlier = self.notes.get(what) or Note(0, str(example))
                 self.notes[what] = Note(earlier.times + int(count), earlier.first)
+
+    def doubt(self, message: str, **remedy: Any) -> None:
+        """Refuse the source once the build has ended, so that one error tells of every open question.
+
+        Args:
+            message: Whole sentences that name the file, the cause and the argument that settles it.
+            remedy: That argument, where one value is plainly the likeliest. ``mixfeed init`` writes it.
+        """
+        with self._lock:
+            self.doubts.append(Doubt(message, remedy))
 
     def _watch_archive(self, path: ZipPath) -> None:
         if path.archive.path not in self._archives:

@@ -9,7 +9,6 @@ import contextlib
 import functools
 import hashlib
 import json
-import logging
 import multiprocessing.context
 import os
 from collections.abc import Callable, Mapping
@@ -17,9 +16,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.errors import BadFile, SourceError
+from mixfeed._base.errors import BadFile, SourceError, with_remedy
 from mixfeed._base.lock import locked_file
-from mixfeed._base.text import printable
+from mixfeed._base.log import warn
 from mixfeed._index import file_format
 from mixfeed._index.build_log import BuildLog, digest_of, times_of
 from mixfeed._index.columns import Columns, RaggedColumn, pack_bytes, pack_strings
@@ -29,8 +28,6 @@ from mixfeed._storage.locations import Locations
 
 Build = Callable[[BuildLog], tuple[Columns, dict[str, Any]]]
 """Goes through a dataset, and gives its index's columns and facts."""
-
-_log = logging.getLogger("mixfeed")
 
 
 class Index:
@@ -79,7 +76,8 @@ def cache_name(key: Any) -> str:
 def open_index(title: str, key: Any, build: Build, locations: Locations, encoding: str | None = None) -> Index:
     """The index that ``key`` names, from the cache or from ``build``. ``title`` names the source in messages.
 
-    With None for a key, it is built and not cached.
+    With None for a key, it is built and not cached. The build's doubts are cached too, and raised at every opening,
+    so the key must hold each argument that settles one.
     """
     path = os.path.join(cache_folder(), f"{cache_name([key, encoding])}.index")
     build_now = functools.partial(_build, build, encoding, locations)
@@ -93,6 +91,9 @@ def open_index(title: str, key: Any, build: Build, locations: Locations, encodin
     except SourceError as error:
         error.args = (f"{title}: {error}",)  # the same error goes on, so that it keeps its remedy
         raise
+    if doubts := index.header["doubts"]:
+        refusal = SourceError(f"{title}: " + "\nAlso: ".join(message for message, _ in doubts))
+        raise with_remedy(refusal, **{name: value for _, remedy in doubts for name, value in remedy.items()})
     log_notes(title, index.notes)
     return index
 
@@ -101,7 +102,7 @@ def log_notes(title: str, notes: Mapping[str, tuple[int, str]]) -> None:
     """One warning that tells of all that was repaired or left out."""
     if notes:
         told = "; ".join(f"{count:,} {what} (first: {first})" for what, (count, first) in notes.items())
-        _log.warning("%s", printable(f"{title}: {told}."), extra={"notes": notes})
+        warn(f"{title}: {told}.")
 
 
 def _build_once(path: str, build: Callable[[], Index], locations: Locations) -> Index:
@@ -126,7 +127,7 @@ def _build_once(path: str, build: Callable[[], Index], locations: Locations) -> 
 
 def _warn_uncached(path: str, error: Exception) -> None:
     advice = "It is held in memory and will be built again next time. Set MIXFEED_CACHE_DIR to a writable folder."
-    _log.warning("The index cannot be cached in %s (%s). %s", os.path.dirname(path), error, advice)
+    warn(f"The index cannot be cached in {os.path.dirname(path)} ({error}). {advice}")
 
 
 def _build(build: Build, encoding: str | None, locations: Locations) -> Index:
@@ -134,7 +135,8 @@ def _build(build: Build, encoding: str | None, locations: Locations) -> Index:
     columns, facts = build(build_log)
     columns = columns | pack_strings("watched", build_log.watched)
     columns |= pack_bytes("crowds", [crowd.names for crowd in build_log.crowds])
-    header: dict[str, Any] = {"facts": facts, "notes": build_log.notes, "stamps": build_log.stamps}
+    header: dict[str, Any] = {"facts": facts, "notes": build_log.notes, "doubts": build_log.doubts}
+    header["stamps"] = build_log.stamps
     header |= {"crowds": [crowd.folder for crowd in build_log.crowds], "home": locations.home}
     return Index({name: np.ascontiguousarray(column) for name, column in columns.items()}, header)
 

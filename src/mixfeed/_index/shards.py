@@ -15,7 +15,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
-from mixfeed._base.errors import SourceError, warn_once
+from mixfeed._base.errors import SourceError
+from mixfeed._base.log import warn
 from mixfeed._storage import files as storage
 from mixfeed._storage.locations import Locations
 from mixfeed._storage.paths import is_litter
@@ -80,8 +81,9 @@ def _warn_if_as_listed(given: list[Any], kind: Kind) -> None:
     ):
         wanted = set(names)
         if names == [name for name in os.listdir(folder) if name in wanted] != sorted(names, key=lambda n: (len(n), n)):
-            warn_once(
-                f"{kind.argument} are in the order of a folder's listing, which differs between nodes. Sort them."
+            warn(
+                f"{kind.argument} are in the order of a folder's listing, which differs between nodes. Sort them.",
+                once=True,
             )
 
 

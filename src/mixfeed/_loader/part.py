@@ -12,7 +12,8 @@ import numpy as np
 
 from mixfeed._base.annotations import ByNumber, NestedSource, Transforms
 from mixfeed._base.checks import check_choice, check_flag, check_int, check_number, check_positive
-from mixfeed._base.errors import MixfeedError, SourceError, warn_once
+from mixfeed._base.errors import MixfeedError, SourceError
+from mixfeed._base.log import warn
 from mixfeed._loader.aspects import aspect_edges, aspect_groups, warn_of_rare_groups
 from mixfeed._plan import factors
 from mixfeed._plan.spec import PartSpec, Spec, make_streams
@@ -166,8 +167,9 @@ def _warn_if_sorted(name: str, part: Part) -> None:
         firsts = labels.values[labels.offsets[:-1][np.diff(labels.offsets) > 0]]
         by_chance = ((np.bincount(firsts) / len(firsts)) ** 2).sum()
         if len(firsts) > 1 and (firsts[1:] == firsts[:-1]).mean() > (1 + by_chance) / 2:
-            warn_once(
-                f"Source {name!r} is sorted by class, so under shuffle_runs a batch holds few classes. Shuffle it."
+            warn(
+                f"Source {name!r} is sorted by class, so under shuffle_runs a batch holds few classes. Shuffle it.",
+                once=True,
             )
 
 
@@ -181,9 +183,10 @@ def warn_if_labels_differ(parts: dict[str, Part]) -> None:
         for class_name, label in labels.items():
             other, other_label = first_seen.setdefault(class_name, (name, label))
             if other_label != label:
-                warn_once(
+                warn(
                     f"The class {class_name!r} has the label {other_label} in source {other!r}, but {label} in source "
-                    f"{name!r}. Give both the same classes=, unless your model keeps their labels apart."
+                    f"{name!r}. Give both the same classes=, unless your model keeps their labels apart.",
+                    once=True,
                 )
                 return
 

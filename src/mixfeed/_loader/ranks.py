@@ -9,7 +9,8 @@ from typing import Any
 import torch.distributed
 
 from mixfeed._base.checks import check_int
-from mixfeed._base.errors import MixfeedError, warn_once
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._base.slurm import is_interactive_shell
 
 # Slurm's step variables are set by srun alone. A batch script has SLURM_NTASKS too, though it is one process.
@@ -54,9 +55,10 @@ class Ranks:
         """For a loader's first loop, by when a trainer has had its chance to start the process group."""
         announced = os.environ.get("WORLD_SIZE", "").strip()
         if self == Ranks() and announced not in ("", "1") and self.look_up() == (0, 1):
-            warn_once(
+            warn(
                 f"WORLD_SIZE is {announced}, but nothing says which rank this is, so this process loads every sample. "
-                "Set RANK, start torch.distributed before the first loop, or pass rank= and world_size=."
+                "Set RANK, start torch.distributed before the first loop, or pass rank= and world_size=.",
+                once=True,
             )
 
     def _discover(self) -> tuple[int, int]:

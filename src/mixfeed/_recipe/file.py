@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mixfeed._base.errors import RecipeError
+from mixfeed._base.errors import BadFile, RecipeError
 from mixfeed._base.text import decode
 from mixfeed._recipe.limits import MAX_BYTES, MAX_DEPTH
 from mixfeed._recipe.yaml_dialect import parse_yaml
@@ -34,7 +34,10 @@ def read_recipe(path: Path) -> Any:
         raise RecipeError(f"The recipe {path} must end in .yaml, .yml, .toml or .json.")
     if len(data) > MAX_BYTES:
         raise RecipeError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a recipe. Is it an annotation file?")
-    text = decode(data)
+    try:
+        text = decode(data, path)
+    except BadFile as error:
+        raise RecipeError(f"The recipe {path} is not Unicode text. Save it as UTF-8.") from error
     if not text.strip():
         raise RecipeError(f"The recipe {path} is empty. `mixfeed init` writes one.")
     try:

@@ -9,7 +9,8 @@ import numpy as np
 
 from mixfeed._base.annotations import Classes
 from mixfeed._base.checks import check_flag, check_int, check_number
-from mixfeed._base.errors import SourceError, some, warn_once
+from mixfeed._base.errors import SourceError, some
+from mixfeed._base.log import warn
 from mixfeed._plan.factors import Labels
 from mixfeed.fields._plain import NO_LABEL
 from mixfeed.sources._relabelling import Relabelling
@@ -41,6 +42,8 @@ class Source:
     """Names the source in messages."""
     _former_identities: tuple[str, ...] = ()
     """What states that were saved by earlier releases hold in place of ``_identity``."""
+    _earlier_reading = ""
+    """The arguments with which this source gives the samples that release 0.1 gave, if they now differ."""
     _keeps_empty = True
     """Whether an image stays when a class map has dropped all its objects."""
 
@@ -149,7 +152,7 @@ class Source:
         counts = zip(self.classes, np.asarray(self.class_counts), np.asarray(side.class_counts))
         absent = [name for name, before, after in counts if before and not after]
         if absent:
-            warn_once(f"{side._title} has no image of some classes, which have too few to share: {some(absent)}.")
+            warn(f"{side._title} has no image of some classes, which have too few to share: {some(absent)}.", once=True)
 
     def _rows_left(self, relabelling: Relabelling) -> np.ndarray | None:
         before: Labels | None = self._column("labels")

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._base.errors import MixfeedError, warn_once
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._sample.kind import Kind
 from mixfeed.fields._arrays import has_rows, is_raster, torchvision_type
 from mixfeed.fields._conventions import KINDS, PER_IMAGE_MEMBERS, count_objects
@@ -64,7 +65,7 @@ class DatasetView(Dataset):
         if count_objects(changed, kinds) != count_objects(item, kinds):
             _restore_types(changed, item, kinds)
             for name in doubtful:
-                warn_once(f"{self._title}: {did_not_follow(name)}")
+                warn(f"{self._title}: {did_not_follow(name)}", once=True)
         return changed
 
     def _kinds_of(self, item: Mapping[str, Any], is_target: bool) -> tuple[dict[str, Kind], list[str]]:

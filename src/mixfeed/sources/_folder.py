@@ -47,7 +47,7 @@ class _Images(Indexed):
             record["label"] = labels.item(row)
         if self._schema.texts:
             file = storage.file_in(self._root, self._rows["captions"].string(row))
-            record["captions"] = TextFile(file, Captions(self._title, self._encoding))
+            record["captions"] = TextFile(file, Captions(self._encoding))
         return record
 
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 import numpy as np
 
 from mixfeed._base.checks import check_flag, check_number, check_positive, check_range
-from mixfeed._base.errors import BadFile, SampleError, warn_once
+from mixfeed._base.errors import BadFile, SampleError
+from mixfeed._base.log import warn
 from mixfeed._base.text import check_encoding
 from mixfeed._index.archives import ZipDirectory
 from mixfeed._index.build_log import BuildLog
@@ -97,6 +98,7 @@ class Indexed(Source):
         self._key = key and [*key, self._interpretation.exif, plugin_endings()]
         self._index = open_index(self._title, self._key, build, self._locations, self._encoding)
         self._former_identities = (self._index.facts["identity"],)
+        self._earlier_reading = self._index.facts.get("earlier_reading", "")
         self.classes = list(self._index.facts.get("classes", ()))
         if self._disk_cache_bytes and self._locations.any_remote:
             self._disk_cache = DiskCache(cache_name(key), self._index.stamps, self._disk_cache_bytes)
@@ -271,7 +273,7 @@ class Indexed(Source):
             message = f"Sample {row} of {self._title}: {error}.{advice}"
             raise SampleError(message, self._title, row, error.file) from error
         for note in decoding.notes if notes is None else ():
-            warn_once(f"{self._title}: {note}")
+            warn(f"{self._title}: {note}", once=True)
         return sample
 
 

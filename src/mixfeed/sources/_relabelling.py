@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.errors import SourceError, nearest, some, warn_once
+from mixfeed._base.errors import SourceError, nearest, some
+from mixfeed._base.log import warn
 from mixfeed._index.classes import LabelSpace, check_classes
 from mixfeed._index.names import composed
 from mixfeed._plan.factors import Labels
@@ -49,9 +50,10 @@ class Relabelling(NamedTuple):
         labels = [] if self.table is None else self.table.tolist()
         lost = [name for name, new in zip(old_names, labels) if new < 0 and renamed.get(composed(str(name)), name)]
         if lost:
-            warn_once(
+            warn(
                 f"{title} has classes that are not in map_classes' classes=, so any pixels or tags of theirs are "
-                f"dropped: {some(lost)}. Add them to that list, or map them to None."
+                f"dropped: {some(lost)}. Add them to that list, or map them to None.",
+                once=True,
             )
 
     def of_column(self, labels: Labels) -> Labels:

@@ -12,26 +12,18 @@ from mixfeed._base.text import decode
 
 @dataclass(frozen=True)
 class Captions:
-    """``title`` is the source's, so that a warning comes once, and not once for each file."""
-
-    title: str
     encoding: str | None
 
     def __call__(self, data: bytes, file: str) -> list[str]:
-        return [_text_of(data, file, self.title, self.encoding).strip()]
+        return [decode(data, file, self.encoding).strip()]
 
 
 @dataclass(frozen=True)
 class Json:
-    title: str
     encoding: str | None
 
     def __call__(self, data: bytes, file: str) -> Any:
         try:
-            return json.loads(_text_of(data, file, self.title, self.encoding))
+            return json.loads(decode(data, file, self.encoding))
         except (ValueError, RecursionError) as error:
             raise BadFile(file, f"is not valid JSON ({error})") from error
-
-
-def _text_of(data: bytes, file: str, title: str, encoding: str | None) -> str:
-    return decode(data, file if encoding else f"A text file of {title}", encoding)

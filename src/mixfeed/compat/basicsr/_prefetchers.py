@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mixfeed._base.errors import warn_once
+from mixfeed._base.log import warn
 from mixfeed._loader.epochs import EpochLoader
 from mixfeed._loader.trainers import variables_of_caller
 from mixfeed.compat._ahead import Ahead
@@ -44,7 +44,8 @@ def _warn_if_resumed_without_state(loader: Any) -> None:
     if not isinstance(loader, EpochLoader) or loader._resuming:
         return
     if variables_of_caller("train_pipeline").get("resume_state"):
-        warn_once(
+        warn(
             "Training resumes, but the loader has no state, so it replays this epoch from its first batch. With "
-            "mixfeed.compat.basicsr.patch(), each N.state has an N.loader.json beside it, and both are loaded."
+            "mixfeed.compat.basicsr.patch(), each N.state has an N.loader.json beside it, and both are loaded.",
+            once=True,
         )

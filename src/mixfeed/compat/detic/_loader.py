@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mixfeed import Loader
-from mixfeed._base.errors import warn_once
+from mixfeed._base.log import warn
 from mixfeed._loader.mapped import MappedRecords
 from mixfeed._loader.pooled import PooledSampler, part_of
 from mixfeed._plan.pools import Pool
@@ -61,10 +61,11 @@ class EndlessLoader(Loader):
     def _check_trainer(self) -> None:
         iteration = _iteration_of_detectron2()
         if iteration and not self.step and not self._has_fresh_seed:
-            warn_once(
+            warn(
                 f"Training goes on from iteration {iteration}, but the loader is at step 0 with a fixed seed, so it "
                 "replays the run's opening batches. Give the checkpointer loader=data_loader, as "
-                "docs/migration/detic.md shows, or set SEED to -1."
+                "docs/migration/detic.md shows, or set SEED to -1.",
+                once=True,
             )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 
 from mixfeed import EvalLoader, Loader, MixfeedError
-from mixfeed._base.errors import warn_once
+from mixfeed._base.log import warn
 from mixfeed.compat.transformers._evaluation import ValidRows
 from mixfeed.compat.transformers._training import MixfeedState, NextBatches, as_data_loader
 
@@ -97,9 +97,11 @@ class Trainer(transformers.Trainer):
     def _warn_of_unused_options(self) -> None:
         is_default = self.data_collator is transformers.default_data_collator
         if not is_default and not isinstance(self.data_collator, transformers.DefaultDataCollator):
-            warn_once("data_collator is not called on a mixfeed loader's batches. Give it collate_fn= or output=.")
+            warn(
+                "data_collator is not called on a mixfeed loader's batches. Give it collate_fn= or output=.", once=True
+            )
         if self.args.data_seed is not None:
-            warn_once("data_seed has no effect on a mixfeed loader's batches. Give the loader seed=.")
+            warn("data_seed has no effect on a mixfeed loader's batches. Give the loader seed=.", once=True)
 
 
 def _told_of_last_batch(compute_metrics: Callable[..., Any], rows: ValidRows) -> Callable[..., Any]:

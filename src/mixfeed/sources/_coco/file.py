@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -113,7 +114,7 @@ def _attribute_for(key: str) -> str:
 
 def _repairs(data: bytes, name: str, encoding: str | None) -> Iterator[bytes]:
     """The bytes as they are, which costs no copy, and then as standard JSON in UTF-8."""
-    if encoding is None and _text.encoding_of(data) == "utf-8":
+    if encoding is None and json.detect_encoding(data) == "utf-8":
         yield data
     # Python's own json module writes NaN, which JSON does not have.
     yield _NOT_A_NUMBER.sub(rb"\1null", _text.decode(data, name, encoding).encode())

@@ -183,7 +183,7 @@ class Tar(Indexed):
             if field not in self._schema.texts:
                 record[field] = PictureFile(blob)
             elif start >= 0:
-                record[field] = TextFile(blob, (Captions if field == "captions" else Json)(self._title, self._encoding))
+                record[field] = TextFile(blob, (Captions if field == "captions" else Json)(self._encoding))
         return record
 
 
