@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 import unicodedata
 
 from PIL import Image
@@ -10,6 +11,8 @@ from PIL import Image
 TRAIN = r"(?<![a-z])train(ing)?(?![a-z])"
 VALIDATION = r"(?<![a-z])val(id|idation)?(?![a-z])"
 TEST = r"(?<![a-z])test(ing)?(?![a-z])"
+_SPLITS = {"train": "train(ing)?", "val": "val(id|idation)?|eval|dev", "test": "test(ing)?"}
+_SPLIT_SUFFIX = r"([ _-]?(set|data|split|images|imgs|dev))?([ _-]?[0-9]+)?"
 
 PLUGINS = {"heic": "pillow-heif", "heif": "pillow-heif", "hif": "pillow-heif", "jxl": "pillow-jxl-plugin"}
 """The package that Pillow needs for each of these endings."""
@@ -57,3 +60,14 @@ def composed(name: str) -> str:
 def fold(name: str) -> str:
     """Names with one folded form belong together, wherever there is no exact match."""
     return composed(name).casefold()
+
+
+def split_named(name: str) -> str | None:
+    """``"train"``, ``"val"`` or ``"test"``, if the whole name is that of a split.
+
+    Such are ``Train``, ``validation``, ``val2017``, ``test-dev2017`` and ``training_set``, but not ``test tube``.
+    """
+    for split, spellings in _SPLITS.items():
+        if re.fullmatch(f"({spellings}){_SPLIT_SUFFIX}", name.strip(), re.IGNORECASE):
+            return split
+    return None
