@@ -27,6 +27,7 @@ from mixfeed._workers.choice import Workers
 from mixfeed.transforms._chain import Chains
 
 _MOST_DRAWS = 2**62
+_KEYS_WITHOUT_LABELS = {"image", "views", "boxes", "keypoints", "id", "index", "source", "size", "original_size"}
 
 
 class Loader(BaseLoader):
@@ -42,6 +43,7 @@ class Loader(BaseLoader):
         temperature: Parts without weights get size ** (1 / temperature).
         group_by_aspect: Keep landscape and other images in separate batches; or the width / height edges of groups;
             or a ``ResizeToBucket``, whose buckets are the groups.
+        separate_labels: The model keeps each part's labels apart, so parts may number their classes differently.
         seed: Decides order and augmentation.
         steps_per_epoch: ``len(loader)``. The default is all parts' samples over the mean batch size.
         endless: A loop over the loader never ends, for trainers that run one ``for`` and count steps themselves.
@@ -87,6 +89,7 @@ class Loader(BaseLoader):
         weight_unit: str = "samples",
         temperature: float = 1,
         group_by_aspect: AspectGroups = False,
+        separate_labels: bool = False,
         seed: int = 0,
         steps_per_epoch: int | None = None,
         endless: bool = False,
@@ -139,7 +142,8 @@ class Loader(BaseLoader):
             group_by_aspect=group_by_aspect,
         )
         spec = self._make_spec(seed=seed)
-        warn_if_labels_differ(self._parts)
+        if not check_flag("separate_labels", separate_labels) and collate_fn is None and _may_hold_labels(output):
+            warn_if_labels_differ(self._parts)
         self._plan = Plan(spec)
         self._tally.clumps = [part.repeats * part.shuffle_runs for part in self._parts.values()]
         has_company = any(chain.mixes or chain.partners for feed in feeds for chain in feed.chains.all)
@@ -287,6 +291,11 @@ class Loader(BaseLoader):
         step = check_int("step", step, least=0, most=_MOST_DRAWS // largest_batch)
         self._plan.stage_at(step)  # refuses a step from before the run took over
         return step
+
+
+def _may_hold_labels(output: Any) -> bool:
+    """A function, or a key of the user's own, may deliver anything."""
+    return output is None or callable(output) or not _KEYS_WITHOUT_LABELS.issuperset(output)
 
 
 def _needs_at(feeds: Sequence[Feed], step: int) -> list[Needs]:
