@@ -127,3 +127,11 @@ def test_an_image_of_another_size_than_its_annotations_is_an_error(tmp_path):
     images = [{"id": 1, "file_name": "1.png", "height": 40, "width": 60}]
     with pytest.raises(mf.SampleError, match=r"1\.png is 30 x 20, but its annotations were made on 60 x 40"):
         Coco(small(tmp_path, [{"bbox": [1, 1, 5, 5]}], images))[0]
+
+
+def test_evaluation_keeps_empty_images_unless_told_not_to(tmp_path):
+    images = [{"id": id, "file_name": "1.png"} for id in (1, 2)]
+    file = small(tmp_path, [{"bbox": [1, 1, 5, 5]}], images)
+    source = Coco(file)
+    assert [sample["id"] for sample in source._for_evaluation()] == [1, 2]
+    assert len(source) == len(Coco(file, keep_empty=False)._for_evaluation()) == 1

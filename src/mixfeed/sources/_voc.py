@@ -60,7 +60,7 @@ class Voc(Annotated):
         split: A list in ``ImageSets/Main``, such as ``"trainval"``, or a subfolder. The default is every file.
         difficult: Keep the objects that are marked difficult, and add ``difficult``, int64 ``(n,)``.
         images: The folder of images, if it is elsewhere.
-        keep_empty: Keep images whose file has no object.
+        keep_empty: Keep images whose file has no object. By default, only an ``EvalLoader`` does.
         missing: ``"error"``, or ``"skip"`` to leave out images that are absent.
         classes: Names whose places are the classes. The default is the names in all splits, sorted.
         {storage}
@@ -76,7 +76,7 @@ class Voc(Annotated):
         difficult: bool = False,
         *,
         images: PathOrUrl | None = None,
-        keep_empty: bool = False,
+        keep_empty: bool | None = None,
         missing: str = "error",
         classes: Classes | None = None,
         **storage_arguments: Unpack[Storage],
@@ -85,18 +85,14 @@ class Voc(Annotated):
         self._folder = self._locations.folder("Voc's root", root)
         given = None if images is None else self._locations.folder("Voc's images", images)
         self._root = given or self._folder
-        split = None if split is None else str(split)
-        difficult = check_flag("difficult", difficult)
-        choices = Choices.checked(keep_empty, missing, classes)
+        self._split = None if split is None else str(split)
+        self._difficult = check_flag("difficult", difficult)
+        key = ["Voc", self._folder, self._root, self._split, self._difficult]
+        self._open_annotations(self._folder, key, Choices.checked(keep_empty, missing, classes))
 
-        def build(build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
-            return self._build(split, difficult, choices, build_log)
-
-        self._open_annotations(self._folder, ["Voc", self._folder, self._root, split, difficult], build, choices)
-
-    def _build(
-        self, split: str | None, difficult: bool, choices: Choices, build_log: BuildLog
-    ) -> tuple[Columns, dict[str, Any]]:
+    def _build(self, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
+        split = self._split
+        choices = self._choices
         folders = {fold(name): name for name in subfolders(self._folder, build_log)}
         home = storage.join(self._folder, folders["annotations"]) if "annotations" in folders else self._folder
         names = [name for name in list_files(home, build_log) if ending(name) == "xml"]
@@ -116,7 +112,7 @@ class Voc(Annotated):
             note_misplaced_numbers(class_names, build_log)
             note_near_twins(class_names, build_log)
         sizes = np.array([files[name].size for name in chosen]).round()
-        objects = _objects([files[name] for name in chosen], chosen, class_names, difficult, build_log)
+        objects = _objects([files[name] for name in chosen], chosen, class_names, self._difficult, build_log)
         found = self._find_images(chosen, [files[name].image for name in chosen], split is None, build_log)
         images = Images([*map(stem, chosen)], sizes, self._root, found.__getitem__, lambda row: stem(chosen[row]))
         return build_index(images, objects, OwnClasses(class_names), choices, build_log)

@@ -89,11 +89,12 @@ class CocoPanoptic(Annotated):
         beside = storage.join(folder, stem(storage.name_of(path)))
         self._segments = self._locations.folder("CocoPanoptic's segments", segments) if segments else beside
         self.ignore_index = check_int("ignore_index", ignore_index)
-        check_choice("crowds", crowds, ("skip", "keep"))
+        self._path = path
+        self._crowds = check_choice("crowds", crowds, ("skip", "keep"))
         choices = Choices.checked(True, missing, classes)
 
         key = ["CocoPanoptic", path, self._root, self._segments, crowds]
-        self._open_annotations(path, key, lambda build_log: self._build(path, crowds, choices, build_log), choices)
+        self._open_annotations(path, key, choices)
         facts = self._index.facts
         if 0 <= self.ignore_index < len(self.classes):
             raise SourceError(
@@ -104,8 +105,10 @@ class CocoPanoptic(Annotated):
         kinds = {name: kind for name, kind in self._schema.items() if name not in (_SEGMENTS, _NUMBER)}
         self._schema = Schema(kinds | {"instance_masks": KINDS["instance_masks"], "mask": Mask(self.ignore_index)})
 
-    def _build(self, path: str, crowds: str, choices: Choices, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
-        file = read_file(path, build_log, object_keys=["file_name"])
+    def _build(self, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
+        crowds = self._crowds
+        choices = self._choices
+        file = read_file(self._path, build_log, object_keys=["file_name"])
         if not file.is_panoptic:
             raise SourceError("its annotations have no `segments_info`, so it is not panoptic. Read it with Coco.")
         if any(category.isthing is None for category in file.categories or ()):

@@ -37,7 +37,7 @@ class Coco(Annotated):
         masks: Add ``instance_masks``, bool ``(n, H, W)``. Objects without a usable mask are left out.
         keypoints: Add ``keypoints``, float32 ``(n, K, 3)``: x, y and visibility.
         min_keypoints: Leave out images with fewer labelled keypoints than this.
-        keep_empty: Keep images that have no object, tag or caption.
+        keep_empty: Keep images that have no object, tag or caption. By default, only an ``EvalLoader`` does.
         missing: ``"error"``, or ``"skip"`` to leave out images that are absent.
         crowds: ``"skip"`` leaves out objects with ``iscrowd``, and ``"keep"`` makes them targets. ``"auto"`` skips
             them, but raises if the file has nothing else.
@@ -66,7 +66,7 @@ class Coco(Annotated):
         masks: bool = False,
         keypoints: bool = False,
         min_keypoints: int = 0,
-        keep_empty: bool = False,
+        keep_empty: bool | None = None,
         missing: str = "error",
         crowds: str = "auto",
         classes: Classes | None = None,
@@ -95,27 +95,31 @@ class Coco(Annotated):
         for name in set(options.fields.values()) & set(own_fields.values()):
             raise SourceError(f"object_fields and image_fields both give {name!r}. Rename one, with a mapping.")
 
-        def build(build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
-            file = read_file(path, build_log, list(options.fields), list(own_fields))
-            if file.is_panoptic:
-                raise SourceError("it is a panoptic file, with `segments_info`. Read it with sources.CocoPanoptic.")
-            columns, facts = self._build(Tables(file, build_log), options, own_fields, choices, min_keypoints)
-            return {name: column for name, column in columns.items() if keypoints or name != "keypoints"}, facts
-
+        self._path = path
+        self._options = options
+        self._image_fields = own_fields
+        self._gives_keypoints = bool(keypoints)
+        self._min_keypoints = min_keypoints
         key = ["Coco", path, self._root, options, own_fields, bool(keypoints), min_keypoints]
-        self._open_annotations(path, key, build, choices, swap)
+        self._open_annotations(path, key, choices, swap)
         self.category_ids: list[int | str | None] = list(self._index.facts["category_ids"])
 
-    def _build(
-        self, tables: Tables, options: ObjectOptions, fields: dict[str, str], choices: Choices, min_keypoints: int
-    ) -> tuple[Columns, dict[str, Any]]:
+    def _build(self, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
+        options = self._options
+        file = read_file(self._path, build_log, list(options.fields), list(self._image_fields))
+        if file.is_panoptic:
+            raise SourceError("it is a panoptic file, with `segments_info`. Read it with sources.CocoPanoptic.")
+        tables = Tables(file, build_log)
         boxes = boxes_of(tables, options.style)
         images = images_of(tables, self._root)
         images.class_lists = class_lists_of(tables, boxes.is_object)
-        images.fields = extra_fields(tables.images, fields, "image")
+        images.fields = extra_fields(tables.images, self._image_fields, "image")
         captions = captions_of(tables)
         if captions:
             images.fields["captions"] = captions
         describes_whole_images = not boxes.is_object.any() and (captions or "tags" in images.class_lists)
-        objects = None if describes_whole_images and not min_keypoints else objects_of(tables, boxes, options)
-        return build_index(images, objects, classes_of(tables), choices, tables.build_log, min_keypoints)
+        objects = None if describes_whole_images and not self._min_keypoints else objects_of(tables, boxes, options)
+        columns, facts = build_index(images, objects, classes_of(tables), self._choices, build_log, self._min_keypoints)
+        if not self._gives_keypoints:
+            columns.pop("keypoints", None)
+        return columns, facts

@@ -24,14 +24,16 @@ CLASS_LISTS = ("tags", "negative_classes", "non_exhaustive_classes")
 class Choices(NamedTuple):
     """The arguments that every detection format takes."""
 
-    keep_empty: bool
+    keep_empty: bool | None
+    """None leaves images with no annotation out of training, but not out of evaluation."""
     missing: str
     space: LabelSpace | None
 
     @classmethod
     def checked(cls, keep_empty: Any, missing: Any, classes: Any) -> Choices:
         missing = check_choice("missing", missing, ("error", "skip"))
-        return cls(check_flag("keep_empty", keep_empty), missing, check_classes(classes))
+        keep_empty = None if keep_empty is None else check_flag("keep_empty", keep_empty)
+        return cls(keep_empty, missing, check_classes(classes))
 
 
 @dataclass
@@ -71,7 +73,8 @@ def build_index(
 ) -> tuple[Columns, dict[str, Any]]:
     """The columns and the facts. All that is repaired or left out is counted in the build log."""
     usable = None if objects is None else UsableObjects(objects, images.sizes, build_log)
-    is_wanted = _annotated(images, usable, choices.keep_empty, build_log)
+    is_wanted = _annotated(images, usable, bool(choices.keep_empty), build_log)
+    omits_empty = not is_wanted.all()
     if min_keypoints and objects and usable and objects.keypoints is not None:
         has_enough = usable.per_image((objects.keypoints[..., 2] > 0).sum(axis=1)) >= min_keypoints
         _note_images("images with too few keypoints were left out", is_wanted & ~has_enough, images, build_log)
@@ -91,6 +94,7 @@ def build_index(
     for name, values in images.fields.items():
         columns |= pack_bytes(f"field {name}", (msgspec.json.encode(values[row]) for row in rows))
     facts |= _move_into(choices.space, columns, classes)
+    facts["omits_empty"] = omits_empty
     return columns, facts | {"fields": list(images.fields), "identity": identity_of(columns, "ids", "classes", "tags")}
 
 

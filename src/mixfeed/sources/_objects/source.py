@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,9 @@ import msgspec
 import numpy as np
 
 from mixfeed._base.errors import SourceError
-from mixfeed._index.columns import RaggedColumn
-from mixfeed._index.index import Build, Index
+from mixfeed._index.build_log import BuildLog
+from mixfeed._index.columns import Columns, RaggedColumn
+from mixfeed._index.index import Index
 from mixfeed._plan.factors import Labels
 from mixfeed._sample.kind import Kind
 from mixfeed._sample.record import PictureFile, Record
@@ -18,7 +20,7 @@ from mixfeed._storage import files as storage
 from mixfeed.fields import PerObject
 from mixfeed.fields._conventions import KINDS, plain_kind
 from mixfeed.fields._keypoints import ClassKeypoints
-from mixfeed.sources._indexed import Indexed, schema_of
+from mixfeed.sources._indexed import Indexed, is_built_in, schema_of
 from mixfeed.sources._objects.builder import CLASS_LISTS, Choices
 
 _TAKEN_KEYS = {*KINDS, "mask", "keypoints", "size", "original_size", "content", "affine", "source", "index", "valid"}
@@ -29,14 +31,31 @@ class Annotated(Indexed):
 
     _root: str
 
-    def _open_annotations(self, place: str, key: list[Any], build: Build, choices: Choices, swap: Any = None) -> None:
-        self._open(place, [*key, choices], build)
+    def _open_annotations(self, place: str, key: list[Any], choices: Choices, swap: Any = None) -> None:
+        self._opened_with = (place, key, swap)
+        self._choices = choices
+        self._open(place, [*key, choices], self._build)
         columns = self._index.columns
         fields = self._index.facts["fields"]
         lists = [name for name in CLASS_LISTS if name in columns]
         self._schema = schema_of(*lists, **object_kinds(self._index, swap), **{key: plain_kind(key) for key in fields})
         has_other_annotations = "captions" in fields or ("tags" in columns and "classes" in columns)
-        self._keeps_empty = choices.keep_empty or has_other_annotations
+        self._keeps_empty = bool(choices.keep_empty) or has_other_annotations
+
+    def _build(self, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
+        raise NotImplementedError
+
+    def _for_evaluation(self) -> Annotated:
+        """This source with its empty images, where false detections count, unless ``keep_empty`` was written."""
+        if self._choices.keep_empty is not None or not is_built_in(self):
+            return self
+        whole = copy.copy(self)
+        whole._keeps_empty = True
+        if self._index.facts["omits_empty"]:
+            place, key, swap = self._opened_with
+            whole._open_annotations(place, key, self._choices._replace(keep_empty=True), swap)
+            whole.classes = self.classes
+        return whole
 
     def _record(self, row: int) -> Record:
         columns = self._index.columns

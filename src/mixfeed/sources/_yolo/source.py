@@ -43,7 +43,7 @@ class Yolo(Annotated):
         masks: Add ``instance_masks``, bool ``(n, H, W)``, from polygons.
         keypoints: Add ``keypoints``, float32 ``(n, K, 3)``: x, y and visibility.
         images: The folder of images, if they are not where the dataset says.
-        keep_empty: Keep images with an empty label file, or none, as backgrounds.
+        keep_empty: Keep images with an empty label file, or none, as backgrounds. That is the default.
         missing: ``"error"``, or ``"skip"`` to leave out listed images that are absent.
         classes: Names whose places are the classes; or, if the dataset has no names, those of its numbers.
         swap: Pairs of keypoints' numbers that change places in a mirror. The default comes from ``flip_idx``.
@@ -61,7 +61,7 @@ class Yolo(Annotated):
         keypoints: bool = False,
         *,
         images: PathOrUrl | None = None,
-        keep_empty: bool = True,
+        keep_empty: bool | None = None,
         missing: str = "error",
         classes: Classes | None = None,
         swap: Sequence[Sequence[str | int]] | None = None,
@@ -73,33 +73,31 @@ class Yolo(Annotated):
         located = (self._locations.file if is_file else self._locations.folder)("Yolo's path", path)
         self._folder = storage.parent(located) if is_file else located
         self._images = None if images is None else self._locations.folder("Yolo's images", images)
-        split = str(split)
-        masks = check_flag("masks", masks)
-        keypoints = check_flag("keypoints", keypoints)
-        choices = Choices.checked(keep_empty, missing, classes)
+        self._file_name = storage.name_of(located) if is_file else None
+        self._split = str(split)
+        self._masks = check_flag("masks", masks)
+        self._keypoints = check_flag("keypoints", keypoints)
+        choices = Choices.checked(True if keep_empty is None else keep_empty, missing, classes)
         if swap is not None and not keypoints:
             raise SourceError("swap pairs keypoints, so it needs keypoints=True.")
 
-        def build(build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
-            config = read_config(self._folder, storage.name_of(located) if is_file else None, split, build_log)
-            return self._build(config, split == "test", masks, keypoints, choices, build_log)
-
-        self._open_annotations(located, ["Yolo", located, self._images, split, masks, keypoints], build, choices, swap)
+        key = ["Yolo", located, self._images, self._split, self._masks, self._keypoints]
+        self._open_annotations(located, key, choices, swap)
         self._root = self._images or self._base_of(self._index.facts["base"])
 
     def _base_of(self, base: str) -> str:
         return storage.join(self._folder, base) if base else self._folder
 
-    def _build(
-        self, config: Config, is_test: bool, masks: bool, keypoints: bool, choices: Choices, build_log: BuildLog
-    ) -> tuple[Columns, dict[str, Any]]:
+    def _build(self, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
+        choices = self._choices
+        config = read_config(self._folder, self._file_name, self._split, build_log)
         base = self._base_of(config.base)
         split = Split(base, self._images is None, build_log)
         pairs = [pair for entry in config.entries for pair in split.pairs(entry)]
         labels = {row: pair.label for row, pair in enumerate(pairs) if pair.label}
         if not pairs:
             raise SourceError("its split has no images. Check its list, or its folder of labels.")
-        if not labels and not is_test:
+        if not labels and self._split != "test":
             raise SourceError(
                 f"none of its {len(pairs):,} images has a label file. That of images/a.jpg is labels/a.txt, or "
                 "images/a.txt. If the images lie elsewhere, give the labels' folder, and set images=."
@@ -117,7 +115,8 @@ class Yolo(Annotated):
             what = "file gives no class names, so classes are named by their numbers: set `names`, or pass classes="
             build_log.note(what, config.file)
         lines = Lines(zip(labels, labels.values(), read_small_files(paths, build_log)), build_log)
-        objects = lines.objects(Wanted(masks, keypoints, config.keypoint_shape, None if names is None else len(names)))
+        class_count = None if names is None else len(names)
+        objects = lines.objects(Wanted(self._masks, self._keypoints, config.keypoint_shape, class_count))
 
         ids = [pair.image for pair in pairs]
         root = self._images or base
