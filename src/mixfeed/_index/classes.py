@@ -14,6 +14,10 @@ from mixfeed._index.names import composed, fold
 
 MOST_NAMED_CLASSES = 2**20
 
+_ORDERS = ("text", "numeric")
+_MOST_SPELT_OUT = 20
+_GAP_IN_WORDS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=\w)")  # not the sign of `A-`, or the dash of `1-2`
+
 
 class LabelSpace(NamedTuple):
     """What the argument ``classes`` says."""
@@ -58,6 +62,13 @@ def check_classes(classes: Any) -> LabelSpace | None:
     return LabelSpace.of(names)
 
 
+def check_classes_or_order(classes: Any) -> tuple[LabelSpace | None, str | None]:
+    """``check_classes`` for a source that sorts its own names, and so also takes ``"text"`` and ``"numeric"``."""
+    if isinstance(classes, str) and classes in _ORDERS:
+        return None, classes
+    return check_classes(classes), None
+
+
 def _from_mapping(mapping: Mapping[Any, Any]) -> LabelSpace:
     """Such as torchvision's ``class_to_idx``, or the other way round, as Hugging Face's ``id2label`` is."""
     is_by_number = all(isinstance(name, str) and str(label).isdecimal() for label, name in mapping.items())
@@ -100,6 +111,56 @@ def in_order_of_numbers(names: Sequence[str]) -> list[str] | None:
         return None
     ordered = sorted(names, key=int)
     return None if ordered == list(names) else ordered
+
+
+def sorted_classes(names: Collection[str], order: str | None, build_log: BuildLog) -> list[str]:
+    """A dataset's own class names in the order of their labels. ``order`` is from ``check_classes_or_order``."""
+    as_text = sorted(names)
+    as_numbers = in_order_of_numbers(as_text)
+    if order == "numeric":
+        for word in (name for name in as_text if not name.isdecimal()):
+            raise SourceError(f"classes='numeric' needs classes that are named by numbers, which {word!r} is not.")
+        return sorted(as_text, key=int)
+    if as_numbers and order is None:
+        name = next(name for name, other in zip(as_text, as_numbers) if name != other)
+        build_log.doubt(
+            f"its classes are named by numbers, so {name!r} could have the label {as_numbers.index(name)} or "
+            f"{as_text.index(name)}. Pass classes='numeric' for the first, or classes='text' for torchvision's order.",
+            classes="numeric",
+        )
+    return as_text
+
+
+def doubt_near_twins(names: Sequence[str], build_log: BuildLog) -> None:
+    """For classes whose names were typed again for each sample. Single letters, such as a and A, are ordinary."""
+    firsts: dict[str, str] = {}
+    for name in names:
+        first = firsts.setdefault(_GAP_IN_WORDS.sub("", fold(name)), name)
+        if first != name and len(name) > 1:
+            build_log.doubt(
+                f"its classes {first!r} and {name!r} differ only in letter case or spacing. Spell them alike, or pass "
+                "classes=: a mapping from names to labels can merge them, and a list keeps them apart."
+            )
+            return
+
+
+def doubt_shifted_labels(names: Sequence[str], training: Sequence[str], place: str, build_log: BuildLog) -> None:
+    """For a held-out split that numbers its own classes. ``training`` are those of the training split, at ``place``."""
+    labels = LabelSpace.of(training).labels
+    for label, name in enumerate(names):
+        if labels.get(composed(name), label) != label:
+            is_covered = all(composed(own) in labels for own in names)
+            build_log.doubt(
+                f"its classes are not those of {place}, so {name!r} would have the label {label} here and "
+                f"{labels[composed(name)]} there. Give both the same classes=, such as the training source.",
+                **({"classes": list(training)} if is_covered else {}),
+            )
+            return
+
+
+def classes_argument(names: Sequence[str], described: str) -> str:
+    """The argument that gives these classes, for a message. Many are ``described`` instead."""
+    return f"classes={list(names)!r}" if len(names) <= _MOST_SPELT_OUT else f"classes= with {described}"
 
 
 def note_misplaced_numbers(names: Sequence[str], build_log: BuildLog) -> None:

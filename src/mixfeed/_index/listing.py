@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from PIL import Image
 
-from mixfeed._base.errors import BadFile
+from mixfeed._base.errors import BadFile, SourceError, some
 from mixfeed._base.progress import track
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.names import PLUGINS, ending, has_image_ending
+from mixfeed._index.names import PLUGINS, TEST, TRAIN, VALIDATION, ending, has_image_ending, split_in, split_named
 from mixfeed._storage import files as storage
 from mixfeed._storage.paths import is_litter
 from mixfeed._storage.url import Url
@@ -31,13 +32,19 @@ def list_files(root: str, build_log: BuildLog) -> list[str]:
     return [folder + name for folder in folders for name in listed[folder]]
 
 
-def list_images(root: str, build_log: BuildLog, is_expected: Callable[[str], bool] = lambda name: False) -> list[str]:
+def list_images(
+    root: str, build_log: BuildLog, is_expected: Callable[[str], bool] = lambda name: False, missing: str | None = None
+) -> list[str]:
     """The images among ``list_files``. Other files are counted, unless they are expected."""
-    return images_among(list_files(root, build_log), root, build_log, is_expected)
+    return images_among(list_files(root, build_log), root, build_log, is_expected, missing)
 
 
-def images_among(names: Iterable[str], root: str, build_log: BuildLog, is_expected: Callable[[str], bool]) -> list[str]:
+def images_among(
+    names: Iterable[str], root: str, build_log: BuildLog, is_expected: Callable[[str], bool], missing: str | None = None
+) -> list[str]:
+    """``missing`` is the source's argument, if it has one."""
     images = []
+    unreadable = []
     for name in names:
         if has_image_ending(name):
             images.append(name)
@@ -46,11 +53,44 @@ def images_among(names: Iterable[str], root: str, build_log: BuildLog, is_expect
         elif _starts_as_image(root, name, build_log):
             images.append(name)
         elif ending(name) in PLUGINS:
-            advice = f"install {PLUGINS[ending(name)]}, and register it with Pillow before the source is opened"
-            build_log.note(f"{ending(name).upper()} images were left out: {advice}", name)
+            unreadable.append(name)
         else:
             build_log.note("files that are not images were left out", name)
+    doubt_unreadable(unreadable, missing, build_log)
     return images
+
+
+def doubt_unreadable(names: Sequence[str], missing: str | None, build_log: BuildLog) -> None:
+    """For images that Pillow reads only with a plug-in."""
+    if not names:
+        return
+    if missing == "skip":
+        build_log.note("images that need a plug-in were left out", names[0], len(names))
+        return
+    other_way = ", or pass missing='skip' to leave them out" if missing else ""
+    build_log.doubt(
+        f"{len(names):,} of its images need a plug-in: {some(names)}. Install {PLUGINS[ending(names[0])]} and "
+        f"register it with Pillow before the source is opened{other_way}."
+    )
+
+
+def training_sibling(path: str) -> str | None:
+    """The training split beside a file or folder that is named like another split: ``d/train`` for ``d/val``."""
+    name = storage.name_of(path)
+    if split_in(name) in (None, "train"):
+        return None
+    try:
+        listing = storage.scan(storage.parent(path))
+    except (OSError, BadFile, SourceError):  # the right to read one split need not reach the folder above it
+        return None
+    for other in listing.folders + listing.files if listing else ():
+        if split_in(other) == "train" and _without_split(other) == _without_split(name):
+            return storage.join(storage.parent(path), other)
+    return None
+
+
+def _without_split(name: str) -> str:
+    return "" if split_named(name) else re.sub(f"{TRAIN}|{VALIDATION}|{TEST}", "", name.lower())
 
 
 def _starts_as_image(root: str, name: str, build_log: BuildLog) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 import unicodedata
+from collections.abc import Collection
 
 from PIL import Image
 
@@ -71,3 +72,18 @@ def split_named(name: str) -> str | None:
         if re.fullmatch(f"({spellings}){_SPLIT_SUFFIX}", name.strip(), re.IGNORECASE):
             return split
     return None
+
+
+def split_in(name: str) -> str | None:
+    """``split_named``, or else the one split that a word of the name tells, as in ``seg_train`` or ``val-003.tar``."""
+    words = {"train": TRAIN, "val": VALIDATION, "test": TEST}
+    told = [split for split, word in words.items() if re.search(word, name, re.IGNORECASE)]
+    return split_named(name) or (told[0] if len(told) == 1 else None)
+
+
+def splits_among(names: Collection[str]) -> list[str]:
+    """Those of these files or folders that are splits, if there are several. A lone ``train`` may be the vehicle."""
+    outright = [name for name in names if split_named(name)]
+    by_word = [name for name in names if split_in(name)]
+    likely = by_word if len(by_word) > len(names) / 2 else outright  # `test tube` is one class among many
+    return likely if len({*map(split_in, likely)}) > 1 else []

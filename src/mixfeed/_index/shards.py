@@ -15,8 +15,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
-from mixfeed._base.errors import SourceError
-from mixfeed._base.log import warn
+from mixfeed._base.errors import SourceError, some
+from mixfeed._index.names import splits_among
 from mixfeed._storage import files as storage
 from mixfeed._storage.locations import Locations
 from mixfeed._storage.paths import is_litter
@@ -53,7 +53,7 @@ def find_shards(given: Any, locations: Locations, kind: Kind) -> list[str]:
         given = sorted(given, key=str)
     elif is_list:
         given = list(given)
-        _warn_if_as_listed(given, kind)
+        _refuse_order_of_listing(given, kind)
     shards: list[str] = []
     for written in given if is_list else [given]:
         folder, pattern = _split_at_pattern(locations.enter(kind.argument, written))
@@ -62,6 +62,8 @@ def find_shards(given: Any, locations: Locations, kind: Kind) -> list[str]:
             if not found:
                 path = f"{folder}/{choice}" if pattern else folder
                 raise SourceError(f"{kind.argument} {path} names no {kind.noun}. Check the path.")
+            if not (pattern or is_list):
+                _refuse_several_splits(folder, found)
             shards += found
             _check_count(len(shards), kind)
     if not shards:
@@ -69,22 +71,36 @@ def find_shards(given: Any, locations: Locations, kind: Kind) -> list[str]:
     return shards
 
 
-def _warn_if_as_listed(given: list[Any], kind: Kind) -> None:
-    """``glob`` and ``listdir`` give the file system's own order, which differs between copies of a folder."""
-    folders = {os.path.dirname(str(path)) for path in given}
-    names = [os.path.basename(str(path)) for path in given]
-    if (
-        len(folders) == 1
-        and len(names) > _FEW
-        and names != sorted(names)
-        and os.path.isdir(folder := folders.pop() or ".")
-    ):
-        wanted = set(names)
-        if names == [name for name in os.listdir(folder) if name in wanted] != sorted(names, key=lambda n: (len(n), n)):
-            warn(
-                f"{kind.argument} are in the order of a folder's listing, which differs between nodes. Sort them.",
-                once=True,
+def _refuse_several_splits(folder: str, files: list[str]) -> None:
+    splits = splits_among([storage.name_of(file).partition(".")[0] for file in files])
+    if splits:
+        raise SourceError(f"{folder} holds several splits: {some(splits)}. Give a pattern, such as train*.")
+
+
+def _refuse_order_of_listing(given: list[Any], kind: Kind) -> None:
+    """``glob`` and ``listdir`` give the file system's own order, which differs between copies of a folder.
+
+    Sorting would be no cure: an order that was meant may match the listing on one node, and not on the next.
+    """
+    by_folder: dict[str, list[str]] = {}
+    for path in given:
+        folder, name = os.path.split(str(path))
+        by_folder.setdefault(folder or ".", []).append(name)
+    for folder, names in by_folder.items():
+        if _is_as_listed(folder, names):
+            raise SourceError(
+                f"{kind.argument}: the files in {folder} come in the order of its listing, which differs between "
+                "nodes. Pass sorted(...) or a pattern. To keep this order, write it in braces, as in '{b,a}.tar'."
             )
+
+
+def _is_as_listed(folder: str, names: list[str]) -> bool:
+    is_sorted = names in (sorted(names), sorted(names, key=lambda name: (len(name), name)))
+    is_one_series = len({re.sub(r"\d+", "", name) for name in names}) == 1
+    if is_sorted or (len(names) <= _FEW and not is_one_series) or not os.access(folder, os.R_OK):
+        return False
+    wanted = set(names)
+    return os.path.isdir(folder) and names == [name for name in os.listdir(folder) if name in wanted]
 
 
 def _split_at_pattern(path: str) -> tuple[str, str]:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_LARGEST_DENSE = 2**20
+
 
 class Labels(NamedTuple):
     """The classes in each image: image ``i`` holds ``values[offsets[i]:offsets[i + 1]]``, repeats allowed."""
@@ -33,6 +35,15 @@ class Labels(NamedTuple):
         offsets = np.append(0, np.cumsum(counts))
         shifts = np.repeat(self.offsets[images] - offsets[:-1], counts)
         return Labels(self.values[np.arange(offsets[-1]) + shifts], offsets)
+
+    @property
+    def are_sparse(self) -> bool:
+        """Whether the labels are so large, as article numbers are, that a table by label would fill the memory."""
+        return bool(self.values.max(initial=0) >= _LARGEST_DENSE)
+
+    def compact(self) -> Labels:
+        """With sparse labels replaced by their ranks."""
+        return Labels(np.unique(self.values, return_inverse=True)[1], self.offsets) if self.are_sparse else self
 
     def images_per_class(self, weights: np.ndarray | None = None) -> np.ndarray:
         """For each class, the number (or the summed ``weights``) of the images that hold it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from mixfeed._base.log import warn
 from mixfeed._plan.factors import Labels
 from mixfeed.fields._plain import NO_LABEL
 from mixfeed.sources._relabelling import Relabelling
-from mixfeed.sources._splitting import check_rows, first_share
+from mixfeed.sources._splitting import check_groups, check_rows, first_share, ids_of_copies
 
 _T = TypeVar("_T")
 
@@ -73,9 +73,12 @@ class Source:
 
     @column
     def class_counts(self) -> np.ndarray | None:
-        """int64 ``(classes,)``: the number of images that hold each class. None if that takes decoding, as masks do."""
+        """int64 ``(classes,)``: the number of images that hold each class.
+
+        None if that takes decoding, as masks do, or if the labels have no names and run past a million.
+        """
         labels = self._column("labels")
-        if labels is None:
+        if labels is None or (labels.are_sparse and not len(self.classes)):
             return None
         counts = labels.images_per_class()
         return np.pad(counts, (0, max(0, len(self.classes) - len(counts))))
@@ -92,13 +95,17 @@ class Source:
         rows = check_rows(indices, len(self))
         return self._view(f"select({len(rows):,})", rows, None)
 
-    def split(self, share: float, seed: int = 0, stratify: bool = False) -> tuple[Source, Source]:
+    def split(
+        self, share: float, seed: int = 0, stratify: bool = False, groups: Iterable[Any] | Literal[False] | None = None
+    ) -> tuple[Source, Source]:
         """Two sources that have no sample in common. Which goes where depends only on the samples' ids and ``seed``.
 
         Args:
             share: The first one's share of the samples, between 0 and 1.
             seed: Another gives another split.
             stratify: Give each class that share. An image with several classes counts for its rarest.
+            groups: A key for each sample, such as its patient or video, which then decides in place of its id. Samples
+                with one key stay together. By default the augmented copies in a Roboflow export do; False parts them.
 
         Example:
             ``train, val = ImageFolder("flowers").split(0.9, stratify=True)``
@@ -107,16 +114,23 @@ class Source:
         labels = self._column("labels") if check_flag("stratify", stratify) else None
         if stratify and labels is None:
             raise SourceError(f"stratify needs a label, tags or objects for each sample, which {self._title} lacks.")
-        ids = (row if (id := self._id(row)) is None else id for row in range(len(self)))
-        is_first = first_share(ids, share, check_int("seed", seed), labels)
+        keys: Iterable[Any] = map(self._id_or_row, range(len(self)))
+        copies = ids_of_copies(map(self._id_and_name, range(len(self)))) if groups is None else {}
+        if copies:
+            keys = (copies.get(id, id) for id in keys)
+        elif groups is not None and groups is not False:
+            keys = check_groups(groups, len(self))
+        is_first = first_share(keys, share, check_int("seed", seed), labels)
         if is_first.all() or not is_first.any():
             raise SourceError(
                 f"A share of {share} of the {len(self):,} samples of {self._title} leaves a side empty. Samples that "
-                "have one id stay together."
+                "have one id or one group stay together."
             )
         first = self._view(f"split({share:g})[0]", np.flatnonzero(is_first), None)
         second = self._view(f"split({share:g})[1]", np.flatnonzero(~is_first), None)
-        if stratify:
+        for side in (first, second) if copies else ():
+            side._earlier_reading = " and ".join(filter(None, [self._earlier_reading, "split(groups=False)"]))
+        if stratify and len(self.classes):
             self._warn_of_classes_not_in(max(first, second, key=len))
         return first, second
 
@@ -133,9 +147,8 @@ class Source:
         Example:
             ``coco.map_classes({"truck": "vehicle", "car": "vehicle", "kite": None})``
         """
-        relabelling = Relabelling.by_name(self._title, self.classes, self._column("labels"), mapping, classes)
-        if not self._labels_tell_all:
-            relabelling.warn_of_dropped(self._title, self.classes, mapping)
+        labels = self._column("labels") if self._labels_tell_all else None
+        relabelling = Relabelling.by_name(self._title, self.classes, labels, mapping, classes)
         return self._view("map_classes()", self._rows_left(relabelling), relabelling)
 
     def as_tags(self) -> Source:
@@ -147,6 +160,15 @@ class Source:
         if not self._has_one_label:
             raise SourceError(f"as_tags needs one label for each image, which {self._title} lacks.")
         return self._view("as_tags()", None, Relabelling(None, list(self.classes)))
+
+    def _id_or_row(self, row: int) -> Any:
+        id = self._id(row)
+        return row if id is None else id
+
+    def _id_and_name(self, row: int) -> tuple[Any, str]:
+        """Most ids are the file's name, but COCO's are numbers."""
+        id = self._id_or_row(row)
+        return id, id if isinstance(id, str) else self._file(row) or ""
 
     def _warn_of_classes_not_in(self, side: Source) -> None:
         counts = zip(self.classes, np.asarray(self.class_counts), np.asarray(side.class_counts))

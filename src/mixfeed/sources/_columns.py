@@ -50,9 +50,7 @@ def labels_of(name: str, source: Any, option: str) -> Labels:
             f"{option} needs the classes of source {name!r}, which has none. A dataset of your own gives them as an "
             f"attribute `labels`: a whole number, or a list of them, for each of its {len(source):,} samples."
         )
-    if labels.values.max() > 2**24:  # sparse ids would make the per-class tables huge
-        labels = Labels(np.unique(labels.values, return_inverse=True)[1], labels.offsets)
-    return labels
+    return labels.compact()
 
 
 def _column(source: Any, name: str) -> Any:

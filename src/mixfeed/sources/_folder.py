@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from array import array
 from collections.abc import Sequence
 from typing import Any
@@ -14,20 +13,19 @@ from mixfeed._base.annotations import Classes, PathOrUrl
 from mixfeed._base.checks import check_choice
 from mixfeed._base.errors import SourceError, some, with_remedy
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.classes import LabelSpace, check_classes, note_misplaced_numbers, numbered_classes
+from mixfeed._index.classes import LabelSpace, check_classes, check_classes_or_order, numbered_classes
 from mixfeed._index.columns import Columns, RaggedBuilder, identity_of, pack_strings
 from mixfeed._index.finder import Absences, Finder
 from mixfeed._index.index import Build
-from mixfeed._index.listing import list_images, subfolders
+from mixfeed._index.listing import list_images
 from mixfeed._index.lists import read_image_list
-from mixfeed._index.names import TEST, TRAIN, VALIDATION, bare
+from mixfeed._index.names import bare
 from mixfeed._sample.kind import Schema
 from mixfeed._sample.record import PictureFile, Record, TextFile
 from mixfeed._storage import files as storage
+from mixfeed.sources._class_folders import in_class_folders, label_by_folder
 from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
 from mixfeed.sources._texts import Captions
-
-_SPLIT = re.compile(f"{TRAIN}|{VALIDATION}|{TEST}", re.I)
 
 
 class _Images(Indexed):
@@ -66,9 +64,10 @@ class ImageFolder(_Images):
     Args:
         root: The folder. A class's images may lie at any depth in its subfolder.
         classes: Names whose places are the labels, or a mapping from names to labels. The default is the subfolders'
-            names, sorted.
+            names, sorted. If they are numbers, ``"numeric"`` puts 2 before 10, and ``"text"`` puts it after.
         captions: An ending, such as ``".txt"``. Samples then have ``captions``, from the file beside each image.
-        missing: ``"error"``, or ``"skip"`` to leave out images that have no such file.
+        missing: ``"error"``, or ``"skip"`` to leave out images that have no such file, that lie beside the class
+            folders, or that Pillow needs a plug-in for.
         {storage}
 
     Example:
@@ -86,26 +85,28 @@ class ImageFolder(_Images):
     ) -> None:
         super().__init__(**storage_arguments)
         self._root = self._locations.folder("ImageFolder's root", root)
-        space = check_classes(classes)
+        space, order = check_classes_or_order(classes)
         if not isinstance(captions, (str, type(None))) or captions == "":
             raise SourceError(f"captions must be the ending of the captions' files, such as '.txt', not {captions!r}.")
         ending = captions and (captions if "." in captions else f".{captions}")
         check_choice("missing", missing, ("error", "skip"))
-        key = ["ImageFolder", self._root, space, ending, missing]
-        self._open(self._root, key, lambda build_log: self._build(space, ending, missing, build_log))
+        key = ["ImageFolder", self._root, space, order, ending, missing]
+        self._open(self._root, key, lambda build_log: self._build(space, order, ending, missing, build_log))
 
     def _build(
-        self, space: LabelSpace | None, ending: str | None, missing: str, build_log: BuildLog
+        self, space: LabelSpace | None, order: str | None, ending: str | None, missing: str, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
-        folders = subfolders(self._root, build_log)
-        images = list_images(self._root, build_log, lambda name: bool(ending and name.lower().endswith(ending.lower())))
+        def is_caption(name: str) -> bool:
+            return ending is not None and name.lower().endswith(ending.lower())
+
+        images = list_images(self._root, build_log, is_caption, missing)
         if not images:
             hint = "".join(f" {count:,} {what}." for what, (count, _) in build_log.notes.items())
+            hint += "".join(f" {doubt.message}" for doubt in build_log.doubts)
             raise SourceError(
                 f"it holds no images.{hint} Give the folder that holds the images, or their class folders."
             )
-        names = [name for name in images if "/" in name] or images
-        build_log.note("images outside any class folder were left out", images[0], len(images) - len(names))
+        names = in_class_folders(images, missing, build_log)
         columns = {}
         if ending:
             captions = self._find_captions(names, ending, missing, build_log)
@@ -115,15 +116,9 @@ class ImageFolder(_Images):
         if "/" not in names[0]:
             return _indexed(columns, None, space.names if space else [])
 
-        places = {folder: place for place, folder in enumerate(folders)}
-        labels = [places[name.partition("/")[0]] for name in names]
-        used = set(labels)
-        for place in sorted(set(places.values()) - used):
-            build_log.note("class folders hold no image", folders[place])
-        if space is None:
-            _note_unlikely_classes(folders, names, build_log)
-            return _indexed(columns, labels, folders)
-        return _indexed(columns, np.array(space.labels_of(folders, used))[labels], space.names)
+        found = label_by_folder(self._root, names, space, order, build_log)
+        columns, facts = _indexed(columns, found.labels, found.classes)
+        return columns, facts | {"earlier_reading": found.earlier_reading}
 
     def _find_captions(self, names: list[str], ending: str, missing: str, build_log: BuildLog) -> dict[str, str]:
         """The caption's file of each image that has one: ``a.txt``, or else ``a.jpg.txt``."""
@@ -137,15 +132,6 @@ class ImageFolder(_Images):
             raise with_remedy(SourceError(f"{problem} Pass missing='skip' to leave them out."), missing="skip")
         build_log.note("images without a caption were left out", lacking[0] if lacking else "", len(lacking))
         return {name: file for name, file in found.items() if file}
-
-
-def _note_unlikely_classes(folders: list[str], names: list[str], build_log: BuildLog) -> None:
-    splits = [folder for folder in folders if _SPLIT.search(folder)]
-    if len(splits) > max(1, len(folders) / 2):  # a lone "train" may be the vehicle
-        build_log.note("class folders are named like splits: give one of them as root", splits[0], len(splits))
-    elif len(folders) == 1 and all(name.count("/") > 1 for name in names):
-        build_log.note("folder holds all the others, and so is the only class: give it as root", folders[0])
-    note_misplaced_numbers(folders, build_log)
 
 
 @with_storage_arguments

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.errors import SourceError, nearest, some
-from mixfeed._base.log import warn
+from mixfeed._base.errors import SourceError, nearest
 from mixfeed._index.classes import LabelSpace, check_classes
 from mixfeed._index.names import composed
 from mixfeed._plan.factors import Labels
@@ -29,7 +28,7 @@ class Relabelling(NamedTuple):
     def by_name(
         cls, title: str, old_names: Sequence[str], labels: Labels | None, mapping: Any, classes: Any
     ) -> Relabelling:
-        """From the arguments of ``map_classes``. A class that no sample has need not be among ``classes``."""
+        """From the arguments of ``map_classes``. A class that ``labels`` lack need not be among ``classes``."""
         if not len(old_names):
             raise SourceError(f"{title} has no class names to map. Give it classes=.")
         renamed = _check_mapping(mapping, old_names)
@@ -43,18 +42,6 @@ class Relabelling(NamedTuple):
             raise SourceError(f"{title}, after map_classes: {error}") from None
         table = np.array([new if label in kept else -1 for label, new in enumerate(new_labels)], np.int64)
         return cls(table, space.names)
-
-    def warn_of_dropped(self, title: str, old_names: Sequence[str], mapping: Any) -> None:
-        """Name the classes that go although ``mapping`` keeps them, since the new label space lacks them."""
-        renamed = _check_mapping(mapping, old_names)
-        labels = [] if self.table is None else self.table.tolist()
-        lost = [name for name, new in zip(old_names, labels) if new < 0 and renamed.get(composed(str(name)), name)]
-        if lost:
-            warn(
-                f"{title} has classes that are not in map_classes' classes=, so any pixels or tags of theirs are "
-                f"dropped: {some(lost)}. Add them to that list, or map them to None.",
-                once=True,
-            )
 
     def of_column(self, labels: Labels) -> Labels:
         if self.table is None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from mixfeed._base.keys import named_key
 from mixfeed._index.names import composed
 from mixfeed._plan.factors import Labels
 from mixfeed.fields._arrays import as_array, is_array
+
+_COPY_MARK = re.compile(r"\.rf\.[0-9a-f]{32}")  # Roboflow names each copy `photo_jpg.rf.<hash>.jpg`
 
 
 def check_rows(indices: Any, length: int) -> np.ndarray:
@@ -34,6 +37,31 @@ def check_rows(indices: Any, length: int) -> np.ndarray:
     return rows.astype(np.int64) % length
 
 
+def check_groups(groups: Any, length: int) -> list[Any]:
+    """The argument ``groups``, where it gives a key for each sample."""
+    if isinstance(groups, (str, Mapping, Set)) or not isinstance(groups, Iterable):
+        raise SourceError(f"groups must be a list with a key for each sample, not a {type(groups).__name__}.")
+    keys = [key.tolist() if hasattr(key, "tolist") else key for key in groups]  # NumPy's and torch's print otherwise
+    if len(keys) != length:
+        raise SourceError(f"groups has {len(keys):,} keys, but the source has {length:,} samples. Give one for each.")
+    for row, key in enumerate(keys):
+        if key is None or key != key:
+            raise SourceError(f"groups has no key for sample {row}. Give each sample one, such as its own id.")
+        if type(key).__repr__ is object.__repr__:
+            raise SourceError(f"groups holds a {type(key).__name__}, which differs between runs. Give text or numbers.")
+    return keys
+
+
+def ids_of_copies(samples: Iterable[tuple[Any, str]]) -> dict[Any, Any]:
+    """From samples' ids and file names: for each augmented copy of a photo but the first, the id of the first."""
+    by_photo: dict[str, set[Any]] = {}
+    for id, name in samples:
+        if mark := _COPY_MARK.search(name):
+            by_photo.setdefault(name[: mark.start()], set()).add(id)
+    in_order = (sorted(ids, key=str) for ids in by_photo.values())
+    return {id: first for first, *others in in_order for id in others}
+
+
 def first_share(ids: Iterable[Any], share: float, seed: int, labels: Labels | None) -> np.ndarray:
     """Whether each sample is among the ``share`` whose ids hash lowest, in each class if there are ``labels``.
 
@@ -41,7 +69,7 @@ def first_share(ids: Iterable[Any], share: float, seed: int, labels: Labels | No
     """
     keys = np.fromiter((named_key(seed, "split", composed(str(id))) for id in ids), np.uint64)
     _, first_rows, groups, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-    strata = np.zeros(len(sizes), np.int64) if labels is None else _rarest_classes(labels)[first_rows]
+    strata = np.zeros(len(sizes), np.int64) if labels is None else _rarest_classes(labels.compact())[first_rows]
     _, strata = np.unique(strata, return_inverse=True)
     totals = np.bincount(strata, sizes)
 

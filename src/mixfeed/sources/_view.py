@@ -36,6 +36,8 @@ class View(Indexed):
         self._relabelling = relabelling
         self._schema = relabelling.of_schema(first._schema) if relabelling else first._schema
         self._schemas: dict[int, Any] = {}
+        earlier_readings = dict.fromkeys(member._earlier_reading for member in members)
+        self._earlier_reading = " and ".join(filter(None, earlier_readings))
         self._keeps_empty = first._keeps_empty
         self.classes = relabelling.classes if relabelling else first.classes
         for name in (*_INHERITED, *_PER_CLASS):
@@ -64,6 +66,10 @@ class View(Indexed):
     @property
     def _has_one_label(self) -> bool:
         return "label" in self._schema and self._members[0]._has_one_label
+
+    @property
+    def _labels_tell_all(self) -> bool:
+        return all(member._labels_tell_all for member in self._members)
 
     @property
     def _is_remote(self) -> bool:

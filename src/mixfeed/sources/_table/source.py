@@ -21,7 +21,7 @@ from mixfeed._index.columns import Columns, RaggedColumn
 from mixfeed._index.finder import Finder
 from mixfeed._index.index import cache_name
 from mixfeed._index.lists import read_text
-from mixfeed._index.names import TEST, TRAIN, VALIDATION, ending
+from mixfeed._index.names import ending
 from mixfeed._plan.factors import Labels
 from mixfeed._sample.kind import Kind
 from mixfeed._sample.record import PictureFile, Record
@@ -229,11 +229,6 @@ def _find_tables(given: Any, locations: Any) -> list[str]:
     paths = shards.find_shards(given, locations, _TABLES)
     if storage.kind_of(paths[0]) is None:
         raise SourceError(f"Table's path {paths[0]} does not exist. Check the path.")
-    is_folder = isinstance(given, (str, os.PathLike)) and locations.enter("", given) == storage.parent(paths[0])
-    splits = {kind for kind in (TRAIN, VALIDATION, TEST) for path in paths if re.search(kind, storage.name_of(path))}
-    if is_folder and len(splits) > 1:
-        names = some([storage.name_of(path) for path in paths])
-        raise SourceError(f"{storage.parent(paths[0])} holds several splits: {names}. Give a pattern, such as train*.")
     return paths
 
 

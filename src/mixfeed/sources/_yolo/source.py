@@ -22,7 +22,7 @@ from mixfeed._storage import files as storage
 from mixfeed.sources._indexed import Storage, with_storage_arguments
 from mixfeed.sources._objects.builder import Choices, Images, OwnClasses, build_index
 from mixfeed.sources._objects.source import Annotated
-from mixfeed.sources._yolo.config import Config, names_near, read_config
+from mixfeed.sources._yolo.config import names_near, read_config
 from mixfeed.sources._yolo.files import Pair, Split
 from mixfeed.sources._yolo.labels import Lines, Wanted
 
