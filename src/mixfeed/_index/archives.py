@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
-import os
 import posixpath
+import re
+import struct
 import zipfile
+import zlib
 from typing import Any
 
 import numpy as np
@@ -15,26 +18,31 @@ from mixfeed._base.errors import SourceError
 from mixfeed._index.build_log import BuildLog
 from mixfeed._index.columns import Columns, RaggedColumn, key_of, pack_strings
 from mixfeed._index.index import open_index
+from mixfeed._index.names import has_image_ending
 from mixfeed._storage import files as storage
 from mixfeed._storage.locations import Locations
 from mixfeed._storage.reading import MAX_FILE_BYTES
-from mixfeed._storage.zip import DEFLATED, STORED, Packing
+from mixfeed._storage.zip import ALWAYS_ALLOWED_BYTES, ENCRYPTED, MAX_RATIO, TOO_LARGE, Packing
 
-_MAX_RATIO = 200
-"""How many times its packed size a member may have, if it is over ``_ALWAYS_ALLOWED_BYTES``."""
-_ALWAYS_ALLOWED_BYTES = 2**26
-
-_ENCRYPTED = 1 << 0
+_IS_ENCRYPTED = 1 << 0
 _NAME_IS_UTF8 = 1 << 11
 _LONGEST_LOCAL_HEADER = 30 + 2 * 0xFFFF
+_EXTRA_FIELD = struct.Struct("<HH")  # its kind and its length
+_UNICODE_PATH = 0x7075
+# What is no accented letter in code page 437; and 0x5C after one, which in Shift JIS is half of a letter.
+_UNLIKE_437 = re.compile(rb"[\xa6-\xe0\xe2-\xff]|[\x80-\xff]\\|[\x80-\xff]{3}|(?:\x83.){2}", re.S)
 
 
 class ZipDirectory:
-    """An ``Archive``. Names are sorted, so a folder is a run of them, and a table of their hashes finds a file."""
+    """An ``Archive``. Names are sorted, so a folder is a run of them, and a table of their hashes finds a file.
 
-    def __init__(self, path: str, locations: Locations) -> None:
+    Args:
+        encoding: That of the names which the archive does not give in Unicode.
+    """
+
+    def __init__(self, path: str, locations: Locations, encoding: str | None = None) -> None:
         self.path = path
-        self._index = open_index(str(path), ["zip", path], functools.partial(_build, path), locations)
+        self._index = open_index(str(path), ["zip", path], functools.partial(_build, path), locations, encoding)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"path": self.path, "_index": self._index}
@@ -42,6 +50,13 @@ class ZipDirectory:
     @functools.cached_property
     def _names(self) -> RaggedColumn:
         return RaggedColumn(self._index.columns, "names")
+
+    @property
+    def earlier_readings(self) -> list[str]:
+        return list(filter(None, [self._index.facts.get("earlier_reading")]))
+
+    def has_changed(self) -> bool:
+        return list(storage.stamp(self.path) or ()) != self._index.facts["stamp"]
 
     def packing_of(self, name: str) -> Packing | None:
         columns = self._index.columns
@@ -74,8 +89,8 @@ def _build(path: str, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise SourceError(f"it is not a whole zip archive ({error}). Copy it again, or join its parts.") from error
     packings: dict[str, Packing] = {}
-    for member, end in zip(members, ends):
-        name = _name_of(member)
+    for member, written, end in zip(members, _written_names(members, build_log), ends):
+        name = _path_of(written)
         if name != "./":
             build_log.note("members are hidden by later ones of the same name", name, name in packings)
             packings[name] = _packing_of(member, name, end)
@@ -83,13 +98,11 @@ def _build(path: str, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
     keys = np.fromiter(map(key_of, names), np.int64, len(names))
     rows = np.argsort(keys)
     columns = {"keys": keys[rows], "rows": rows, "packings": np.array([packings[name] for name in names], np.int64)}
-    return columns | pack_strings("names", names), {}
+    return columns | pack_strings("names", names), {"stamp": list(stamp or ())}
 
 
-def _name_of(member: zipfile.ZipInfo) -> str:
+def _path_of(written: str) -> str:
     """A folder's ends in a slash."""
-    # Without the flag, a name is the bytes that its file system had, which zipfile has read as code page 437.
-    written = member.filename if member.flag_bits & _NAME_IS_UTF8 else os.fsdecode(member.filename.encode("cp437"))
     written = written.replace("\\", "/")
     name = posixpath.normpath(written.lstrip("/"))
     if name.partition("/")[0] == "..":
@@ -97,22 +110,67 @@ def _name_of(member: zipfile.ZipInfo) -> str:
     return f"{name}/" if written.endswith("/") else name
 
 
+def _written_names(members: list[zipfile.ZipInfo], build_log: BuildLog) -> list[str]:
+    """For names with no mark of Unicode the standard says code page 437, but most tools write their own system's."""
+    names = [member.filename for member in members]
+    unmarked: dict[int, bytes] = {}
+    for row, member in enumerate(members):
+        if member.flag_bits & _NAME_IS_UTF8 or (member.orig_filename.isascii() and not member.extra):
+            continue
+        stored = member.orig_filename.encode("cp437")  # which is how zipfile read them
+        in_field = _unicode_path(member.extra, stored)
+        if in_field:
+            names[row] = in_field.decode(errors="surrogateescape")
+        elif not stored.isascii():
+            unmarked[row] = stored
+    for row, name in zip(unmarked, _decoded(list(unmarked.values()), build_log)):
+        names[row] = name
+    return names
+
+
+def _decoded(names: list[bytes], build_log: BuildLog) -> list[str]:
+    """All in one encoding, since a short name in a code page may be valid UTF-8 by chance."""
+    with contextlib.suppress(UnicodeDecodeError):
+        return [name.decode() for name in names]
+    build_log.earlier_readings.add('encoding="utf-8"')
+    if build_log.encoding:
+        with contextlib.suppress(UnicodeDecodeError):
+            return [name.decode(build_log.encoding, "surrogateescape") for name in names]
+    for name in filter(_UNLIKE_437.search, names):
+        raise SourceError(
+            f"it does not say how its members' names are encoded, such as {name!r}. Name their code page, as in "
+            "encoding='gbk', 'shift_jis' or 'cp437'."
+        )
+    return [name.decode("cp437") for name in names]
+
+
+def _unicode_path(extra: bytes, stored: bytes) -> bytes | None:
+    """The name in Info-ZIP's extra field, unless the member was renamed after that was written."""
+    opening = struct.pack("<BI", 1, zlib.crc32(stored))
+    while len(extra) >= _EXTRA_FIELD.size:
+        kind, length = _EXTRA_FIELD.unpack_from(extra)
+        content = extra[_EXTRA_FIELD.size :][:length]
+        if kind == _UNICODE_PATH and content.startswith(opening):
+            return content.removeprefix(opening)
+        extra = extra[_EXTRA_FIELD.size + length :]
+    return None
+
+
 def _packing_of(member: zipfile.ZipInfo, name: str, end: int) -> Packing:
-    """``end`` is where the next member begins."""
+    """``end`` is where the next member begins. One that cannot be read, and is no image, matters only if it is read."""
     start = member.header_offset
     size = member.file_size
-    if member.flag_bits & _ENCRYPTED:
-        raise SourceError(f"its member {name} is encrypted. Unpack the archive, or pack it without a password.")
-    if member.compress_type not in (STORED, DEFLATED):
-        method = zipfile.compressor_names.get(member.compress_type, member.compress_type)  # type: ignore[attr-defined]
-        raise SourceError(f"its member {name} is packed with {method}. Unpack the archive, or pack it with deflate.")
     if start < 0 or start + member.compress_size > end:
         raise SourceError(f"its member {name} overlaps the next, so it is damaged. Copy it again.")
-    if size > MAX_FILE_BYTES or size > max(_ALWAYS_ALLOWED_BYTES, _MAX_RATIO * member.compress_size):
-        raise SourceError(
-            f"its member {name} unpacks from {member.compress_size:,} to {size:,} bytes. The limit is 2 GiB, and "
-            f"{_MAX_RATIO} times the packed size for a member over {_ALWAYS_ALLOWED_BYTES >> 20} MiB. If you trust the "
-            "archive, unpack it."
-        )
+    method = member.compress_type
+    if member.flag_bits & _IS_ENCRYPTED:
+        method = ENCRYPTED
+    elif size > MAX_FILE_BYTES or size > max(ALWAYS_ALLOWED_BYTES, MAX_RATIO * member.compress_size):
+        method = TOO_LARGE
     stop = min(end, start + _LONGEST_LOCAL_HEADER + member.compress_size)
-    return Packing(start, stop, member.compress_size, size, member.compress_type, member.CRC)
+    packing = Packing(start, stop, member.compress_size, min(size, 2**63 - 1), method, member.CRC)
+    if not packing.obstacle:
+        return packing
+    if has_image_ending(name):
+        raise SourceError(f"its member {name} {packing.obstacle}.")
+    return packing._replace(stop=start + 1)  # so that nothing is fetched in vain

@@ -49,6 +49,7 @@ class BuildLog:
         encoding: That of the dataset's text files, if the user has named one.
         watched: Files and folders.
         crowds: For each local folder with many watched files, their names and the sum of their times.
+        earlier_readings: Arguments, as text, with which the build would give the samples that release 0.1 gave.
     """
 
     def __init__(self, encoding: str | None = None) -> None:
@@ -58,6 +59,7 @@ class BuildLog:
         self._archives: set[str] = set()
         self.notes: dict[str, Note] = {}
         self.doubts: list[Doubt] = []
+        self.earlier_readings: set[str] = set()
         self._stamps: list[storage.Stamp | None] = []
         self._lock = threading.Lock()
 
@@ -78,7 +80,11 @@ class BuildLog:
         return stamp
 
     def watch_many(self, paths: Sequence[str]) -> None:
-        """``watch`` for files whose folders have been scanned. A server's or an archive's listing covers its files."""
+        """``watch`` for files whose folders have been scanned. A bucket's or an archive's listing covers its files."""
+        urls = [path for path in paths if isinstance(path, Url)]
+        if urls and not storage.is_versioned_in_listing(urls[0]):
+            for url, stamp in zip(urls, storage.concurrently(storage.stamp, urls)):
+                self._record(url, stamp)
         folders: dict[str, list[str]] = {}
         for path in paths:
             if type(path) is str:
@@ -131,6 +137,7 @@ class BuildLog:
         if path.archive.path not in self._archives:
             self._archives.add(path.archive.path)
             self.watch(path.archive.path)
+            self.earlier_readings.update(path.archive.earlier_readings)
 
     def _record(self, path: str, stamp: storage.Stamp | None) -> None:
         with self._lock:

@@ -11,16 +11,16 @@ import hashlib
 import json
 import multiprocessing.context
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.errors import BadFile, SourceError, with_remedy
+from mixfeed._base.errors import BadFile, SourceError, remedy_of, with_remedy
 from mixfeed._base.lock import locked_file
 from mixfeed._base.log import warn
 from mixfeed._index import file_format
-from mixfeed._index.build_log import BuildLog, digest_of, times_of
+from mixfeed._index.build_log import BuildLog, Doubt, digest_of, times_of
 from mixfeed._index.columns import Columns, RaggedColumn, pack_bytes, pack_strings
 from mixfeed._storage import files as storage
 from mixfeed._storage.cache_folder import cache_folder
@@ -92,10 +92,14 @@ def open_index(title: str, key: Any, build: Build, locations: Locations, encodin
         error.args = (f"{title}: {error}",)  # the same error goes on, so that it keeps its remedy
         raise
     if doubts := index.header["doubts"]:
-        refusal = SourceError(f"{title}: " + "\nAlso: ".join(message for message, _ in doubts))
-        raise with_remedy(refusal, **{name: value for _, remedy in doubts for name, value in remedy.items()})
+        raise _refusal(doubts, f"{title}: ")
     log_notes(title, index.notes)
     return index
+
+
+def _refusal(doubts: Sequence[Doubt], opening: str = "") -> SourceError:
+    refusal = SourceError(opening + "\nAlso: ".join(message for message, _ in doubts))
+    return with_remedy(refusal, **{name: value for _, remedy in doubts for name, value in remedy.items()})
 
 
 def log_notes(title: str, notes: Mapping[str, tuple[int, str]]) -> None:
@@ -132,7 +136,15 @@ def _warn_uncached(path: str, error: Exception) -> None:
 
 def _build(build: Build, encoding: str | None, locations: Locations) -> Index:
     build_log = BuildLog(encoding)
-    columns, facts = build(build_log)
+    try:
+        columns, facts = build(build_log)
+    except SourceError as error:
+        if not build_log.doubts:
+            raise
+        raise _refusal([*build_log.doubts, Doubt(str(error), remedy_of(error))]) from error  # a doubt may be its cause
+    if build_log.earlier_readings:
+        readings = [facts.get("earlier_reading"), *sorted(build_log.earlier_readings)]
+        facts = facts | {"earlier_reading": ", ".join(filter(None, readings))}
     columns = columns | pack_strings("watched", build_log.watched)
     columns |= pack_bytes("crowds", [crowd.names for crowd in build_log.crowds])
     header: dict[str, Any] = {"facts": facts, "notes": build_log.notes, "doubts": build_log.doubts}

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import logging
 import math
 import os
 import shutil
@@ -21,13 +20,13 @@ from typing import Any
 from isal import isal_zlib
 
 from mixfeed._base.lock import locked_file
+from mixfeed._base.log import warn
 from mixfeed._storage.cache_folder import cache_folder
 from mixfeed._storage.reading import Extent
 
 _BLOCK_BYTES = 4096  # a file takes a whole number of these
 _CHECKSUM_BYTES = 4
 _LEDGER_BYTES = 256
-_log = logging.getLogger("mixfeed")
 
 
 class DiskCache:
@@ -77,7 +76,7 @@ class DiskCache:
                 self._is_full = True
         except OSError as error:
             self._is_full = True
-            _log.warning("The disk cache in %s takes no more (%s). Check MIXFEED_CACHE_DIR.", self._folder, error)
+            warn(f"The disk cache in {self._folder} takes no more ({error}). Check MIXFEED_CACHE_DIR.")
 
     def spoil(self, extent: Any) -> None:
         """Make an entry count as damaged. It stays, so that it is not given room twice."""

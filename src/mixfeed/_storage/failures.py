@@ -24,6 +24,10 @@ class WrongReply(Exception):
     """A server answered, but not with the file. The message holds no credential."""
 
 
+class EmptyReply(WrongReply):
+    """A server sent no bytes for a whole file. If it does so at every try, the file is empty."""
+
+
 def is_web_page(data: bytes) -> bool:
     return data[:256].lstrip().lower().startswith((b"<!doctype html", b"<html"))
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 _ZIP_ENDING = re.compile(r"\.zip(?=/|$)", re.I)
+_URL_WITH_ONE_SLASH = re.compile(r"([A-Za-z][\w+.-]+:)/(?!/)")
 
 
 class Locations:
@@ -57,6 +58,12 @@ class Locations:
             raise SourceError(f"{what} must be a path or a URL, not a {type(path).__name__}.")
         text = (os.fspath(path) + getattr(path, "query", "")).removeprefix("file://")
         if not is_url(text):
+            scheme_alone = _URL_WITH_ONE_SLASH.match(text)
+            if scheme_alone and not os.path.isdir(scheme_alone[1]):
+                raise SourceError(
+                    f"{what} begins with {scheme_alone[0]!r}, so it is a URL that has lost a slash, as one does in a "
+                    "Path. Give it as a string."
+                )
             absolute = os.path.abspath(os.path.expanduser(text))
             self._first_path = self._first_path or absolute
             return absolute

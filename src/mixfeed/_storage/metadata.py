@@ -11,6 +11,8 @@ from mixfeed._storage.reading import is_permanent
 from mixfeed._storage.url import Url
 from mixfeed._storage.zip import ZipPath
 
+_MOST_HASHED_BYTES = 2**24
+
 
 class Stamp(NamedTuple):
     """Changes whenever a file's content, or a folder's list of names, does."""
@@ -69,7 +71,19 @@ def _remote_stamp(url: Url) -> Stamp | None:
         listing = _remote_listing(url.beside(url[:-1]))
         return listing.stamp if listing else None
     entry = url.remote.describe(url)
-    return Stamp(size=entry.size, identity=entry.version) if entry else None
+    if entry is None:
+        return None
+    if entry.version or entry.is_folder or entry.size > _MOST_HASHED_BYTES:
+        return Stamp(size=entry.size, identity=entry.version)
+    # The server names no version, and a corrected label often leaves the size as it was.
+    content = url.remote.read(url, 0, _MOST_HASHED_BYTES)
+    return Stamp(size=entry.size, identity=hashlib.sha256(content or b"").hexdigest())
+
+
+def is_versioned_in_listing(file: Url) -> bool:
+    """Whether an edit to this file changes its folder's stamp. A web server's index page gives only names."""
+    entry = None if file.is_web else file.remote.describe(file)
+    return bool(entry and entry.version)
 
 
 def scan(folder: str) -> Listing | None:

@@ -13,13 +13,14 @@ from urllib.parse import quote, unquote, urljoin
 import fsspec
 
 from mixfeed._base.errors import SourceError
-from mixfeed._storage.failures import WrongReply, is_web_page
+from mixfeed._storage.failures import EmptyReply, WrongReply, is_web_page
 from mixfeed._storage.url import Url
 
 CONNECTIONS = 64
 """The most requests that a process has under way to one source's server."""
 
-_VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "modify", "created")
+_CONTENT_KEYS = ("ETag", "etag", "generation", "blob_id", "xet_hash")
+_VERSION_KEYS = (*_CONTENT_KEYS, "LastModified", "last_modified", "mtime", "modify", "created")
 _LEFT_AS_WRITTEN = string.punctuation.replace("#", "")
 _PAGE_START = 256
 _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.I)
@@ -53,8 +54,10 @@ class Store:
     async def read(self, url: Url, start: int, stop: int | None, is_exact: bool) -> bytes:
         # Without a start, s3fs would spend a request on the size.
         data = await self._call("cat_file", url, start=start, end=stop, **self._read_options)
-        if is_exact and stop and 0 < len(data) < stop - start:
+        if is_exact and stop and len(data) < stop - start:
             raise WrongReply("its reply was short, or the file has shrunk")
+        if not (data or start) and (await self.describe(url)).size:
+            raise WrongReply("its reply was empty")
         return data
 
     async def describe(self, url: Url) -> Entry:
@@ -112,7 +115,11 @@ class Web:
             raise WrongReply("its reply was short")  # and so is not the whole file either
         if start or (is_part and stop is None):
             raise SourceError(f"the server of {url} ignores Range requests. Use one that honours them.")
-        if not (has_length or is_part) and len(data) < (await self.describe(url)).size:
+        if not (data or is_part):
+            raise EmptyReply("its reply was empty")
+        # Label files are read as parts. Many are rightly empty, so a second answer must do in place of all the tries.
+        may_be_short = not data if is_part else not has_length
+        if may_be_short and len(data) < (await self.describe(url)).size:
             raise WrongReply("its reply was short")
         return data
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from mixfeed._base.errors import BadFile
 from mixfeed._storage.paths import join
-from mixfeed._storage.seals import Seal, Version, check_bytes
+from mixfeed._storage.seals import Seal, Version, changed, check_bytes
 from mixfeed._storage.url import Url
-from mixfeed._storage.zip import Packing, ZipPath, unpack
+from mixfeed._storage.zip import Archive, Packing, ZipPath, unpack
 
 MAX_FILE_BYTES = 2**31 - 2**12
 """The largest image file that is read. It is also the most that Linux reads in one call."""
@@ -47,6 +47,7 @@ class Zipped(NamedTuple):
     start: int
     stop: int
     packing: Packing | None
+    archive: Archive
 
     def __str__(self) -> str:
         return f"{self.path}/{self.member}"
@@ -57,7 +58,12 @@ class Zipped(NamedTuple):
     def unpacked(self, data: np.ndarray) -> np.ndarray:
         if self.packing is None:
             raise BadFile(str(self), "is not in its archive")
-        return unpack(data, self.packing, str(self))
+        try:
+            return unpack(data, self.packing, str(self))
+        except BadFile:
+            if self.archive.has_changed():  # asked only now, since a member that has its checksum is right in any case
+                raise changed(self.path) from None
+            raise
 
 
 def file_at(path: str) -> Extent | Zipped:
@@ -66,7 +72,7 @@ def file_at(path: str) -> Extent | Zipped:
         return Extent(path)
     packing = path.archive.packing_of(path.inner)
     start, stop = (packing.start, packing.stop) if packing else (0, 1)
-    return Zipped(path.archive.path, path.inner, start, stop, packing)
+    return Zipped(path.archive.path, path.inner, start, stop, packing, path.archive)
 
 
 def file_in(folder: str, name: str) -> Extent | Zipped:

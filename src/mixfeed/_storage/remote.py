@@ -29,8 +29,9 @@ os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)
 class _Outage(Exception):
     """A request failed in a way that may pass. The message holds no credential."""
 
-    def __init__(self, problem: str, retry_after: float) -> None:
+    def __init__(self, problem: str, retry_after: float, was_empty: bool) -> None:
         super().__init__(problem)
+        self.was_empty = was_empty
         self.retry_after = retry_after
 
 
@@ -83,6 +84,8 @@ class Remote:
         try:
             return await retrying_async(try_again, first_failure, may_pass=lambda error: isinstance(error, _Outage))
         except _Outage as outage:
+            if outage.was_empty:
+                return b""
             message = (
                 f"{url} cannot be read ({outage}), after {REMOTE_TRIES} tries. Check its server, and the credentials."
             )
@@ -104,16 +107,17 @@ class Remote:
             if failures.is_absence(error) or has_no_index_page:
                 return None
             if status == _PAST_THE_END:
-                return b"" if method == "read" else Entry(is_folder=False)
+                return b"" if method == "read" else Entry(is_folder=False, version="empty")
             problem = failures.summary(error)
             is_permanent = failures.is_permanent(error)
             retry_after = failures.seconds_to_wait(error)
+            was_empty = isinstance(error, failures.EmptyReply)
             if failures.lacks_credentials(error):
                 session.client = None  # a client looks for them only once
         # Raised out here, so that the library's error, which may quote a signed address, is not attached.
         if is_permanent:
             raise SourceError(f"{url} cannot be read ({problem}). Check the URL and storage_options.")
-        raise _Outage(problem, retry_after)
+        raise _Outage(problem, retry_after, was_empty)
 
     async def _connect(self, session: _Session, url: Url) -> Store | Web:
         async with session.connecting:

@@ -35,7 +35,7 @@ class Version(NamedTuple):
         # Either alone is harmless: chmod changes the one, and a FUSE mount may number its files anew.
         is_another_file = now.changed_ns != then.changed_ns and now.inode != then.inode
         if now.size != self.size or now.modified_ns != then.modified_ns or is_another_file:
-            raise _changed(path)
+            raise changed(path)
 
 
 Seal = Version | int | tuple | None
@@ -49,13 +49,13 @@ def checksum_of(data: Any) -> int:
 def check_bytes(extent: Any, data: Any) -> None:
     """Raise unless ``data`` suits the extent's seal. A ``Version`` is checked when its file is opened."""
     if type(extent.seal) is int and crc32(data) != extent.seal:
-        raise _changed(extent.path)
+        raise changed(extent.path)
     if type(extent.seal) is tuple:
         for part in extent.seal:
             check_bytes(part, data[part.start - extent.start : part.stop - extent.start])
 
 
-def _changed(path: str) -> SourceError:
+def changed(path: str) -> SourceError:
     return SourceError(
         f"{path} has changed since it was indexed, so its samples are no longer where they were. Put the old file "
         "back; or open the source again, which indexes it anew."

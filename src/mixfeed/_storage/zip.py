@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import struct
+import zipfile
 from typing import NamedTuple, Protocol
 
 import deflate
@@ -12,6 +13,10 @@ import numpy as np
 from mixfeed._base.errors import BadFile
 
 STORED, DEFLATED = 0, 8
+ENCRYPTED, TOO_LARGE = -1, -2  # these stand in place of the method
+MAX_RATIO = 200
+"""How many times its packed size a member may have, if it is over ``ALWAYS_ALLOWED_BYTES``."""
+ALWAYS_ALLOWED_BYTES = 2**26
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # its mark, and the lengths of the name and the extra field that follow it
 _LOCAL_MARK = b"PK\x03\x04"
@@ -27,11 +32,34 @@ class Packing(NamedTuple):
     method: int
     checksum: int
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why the member cannot be read. It reads on from the member's name."""
+        if self.method in (STORED, DEFLATED):
+            return None
+        if self.method == ENCRYPTED:
+            return "is encrypted. Unpack the archive, or pack it without a password"
+        if self.method == TOO_LARGE:
+            return (
+                f"unpacks from {self.packed_size:,} to {self.size:,} bytes. The limit is 2 GiB, and {MAX_RATIO} times "
+                f"the packed size for a member over {ALWAYS_ALLOWED_BYTES >> 20} MiB. If you trust the archive, "
+                "unpack it"
+            )
+        method = zipfile.compressor_names.get(self.method, self.method)  # type: ignore[attr-defined]
+        return f"is packed with {method}. Unpack the archive, or pack it with deflate"
+
 
 class Archive(Protocol):
     """A zip's directory. Names are relative paths, and the top folder is ""."""
 
     path: str
+
+    @property
+    def earlier_readings(self) -> list[str]:
+        """The arguments with which its names are those that release 0.1 gave, if they now differ."""
+
+    def has_changed(self) -> bool:
+        """Whether the file is no longer the one whose directory this is."""
 
     def packing_of(self, name: str) -> Packing | None:
         """None unless ``name`` is a file."""
@@ -63,8 +91,10 @@ class ZipPath(str):
 
 def unpack(data: np.ndarray, packing: Packing, file: str) -> np.ndarray:
     """A member's own bytes, from those between its ``start`` and ``stop``."""
+    if packing.obstacle:
+        raise BadFile(file, packing.obstacle)
     if len(data) < _LOCAL_HEADER.size or data[: len(_LOCAL_MARK)].tobytes() != _LOCAL_MARK:
-        raise BadFile(file, "is not where its archive's directory says, so the archive is damaged or has been replaced")
+        raise BadFile(file, "is not where its archive's directory says, so the archive is damaged")
     _, name_length, extra_length = _LOCAL_HEADER.unpack_from(data.data)
     first = _LOCAL_HEADER.size + name_length + extra_length
     content = data[first : first + packing.packed_size]
