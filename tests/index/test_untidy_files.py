@@ -11,8 +11,7 @@ from pycocotools import mask as coco_mask
 from support import picture, plain, python, save, write_coco, write_json, write_pairs
 
 import mixfeed as mf
-from mixfeed._base.text import decode
-from mixfeed.sources import Coco, ImageList, Paired
+from mixfeed.sources import Coco, ImageFolder, ImageList, Paired
 
 EXPORTS = {
     "roboflow_polygons/_annotations.coco.json": {"masks": True},
@@ -30,7 +29,6 @@ SAVED = {
     "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
-    "windows-1252": lambda text: text.encode("cp1252"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "blank lines": lambda text: ("\n" + text.replace("\n", "  \n\n")).encode(),
@@ -198,11 +196,14 @@ def test_a_spreadsheet_s_own_lines_name_no_image(tmp_path):
     ]
 
 
-def test_text_that_is_not_unicode_is_told_of_once_by_name(tmp_path, caplog):
-    name = str(tmp_path / "caption.txt")
-    for encoding in ("utf-8", "utf-16", "utf-16-be", "utf-32"):
-        assert decode("ÅÄÖ.jpg".encode(encoding), name) == "ÅÄÖ.jpg"
-    assert not caplog.records
-    assert [decode("café".encode("cp1252"), name) for _ in range(2)] == ["café"] * 2
-    [record] = caplog.records
-    assert f"{name} is not Unicode" in record.message
+@pytest.mark.parametrize(("encoding", "text"), [("cp1252", "café"), ("gbk", "一只黑猫"), ("cp1251", "чёрный кот")])
+def test_a_caption_or_a_list_in_a_code_page_needs_its_name(tmp_path, encoding, text):
+    save(tmp_path / f"{text}.png", picture(4, 4))
+    (tmp_path / f"{text}.txt").write_bytes(text.encode(encoding))
+    (tmp_path / "list.csv").write_bytes(f"path,label\n{text}.png,3\n".encode(encoding))
+    with pytest.raises(mf.SampleError, match=r"\.txt is not Unicode text in line 1.*encoding="):
+        ImageFolder(tmp_path, captions=".txt")[0]
+    with pytest.raises(mf.SourceError, match=r"list\.csv is not Unicode text in line 2.*encoding="):
+        ImageList(tmp_path / "list.csv")
+    assert ImageFolder(tmp_path, captions=".txt", encoding=encoding)[0]["captions"] == [text]
+    assert ImageList(tmp_path / "list.csv", encoding=encoding)[0]["id"] == f"{text}.png"

@@ -1,5 +1,7 @@
 """Image folders and lists."""
 
+import re
+
 import numpy as np
 import pytest
 import torchvision
@@ -80,3 +82,58 @@ def test_a_missing_path_is_named(tmp_path, source):
 def test_an_empty_folder_is_refused(tmp_path):
     with pytest.raises(mf.SourceError, match="holds no images"):
         ImageFolder(tmp_path)
+
+
+def tree(root, *names):
+    for name in names:
+        save(root / name, picture(4, 4))
+    return root
+
+
+@pytest.mark.parametrize(
+    ("names", "words", "options", "labels"),
+    [
+        ("train/a/0.png val/a/0.png", "train, val are named like splits", {"classes": ["val", "train"]}, [1, 0]),
+        ("1/0.png 10/0.png 2/0.png", "'10' could have the label 2 or 1", {"classes": "numeric"}, [0, 2, 1]),
+        ("1/0.png 10/0.png 2/0.png", "classes='text'", {"classes": "text"}, [0, 1, 2]),
+        ("0.png 1.png old/0.png", "2 of its 3 images lie outside", {"missing": "skip"}, [0]),
+        ("x/0.png x/a/0.png x/b/0.png", "only class", {"classes": ["x"]}, [0, 0, 0]),
+        ("hot dog/0.png hot_dog/0.png", "spacing", {"classes": {"hot dog": 0, "hot_dog": 0}}, [0, 0]),
+    ],
+)
+def test_a_doubt_names_the_argument_that_settles_it(tmp_path, names, words, options, labels):
+    root = tree(tmp_path / "d", *re.findall(r"\S.*?\.png", names))
+    with pytest.raises(mf.SourceError, match=words):
+        ImageFolder(root)
+    assert ImageFolder(root, **options).labels.tolist() == labels
+
+
+def test_an_order_settles_no_other_doubt(tmp_path):
+    with pytest.raises(mf.SourceError, match="like splits"):
+        ImageFolder(tree(tmp_path, "seg_train/0.png", "seg_test/0.png"), classes="text")
+
+
+def test_vehicles_and_glassware_are_not_splits(tmp_path):
+    names = ["bus", "car", "test tube", "train"]
+    assert ImageFolder(tree(tmp_path, *(f"{name}/0.png" for name in names))).classes == names
+
+
+def test_folders_around_the_class_folders_are_entered(tmp_path):
+    (tmp_path / "meta").mkdir()
+    source = ImageFolder(tree(tmp_path, "all/pets/cat/0.png", "all/pets/dog/0.png"))
+    assert (source.classes, source.labels.tolist(), source[1]["id"]) == (["cat", "dog"], [0, 1], "all/pets/dog/0.png")
+
+
+def test_a_validation_folder_that_lacks_a_class_needs_the_training_classes(tmp_path):
+    tree(tmp_path, "train/cat/0.png", "train/dog/0.png", "val/dog/0.png", "test/unknown/0.png")
+    with pytest.raises(mf.SourceError, match=r"'dog' would have the label 0 here and 1 there.*classes="):
+        ImageFolder(tmp_path / "val")
+    assert ImageFolder(tmp_path / "val", classes=ImageFolder(tmp_path / "train")).labels.tolist() == [1]
+    assert ImageFolder(tmp_path / "test").classes == ["unknown"]
+
+
+def test_photos_that_need_a_plugin_are_left_out_only_on_request(tmp_path):
+    (tree(tmp_path, "a.png") / "b.heic").write_bytes(bytes(64))
+    with pytest.raises(mf.SourceError, match=r"b\.heic.*pillow-heif.*missing='skip'"):
+        ImageFolder(tmp_path)
+    assert len(ImageFolder(tmp_path, missing="skip")) == 1

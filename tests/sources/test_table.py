@@ -70,6 +70,12 @@ def test_tables_as_people_save_them(table, text):
         ("path,label\na.jpg,cat\nb.jpg,dog", {"classes": {"dog": 0, "cat": 5}}, "label", [5, 0]),
         ("path,age\na.jpg,1.5\nb.jpg,3", {"label": "age"}, "label", [1.5, 3]),
         ("path,label,Split\na.jpg,1,train\nb.jpg,2,test", {"where": {"split": "test"}}, "label", [2]),
+        ("path,label\na.jpg,-1\nb.jpg,1", {}, "label", [0, 1]),
+        ("path,label\na.jpg,[1 0]\nb.jpg,[0 1]", {}, "tags", [[0], [1]]),
+        ("path,label\na.jpg,x y\nb.jpg,y x", {"label_separator": " "}, "tags", [[0, 1], [1, 0]]),
+        ("path;x1;y1;x2;y2\na.jpg;1,5;2;20,125;30", {}, "boxes", [[[1.5, 2, 20.125, 30]]]),
+        ("path,class,x1,y1,x2,y2\na.jpg,x,1,1,5,5\nb.jpg,clear,NaN,NaN,NaN,NaN", {}, "classes", [[0], []]),
+        ('path\ttext\na.jpg\t"Stop" it says\nb.jpg\t"Go"', {}, "captions", [['"Stop" it says'], ['"Go"']]),
         ("path,x,y\na.jpg,-1,1", {"label": ["x", "y"]}, "label", [[0, 1]]),
         ("path,lr\na.jpg,1e-05\nb.jpg,0.5", {"fields": ["lr"]}, "lr", [1e-5, 0.5]),
         ("path,class,x_center,y_center,width,height\na.jpg,1,9,9,4,2", {}, "boxes", [[[7, 8, 11, 10]]]),
@@ -104,6 +110,10 @@ def test_columns(table, text, options, key, wanted):
         ("path;label\na.jpg;1,5\nb.jpg;2", "decimal point"),
         ("path,caption\na.jpg,one, two", "line 2 .* quotes"),
         ('path,caption\na.jpg,"open\nb.jpg,two', "Check its quotes"),
+        ('path,caption\na.jpg,"open\nb.jpg,five feet 2"', "line 2 .* takes in the row"),
+        ("path;x1;y1;x2;y2\na.jpg;1;2;1,200;30", "'1,200' may mark thousands"),
+        ('path,bbox\na.jpg,"[1, 2, 3]"', "line 2 .* four numbers"),
+        ("path,text\na.jpg,一只黑猫".encode("gbk"), "line 2.*encoding="),
         ("path,label\n,1", "line 2 .* names no image"),
         ("path,label,class\na.jpg,1,2", "Choose one with label="),
         ("path,label\na.jpg,1\nz.jpg,1", r"'z.jpg' \(line 3\)"),
@@ -116,22 +126,101 @@ def test_a_message_names_the_cause(table, text, words):
         table(text)
 
 
+def test_columns_that_were_not_read_are_named(table, caplog):
+    assert "label" not in table("path,breed\na.jpg,x")[0] and "columns were not read" in caplog.text
+
+
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "words", "options", "key", "wanted"),
     [
-        ("path,species,x1,y1,x2,y2\na.jpg,x,1,1,5,5", "columns were not read"),
-        ("path,label,split\na.jpg,1,train\nb.jpg,1,test", "where="),
-        ("path,label\na.jpg,x\na.jpg,y", "another label"),
-        ("id,target\na,16 0\nb,7", "label_separator=' '"),
-        ("path,breed\na.jpg,x", "columns were not read"),
-        ("path,label\na.jpg,x\nb.jpg,y\nc.jpg,x|y", "label_separator='|'"),
-        ("path,label\na.jpg,Cat\nb.jpg,cat", "letter case"),
-        ("path,label\na.jpg,1\nb.jpg,2\nc.jpg,l", "not numbers"),
+        ("path,kind,x1,y1,x2,y2\na.jpg,7,1,1,5,5", "kind. Name it with label=", {"label": "kind"}, "classes", [[7]]),
+        ("a.jpg,1,1,5,5,2", "no header", {"label": 5}, "label", [2]),
+        ("path,label,split\na.jpg,1,0\nb.jpg,2,1", "where=", {"where": {"split": [0, 1]}}, "label", [1, 2]),
+        ("path,label,mode\na.jpg,1,train\nb.jpg,2,test", "where=", {"fields": ["mode"]}, "label", [1, 2]),
+        (
+            "path,label,Usage\na.jpg,1,Training\nb.jpg,2,PublicTest",
+            "where=",
+            {"where": {"usage": "Training"}},
+            "label",
+            [1],
+        ),
+        ("path,label\na.jpg,x\na.jpg,y", "another label.*a.jpg", {"repeats": "keep"}, "label", [0, 1]),
+        ("id,target\na,16 0\nb,7", "label_separator=' '", {"label_separator": " "}, "tags", [[16, 0], [7]]),
+        ("path,label\na.jpg,x|y\nb.jpg,z", r"label_separator='\|'", {"label_separator": "|"}, "tags", [[0, 1], [2]]),
+        ("path,label\na.jpg,Cat\nb.jpg,cat", "letter case", {"classes": {"cat": 0, "Cat": 0}}, "label", [0, 0]),
+        ("path,label\na.jpg,10\nb.jpg,2\nc.jpg,odd", "'odd' among", {"no_label": "odd"}, "label", [10, 2, -100]),
+        ("path,label\na.jpg,EU\nb.jpg,NA", "'NA'.*no_label=", {"classes": ["EU", "NA"]}, "label", [0, 1]),
+        ("path,label\na.jpg,15%\nb.jpg,7%", "like a number", {"classes": ["7%", "15%"]}, "label", [1, 0]),
+        ("path,label\na.jpg,-30\nb.jpg,5", "negative", {"label": False, "fields": ["label"]}, "label", [-30, 5]),
     ],
 )
-def test_doubts_are_noted(table, caplog, text, words):
-    table(text)
-    assert words in caplog.text
+def test_a_doubt_names_the_argument_that_settles_it(table, text, words, options, key, wanted):
+    with pytest.raises(mf.SourceError, match=words):
+        table(text)
+    assert column(table(text, **options), key) == wanted
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["A", "a", "b"],
+        ["A", "A+", "A-"],
+        ["tench, Tinca tinca", "goldfish, Carassius auratus"],
+        [f"{rank} of {suit}" for rank in ("ace", "two", "ten", "king") for suit in ("clubs", "hearts", "spades")],
+    ],
+)
+def test_ordinary_names_raise_no_doubt(table, tmp_path, names):
+    for number in range(len(names)):
+        shutil.copy(tmp_path / "a.jpg", tmp_path / f"{number}.jpg")
+    rows = [f"{number}.jpg;{name};{('coco', 'voc')[number % 2]}" for number, name in enumerate(names)]
+    assert table("\n".join(["path;label;dataset", *rows])).classes == sorted(names)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "key", "wanted"),
+    [
+        ("label", ["cat", "dog", "dog"], "label", [1]),
+        ("label", ["1", "?", "-1"], "label", [0]),
+        ("label", ["3", "unknown", "5"], "label", [5]),
+        ("label", ["[2]", "[0 2]", "[0 1]"], "tags", [[0, 1]]),
+        ("class,x1,y1,x2,y2", ["cat,1,1,5,5", "cow,0,0,0,0", "dog,1,1,5,5"], "classes", [[1]]),
+    ],
+)
+def test_labels_are_settled_over_all_rows(table, columns, cells, key, wanted):
+    rows = [f"{name}.jpg,{split},{cell}" for name, split, cell in zip("abc", ("train", "test", "val"), cells)]
+    assert column(table("\n".join([f"path,split,{columns}", *rows]), where={"split": "val"}), key) == wanted
+
+
+def test_where_does_not_lose_a_row_to_its_spelling(table):
+    text = "path,split\na.jpg,train\nb.jpg,Train\nc.jpg,val"
+    with pytest.raises(mf.SourceError, match=r"\['train', 'Train'\]"):
+        table(text, where={"split": "train"})
+    assert [len(table(text, where={"split": chosen})) for chosen in (["train", "Train"], ["train"])] == [2, 1]
+
+
+def test_a_validation_table_that_lacks_a_class_needs_the_training_classes(table):
+    train = table("path,label\na.jpg,cat\nb.jpg,dog", "pets_train.csv")
+    with pytest.raises(mf.SourceError, match=r"pets_train\.csv.*'dog'.*classes="):
+        table("path,label\nc.jpg,dog", "pets_val.csv")
+    assert table("path,label\nc.jpg,dog", "pets_val.csv", classes=train).labels.tolist() == [1]
+
+
+def test_clipped_boxes_follow_an_image_that_is_replaced(table, tmp_path):
+    assert column(table("path,x1,y1,x2,y2\na.jpg,1,1,90,70"), "boxes") == [[[1, 1, 64, 48]]]
+    (tmp_path / "a.jpg").write_bytes(save(tmp_path / "b.jpg", picture(96, 128)).read_bytes())
+    assert column(Table(tmp_path / "t.csv"), "boxes") == [[[1, 1, 90, 70]]]
+
+
+def test_a_key_that_the_first_lines_lack_is_read(table):
+    rows = [{"file_name": "a.jpg"}] * 150 + [{"file_name": "b.jpg", "text": "late"}]
+    assert table("\n".join(map(json.dumps, rows)), "t.jsonl")[150]["captions"] == ["late"]
+
+
+def test_lists_of_named_classes_are_not_flags(hugging_face):
+    features = datasets.Features(image=datasets.Image(), label=datasets.Sequence(datasets.ClassLabel(names=[*"xyz"])))
+    image = hugging_face.data.column("image")[0].as_py()
+    source = Table(datasets.Dataset.from_dict({"image": [image], "label": [[1, 1, 0]]}, features))
+    assert (source.classes, {*source[0]["tags"]}) == ([*"xyz"], {0, 1})
 
 
 @pytest.mark.parametrize("text", ["label,path\n1,a.jpg", "a.jpg,cat\nb.jpg,dog", "1 a.jpg", "a.jpg,1,2"])

@@ -161,3 +161,49 @@ def test_no_shard_is_held_open(tmp_path):
     with mf.Loader(Tar(tmp_path), global_batch_size=100, num_workers=2) as loader:
         assert len({id for batch in take(loader, 3) for id in batch["id"]}) == 300
         assert sum(file.path.endswith(".tar") for file in psutil.Process().open_files()) <= 2
+
+
+@pytest.mark.parametrize(
+    ("archives", "words", "options", "labels"),
+    [
+        ({"monday": "cat/0 dog/0", "tuesday": "dog/1"}, "label_from=", {"label_from": "folder"}, [0, 1, 1]),
+        ({"all": "train/bus/0 val/bus/0 val/train/0"}, "split=", {"split": "train", "label_from": "folder"}, [0]),
+        ({"all": "train/bus/0 val/car/0"}, "split=", {"split": "all", "label_from": "folder"}, [0, 1]),
+    ],
+)
+def test_a_doubt_names_the_argument_that_settles_it(tmp_path, archives, words, options, labels):
+    for archive, names in archives.items():
+        write_tar(tmp_path / f"{archive}.tar", {f"{name}.png": png(0) for name in names.split()})
+    with pytest.raises(mf.SourceError, match=words):
+        Tar(tmp_path)
+    assert Tar(tmp_path, **options).labels.tolist() == labels
+
+
+def test_a_folder_of_several_splits_is_refused(tmp_path):
+    for name in ("Train-0", "Train-1", "Test-0"):
+        write_tar(tmp_path / f"{name}.tar", {f"{name}.png": png(0)})
+    with pytest.raises(mf.SourceError, match="several splits"):
+        Tar(tmp_path)
+    assert len(Tar(tmp_path / "*.tar")) == 3
+
+
+def test_a_member_that_a_later_one_replaces_is_not_lost_unasked(tmp_path):
+    alike = write_tar(tmp_path / "0.tar", {"a.png": png(0), "./a.png": png(0)})
+    unlike = write_tar(tmp_path / "1.tar", {"a.png": png(0), "./a.png": png(1)})
+    with pytest.raises(mf.SourceError, match=r"same name: \S+1\.tar:a\.png"):
+        Tar(unlike)
+    assert len(Tar(alike)) == 1 and shows(Tar(unlike, missing="skip")[0], 1)
+
+
+def test_shards_in_the_order_of_a_listing_are_refused(tmp_path, monkeypatch):
+    listed = [write_tar(tmp_path / f"{key}.tar", {f"{key}.png": png(0)}) for key in "201"]
+    monkeypatch.setattr(os, "listdir", lambda _: [path.name for path in listed])
+    with pytest.raises(mf.SourceError, match="sorted"):
+        Tar(listed)
+    assert ids(Tar(tmp_path / "{2,0,1}.tar")) == [*"201"] and ids(Tar(listed[::-1])) == [*"102"]
+
+
+def test_a_caption_may_have_a_name_of_its_own(tmp_path):
+    members = {"0.input.png": png(0), "0.output.txt": b"mine", "cat.1.png": png(1), "cat.2.txt": b"another's"}
+    source = Tar(write_tar(tmp_path / "0.tar", members))
+    assert mf.EvalLoader(source, global_batch_size=2, num_workers=0).batch(0)["captions"] == [["mine"], []]

@@ -57,6 +57,8 @@ def label_by_folder(
     if space is None:
         folders = sorted_classes(folders, order, build_log)
         _doubt_classes(root, wrapper, folders, order, build_log)
+        if len(used) == 1:
+            _doubt_lone_class(names, build_log)
         labels = list(range(len(folders)))
     else:
         labels = space.labels_of(folders, [place for place, folder in enumerate(folders) if folder in used])
@@ -90,3 +92,14 @@ def _doubt_classes(root: str, wrapper: str, folders: list[str], order: str | Non
         if order == "numeric":
             theirs = in_order_of_numbers(theirs) or theirs
         doubt_shifted_labels(folders, theirs, training, build_log)
+
+
+def _doubt_lone_class(names: list[str], build_log: BuildLog) -> None:
+    """A stray image keeps a folder around the class folders from being entered."""
+    inner = [name.split("/")[1] for name in names if name.count("/") > 1]
+    if len(set(inner)) > 1 and len(inner) > len(names) / 2:
+        folder = names[0].partition("/")[0]
+        build_log.doubt(
+            f"{folder!r} would be its only class, though most images lie in folders within that. Give it as root, or "
+            f"pass classes={[folder]!r}."
+        )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import re
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,20 +13,19 @@ import numpy as np
 from mixfeed._base.errors import SourceError, some
 from mixfeed._base.progress import track
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.classes import LabelSpace
+from mixfeed._index.classes import doubt_shifted_labels
 from mixfeed._index.columns import Columns, RaggedColumn, identity_of
 from mixfeed._index.finder import Absences, Finder
-from mixfeed._index.names import TRAIN
+from mixfeed._storage import files as storage
 from mixfeed._storage.url import is_url
 from mixfeed.sources._objects.boxes import BoxStyle
-from mixfeed.sources._table.labels import CellError, LabelColumns, Labels, as_list, as_number
+from mixfeed.sources._table.cells import CellError, Numbers, as_list
+from mixfeed.sources._table.labels import LabelColumns, Labels, Reading
 from mixfeed.sources._table.objects import TableObjects
-from mixfeed.sources._table.roles import Asked, Roles, find_roles, likely_targets, simplified
+from mixfeed.sources._table.roles import Asked, Roles, find_roles, likely_targets
 from mixfeed.sources._table.sheet import Embedded, Sheet
+from mixfeed.sources._table.splits import Choice
 from mixfeed.sources._table.values import Pictures, Values
-
-_SPLIT_COLUMNS = ("split", "set", "subset", "partition", "usage", "dataset", "phase")
-_MOST_SPLITS = 20
 
 
 class Options(NamedTuple):
@@ -38,11 +37,11 @@ class Options(NamedTuple):
     object_members: list[str]
     root: str
     suffix: str
-    label_separator: str | None
     box_format: str | None
     box_units: str
     missing: str
-    space: LabelSpace | None
+    repeats: str
+    reading: Reading
 
 
 class Builder:
@@ -61,8 +60,8 @@ class Builder:
         self._values = {name: Values(first.is_text) for name in roles.fields if name not in self._pictures}
         self._captions = Values(is_text=False)
         self._stated_sizes = array("d")
-        self._split_column = next((name for name in first.columns if simplified(name) in _SPLIT_COLUMNS), None)
-        self._splits: dict[str, None] = {}
+        self._size_numbers = Numbers()
+        self._choice = Choice(first, roles)
         self._rows_by_image: dict[Any, int] = {}
         self._objects = _objects_for(first, roles, options)
         self._labels = None if roles.boxes or not roles.labels else _labels_for(first, roles, options)
@@ -74,10 +73,12 @@ class Builder:
 
     def finish(self, read_sizes: Callable[[Columns, dict[str, Any]], np.ndarray]) -> tuple[Columns, dict[str, Any]]:
         """The columns and the facts. ``read_sizes`` is given those that say where the images lie."""
+        self._choice.doubt(self._build_log)
         self._absences.settle(len(self._images), self._options.missing, self._build_log)
         if not len(self._images):
             chosen = f" with {self._roles.where}. Check where=" if self._roles.where else ""
-            raise SourceError(f"it has a header, but no rows{chosen}.")
+            hint = "".join(f" Also: {doubt.message}" for doubt in self._build_log.doubts)
+            raise SourceError(f"it has a header, but no rows{chosen}.{hint}")
 
         roles = self._roles
         columns = self._images.columns("names")
@@ -92,20 +93,52 @@ class Builder:
         facts: dict[str, Any] = {"files": list(self._files), "columns": {"names": roles.image}}
         facts["columns"] |= {f"field {name}": roles.fields[name] for name in self._pictures}
         if self._labels:
-            labels, facts["classes"] = self._labels.index(self._options.space, self._build_log)
+            labels, facts["classes"] = self._labels.index(self._build_log)
             columns |= labels
             if "labels" in labels:
-                self._note_contradictions(columns)
+                self._doubt_contradictions(columns)
         if self._objects:
             columns["sizes"] = read_sizes(columns, facts)
             self._check_sizes(columns)
             style = BoxStyle(self._options.box_format or roles.box_format, self._options.box_units)
-            objects, described = self._objects.index(columns["sizes"], style, self._options.space, self._build_log)
+            objects, described = self._objects.index(columns["sizes"], style, self._build_log)
+            self._watch_images(columns, self._objects.cut_images)
             columns |= objects
             facts |= described
-        facts["remedy"] = self._note_unread() | self._note_splits()
-        facts["splits"] = list(self._splits)
+        facts["remedy"] = self._note_unread()
+        facts["splits"] = self._choice.splits
+        facts["earlier_reading"] = self._classes.earlier_reading if self._classes else ""
         return columns, facts | {"identity": identity_of(columns, "names", "labels", "tags", "classes")}
+
+    @property
+    def has_sorted_names(self) -> bool:
+        """After ``finish``: whether the labels depend on which classes this table happens to have."""
+        return bool(self._classes and self._classes.sorted_names)
+
+    def compare_classes(self, training: Sheet) -> None:
+        """Doubt the labels if the training split's table gives other ones."""
+        roles = self._roles
+        columns = [*roles.labels, *roles.objects, *roles.boxes]
+        if not (self._classes and set(columns) <= set(training.columns)):
+            return
+        theirs = Builder(self._first, self._options, None, self._build_log)
+        for _, cells in training.rows(columns, ()):
+            theirs._pass_over(dict(zip(columns, cells)))
+        names = theirs._classes.names_seen() if theirs._classes else []
+        doubt_shifted_labels(self._classes.sorted_names, names, training.name, self._build_log)
+
+    @property
+    def _classes(self) -> Labels | None:
+        """What gathers the one column of classes, be they the images' or the objects'."""
+        if self._objects:
+            return self._objects.classes
+        return self._labels if isinstance(self._labels, Labels) else None
+
+    def _watch_images(self, columns: Columns, rows: list[int]) -> None:
+        """Boxes were clipped to these, so the index is out of date once one is replaced."""
+        names = RaggedColumn(columns, "names")
+        if self._finder and "names spans" not in columns:
+            self._build_log.watch_many([storage.join(self._options.root, names.string(row)) for row in rows])
 
     def _check_sizes(self, columns: Columns) -> None:
         stated = np.array(self._stated_sizes).reshape(-1, 2)
@@ -119,42 +152,53 @@ class Builder:
                 "turned, pass exif=False."
             )
 
-    def _note_contradictions(self, columns: Columns) -> None:
-        order = np.argsort(self._images.hashes)
-        is_repeat = np.flatnonzero(np.diff(self._images.hashes[order]) == 0)
-        rows = order[is_repeat][columns["labels"][order[is_repeat]] != columns["labels"][order[is_repeat + 1]]]
-        what = "rows give an image another label than it has already: for several, put them in one cell"
-        self._build_log.note(what, RaggedColumn(columns, "names").string(rows[0]) if len(rows) else "", len(rows))
-
-    def _note_splits(self) -> dict[str, Any]:
-        column = self._split_column
-        if column is None or column in self._roles.columns or len(self._splits) < 2:
-            return {}
-        training = next((value for value in self._splits if re.search(TRAIN, value.lower())), None)
-        what = f"splits are named in the column {column!r}, and all were read: choose one with where="
-        self._build_log.note(what, some(self._splits), len(self._splits))
-        return {"where": {column: training}} if training else {}
+    def _doubt_contradictions(self, columns: Columns) -> None:
+        has_other_inputs = self._roles.fields or self._roles.caption  # such as a question, which the label answers
+        if self._options.repeats == "keep" or has_other_inputs or "names spans" in columns:
+            return
+        order = np.argsort(self._images.hashes, kind="stable")
+        is_repeat = np.diff(self._images.hashes[order]) == 0
+        rows = order[1:][is_repeat & (np.diff(columns["labels"][order]) != 0)]
+        if len(rows):
+            first = RaggedColumn(columns, "names").string(int(rows.min()))
+            self._build_log.doubt(
+                f"{len(rows):,} rows give an image another label than an earlier row does (first: {first}). For "
+                "tags, put an image's labels in one cell. To keep each row as a sample, pass repeats='keep'."
+            )
 
     def _note_unread(self) -> dict[str, Any]:
-        """If no targets were found, note the other columns, and return the argument for those that plainly are."""
+        """If no targets were found, tell of the other columns, and return the argument for those that plainly are."""
         roles = self._roles
-        names = [name for name in self._first.columns if name and name not in (*roles.columns, self._split_column)]
+        names = [name for name in self._first.columns if name and name not in (*roles.columns, *self._choice.columns)]
         has_targets = roles.labels or roles.objects or (not roles.boxes and (roles.caption or roles.fields))
-        if has_targets or self._options.asked.label is not None:
+        if has_targets or not names or self._options.asked.label is not None:
             return {}
-        what = "columns were not read, so it has no labels: name them with label=, caption= or fields="
-        self._build_log.note(what, some(names), len(names))
-        return likely_targets(self._first, names)
+        likely = likely_targets(self._first, names)
+        if roles.boxes:
+            self._build_log.doubt(
+                f"it is not clear which column has the boxes' classes: {some(names)}. Name it with label=, or pass "
+                "label=False if all boxes have one class.",
+                **(likely if isinstance(likely.get("label"), str) else {}),
+            )
+        elif not self._first.has_header and len(names) >= 4 and not likely:
+            self._build_log.doubt(
+                "it has no header to say what its columns hold. For boxes, add one such as "
+                "`image,xmin,ymin,xmax,ymax,class`. Otherwise give the labels' column by number with label=, or False."
+            )
+        else:
+            what = "columns were not read, so it has no labels: name them with label=, caption= or fields="
+            self._build_log.note(what, some(names), len(names))
+        return likely
 
     def _add_sheet(self, sheet: Sheet) -> None:
         roles = self._roles
-        lacking = [column for column in roles.columns if column not in sheet.columns]
+        columns = roles.columns + self._choice.columns
+        lacking = [column for column in columns if column not in sheet.columns]
         if lacking:
             raise SourceError(f"{sheet.name} lacks the column {lacking[0]!r}, which {self._first.name} has.")
         if sheet.class_names != self._first.class_names:
             raise SourceError(f"{sheet.name} and {self._first.name} name their classes differently. Use two parts.")
         pictures = [roles.image, *(roles.fields[name] for name in self._pictures)]
-        columns = roles.columns + ([self._split_column] if self._split_column else [])
         for number, cells in track(sheet.rows(columns, pictures), f"Reading {sheet.name}"):
             row = dict(zip(columns, cells))
             try:
@@ -164,13 +208,13 @@ class Builder:
 
     def _add_row(self, row: dict[str, Any], place: Callable[[], str]) -> None:
         roles = self._roles
-        if self._split_column and len(self._splits) < _MOST_SPLITS:
-            self._splits.setdefault(str(row[self._split_column]))
-        if roles.where and any(str(row[column]) != value for column, value in roles.where.items()):
+        if not self._choice.takes(row):
+            self._pass_over(row)
             return
         image = self._find(row[roles.image], self._options.suffix, place)
         pictures = [self._find(row[roles.fields[name]], "", place) for name in self._pictures] if image else []
         if image is None or None in pictures:
+            self._pass_over(row)
             return
         number = len(self._images)
         if self._objects and roles.boxes:
@@ -182,7 +226,7 @@ class Builder:
             self._objects.add_nested(number, row[roles.objects[0]])
 
         self._images.add(image)
-        self._stated_sizes.extend(as_number(row[name]) for name in roles.size)
+        self._stated_sizes.extend(self._size_numbers.read(row[name]) for name in roles.size)
         for gathered, picture in zip(self._pictures.values(), pictures):
             gathered.add(picture)  # type: ignore[arg-type]
         for name, values in self._values.items():
@@ -191,6 +235,18 @@ class Builder:
             self._labels.add(*map(row.__getitem__, roles.labels))
         for name in roles.caption:
             self._captions.add(self._captions_in(row[name], place))
+
+    def _pass_over(self, row: dict[str, Any]) -> None:
+        """A row that is left out still tells which classes there are. If it is malformed, that harms no sample."""
+        roles = self._roles
+        labels = [row[name] for name in roles.labels]
+        with contextlib.suppress(CellError):
+            if self._objects and roles.boxes:
+                self._objects.pass_over_flat([row[name] for name in roles.boxes], labels)
+            elif self._objects:
+                self._objects.pass_over_nested(row[roles.objects[0]])
+            if isinstance(self._labels, Labels):
+                self._labels.pass_over(labels[0])
 
     def _find(self, cell: Any, suffix: str, place: Callable[[], str]) -> Embedded | str | None:
         if type(cell) is Embedded:
@@ -221,11 +277,11 @@ def _objects_for(sheet: Sheet, roles: Roles, options: Options) -> TableObjects |
     if roles.boxes and (len(roles.labels) > 1 or options.object_members):
         raise SourceError("its boxes take their classes from one column, and have no other fields. Check label=.")
     column = (roles.objects or roles.labels or [""])[0]
-    return TableObjects(sheet.class_names, column, options.object_members)
+    return TableObjects(sheet.class_names, column, options.object_members, options.reading)
 
 
 def _labels_for(sheet: Sheet, roles: Roles, options: Options) -> Labels | LabelColumns:
     columns: Sequence[str] = roles.labels
     if len(columns) > 1:
-        return LabelColumns(columns)
-    return Labels(columns[0], sheet.class_names.get(columns[0]), options.label_separator)
+        return LabelColumns(columns, options.reading)
+    return Labels(columns[0], sheet.class_names.get(columns[0]), options.reading)

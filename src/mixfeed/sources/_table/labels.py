@@ -2,76 +2,59 @@
 
 from __future__ import annotations
 
-import ast
-import math
-import re
 from array import array
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mixfeed._base.errors import SourceError
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.classes import LabelSpace, note_near_twins, numbered_classes
+from mixfeed._index.classes import LabelSpace, classes_argument, numbered_classes
 from mixfeed._index.columns import Columns, offsets_of
 from mixfeed._index.names import composed
+from mixfeed._index.numbered_labels import whole_labels
 from mixfeed.fields._plain import NO_LABEL
-
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_WITH_COMMA = re.compile(r"[-+]?[0-9]+(,[0-9]+)+")
-_NOT_GIVEN = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
-_TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_SEPARATORS = ("|", ";", ",", " ")
+from mixfeed.sources._table.cells import BLANK_MARKS, NOT_GIVEN, NUMBER, CellError, Numbers, as_list, as_number
+from mixfeed.sources._table.doubts import are_strays, doubt_names
 
 
-class CellError(Exception):
-    """A cell cannot be read. The message reads on from the row's name."""
+class Reading(NamedTuple):
+    """The arguments of ``Table`` that say how cells become labels."""
 
-
-def as_list(cell: Any, separator: str | None = None) -> list[Any] | None:
-    """The entries of a cell that holds a list, perhaps written as Python or NumPy prints one. Else None."""
-    if isinstance(cell, str) and cell[:1] == "[" and cell[-1] == "]":
-        try:
-            cell = ast.literal_eval(cell if "," in cell else re.sub(r"(?<=[\d'\"\]])\s+(?=[-\d'\"\[])", ",", cell))
-        except (ValueError, SyntaxError, MemoryError, RecursionError, TypeError):
-            return None
-    elif separator and not isinstance(cell, list):
-        return [piece.strip() for piece in str("" if cell is None else cell).split(separator) if piece.strip()]
-    return cell if isinstance(cell, list) else None
-
-
-def as_number(cell: Any) -> float:
-    """NaN for a blank cell."""
-    if cell is None or isinstance(cell, (int, float)):
-        return math.nan if cell is None else cell
-    text = str(cell).lower()
-    if _NUMBER.fullmatch(text):
-        return float(text)
-    if text in _NOT_GIVEN or text in _TRUTH:
-        return _TRUTH.get(text, math.nan)
-    advice = "Save it with decimal points, and no mark between thousands" if _WITH_COMMA.fullmatch(text) else "Mend it"
-    raise CellError(f"has {cell!r} where a number belongs. {advice}")
+    space: LabelSpace | None
+    separator: str | None
+    no_label: list[str]
 
 
 class Labels:
     """Gathers the labels of one column. Only its last cell settles whether they are numbers or names.
 
+    Rows that are left out count towards the classes, so that every split of a table numbers them alike.
+
     Args:
         own_names: What the file calls the classes that its numbers stand for.
+
+    Attributes:
+        earlier_reading: The index's fact, once the labels are settled.
+        sorted_names: The classes, if they were settled by sorting the names in the column.
     """
 
-    def __init__(self, column: str, own_names: list[str] | None, separator: str | None = None) -> None:
+    def __init__(self, column: str, own_names: list[str] | None, reading: Reading) -> None:
         self._column = column
         self._own_names = own_names or None
-        self._separator = separator
+        self._space, self._separator, self._no_label = reading
         self._places: dict[Any, int] = {}
         self._codes = array("i")
         self._counts: array | None = None
+        self._lengths: set[int] = set()
+        self._backgrounds: set[str] = set()
+        self._are_numbers = False
+        self.earlier_reading = ""
+        self.sorted_names: list[str] = []
 
     def add(self, cell: Any) -> None:
-        is_plain = type(cell) is int or (type(cell) is str and cell[:1] != "[")
-        entries = None if is_plain and not self._separator else as_list(cell, self._separator)
+        entries = self._entries(cell)
         if entries is not None and self._counts is None:
             self._counts = array("i", [1]) * len(self._codes)
         if self._counts is not None:
@@ -80,100 +63,144 @@ class Labels:
             self.add_one(entry)
 
     def add_one(self, entry: Any) -> None:
-        if isinstance(entry, (list, dict)):
-            raise CellError(f"has {str(entry)[:60]} in {self._column!r}, which is no label. Pass another label=")
-        self._codes.append(self._places.setdefault(None if entry != entry else entry, len(self._places)))
+        self._codes.append(self._place_of(entry))
 
-    def settle(self, space: LabelSpace | None, build_log: BuildLog) -> tuple[np.ndarray, list[str]]:
+    def pass_over(self, cell: Any) -> None:
+        """Take in the classes of a row that is left out."""
+        entries = self._entries(cell)
+        for entry in (cell,) if entries is None else entries:
+            self._place_of(entry)
+
+    def add_background(self, entry: Any) -> None:
+        """Take in a word such as "No finding", which marks an image without objects and is no class."""
+        self._backgrounds.add(_text_of(entry))
+
+    def names_seen(self) -> list[str]:
+        """The sorted texts of all rows so far."""
+        return sorted({*map(_text_of, self._places)} - {*BLANK_MARKS, *self._no_label})
+
+    def settle(self, build_log: BuildLog) -> tuple[np.ndarray, list[str]]:
         """Each entry's label, or ``NO_LABEL``, and the classes. Numbers with fractions give floats, and no classes."""
-        written = ["" if entry is None else composed(str(entry).strip()) for entry in self._places]
-        given = [text for text in written if text.lower() not in _NOT_GIVEN]
-        are_numbers = all(_NUMBER.fullmatch(text) for text in given) or set(map(type, self._places)) <= {
-            bool,
-            type(None),
-        }
-        if not are_numbers and all(_NUMBER.fullmatch(text) or _WITH_COMMA.fullmatch(text) for text in given):
-            raise SourceError(
-                f"its column {self._column!r} has {next(filter(_WITH_COMMA.fullmatch, given))!r}. If that is a list, "
-                "pass label_separator=','; if it is one number, save it with a decimal point."
-            )
-        names_them = space is not None and not self._own_names and set(given) <= space.labels.keys()
-        if are_numbers and given and not names_them:
-            labels, classes = self._from_numbers(np.array([*map(as_number, written)]), space)
-        else:
-            labels, classes = self._from_names(
-                ["" if are_numbers and t not in given else t for t in written], space, build_log
-            )
-        return labels[np.frombuffer(self._codes, np.int32)], classes
+        codes = np.frombuffer(self._codes, np.int32)
+        used = np.flatnonzero(np.bincount(codes)).tolist()
+        written = self._written(used)
+        own = {written[place] for place in used if written[place].lower() not in NOT_GIVEN}
+        self._are_numbers = self._holds_numbers(written, own)
+        if self._are_numbers:
+            written = [text if text in own or NUMBER.fullmatch(text) else "" for text in written]
 
-    def index(self, space: LabelSpace | None, build_log: BuildLog) -> tuple[Columns, list[str]]:
+        names_them = self._space is not None and not self._own_names and own <= self._space.labels.keys()
+        if self._are_numbers and any(written) and not names_them:
+            labels, classes = self._from_numbers(np.array([*map(as_number, written)]), used, build_log)
+        else:
+            labels, classes = self._from_names(written, used, build_log)
+        return labels[codes], classes
+
+    def index(self, build_log: BuildLog) -> tuple[Columns, list[str]]:
         """The column ``labels``, ``tags`` or ``values``, and the classes."""
-        labels, classes = self.settle(space, build_log)
+        labels, classes = self.settle(build_log)
         is_given = ~np.isnan(labels) if labels.dtype.kind == "f" else labels >= 0
         if self._counts is None:
             build_log.note("rows have no label", f"sample {is_given.argmin()}", (~is_given).sum())
             return {"values" if labels.dtype.kind == "f" else "labels": labels}, classes
         counts = np.frombuffer(self._counts, np.int32)
-        if labels.dtype.kind == "f" or _are_flags(labels, counts):
-            if np.ptp(counts):
-                raise SourceError(f"the lists of fractions in its column {self._column!r} differ in length.")
-            values = np.where(is_given, labels, np.nan).astype(np.float32).reshape(len(counts), -1)
-            return _with_tags(values), numbered_classes(space, values.shape[1]) if _are_flags(labels, counts) else []
-        return {"tags": labels[is_given], "tags.offsets": offsets_of(is_given)[offsets_of(counts)]}, classes
+        are_flags = self._are_flags(labels, counts)
+        if labels.dtype.kind != "f" and not are_flags:
+            return {"tags": labels[is_given], "tags.offsets": offsets_of(is_given)[offsets_of(counts)]}, classes
+        if np.ptp(counts):
+            raise SourceError(f"the lists of fractions in its column {self._column!r} differ in length.")
+        if are_flags and counts[0] == 2:
+            self.earlier_reading = "classes=['0', '1']"
+        values = np.where(is_given, labels, np.nan).astype(np.float32).reshape(len(counts), -1)
+        return _with_tags(values), numbered_classes(self._space, values.shape[1]) if are_flags else []
 
-    def _from_numbers(self, numbers: np.ndarray, space: LabelSpace | None) -> tuple[np.ndarray, list[str]]:
+    def _entries(self, cell: Any) -> list[Any] | None:
+        is_plain = type(cell) is int or (type(cell) is str and cell[:1] != "[")
+        entries = None if is_plain and not self._separator else as_list(cell, self._separator)
+        if entries:
+            self._lengths.add(len(entries))
+        return entries
+
+    def _place_of(self, entry: Any) -> int:
+        if isinstance(entry, (list, dict)):
+            raise CellError(f"has {str(entry)[:60]} in {self._column!r}, which is no label. Pass another label=")
+        return self._places.setdefault(None if entry != entry else entry, len(self._places))
+
+    def _written(self, used: list[int]) -> list[str]:
+        """The text of each distinct entry, or nothing if it means no label."""
+        written = [*map(_text_of, self._places)]
+        blanks = {text for text in written if text.lower() in BLANK_MARKS} - {written[place] for place in used}
+        return ["" if text in blanks or self._means_no_label(text) else text for text in written]
+
+    def _holds_numbers(self, written: list[str], own: set[str]) -> bool:
+        """``own`` are the texts of the rows that are read. A stray word in the others, like "unknown", is no name."""
+        if set(map(type, self._places)) <= {bool, type(None)}:
+            return True
+        given = list({text for text in written if text.lower() not in NOT_GIVEN})
+        words = [text for text in given if not NUMBER.fullmatch(text)]
+        return not words or (own.isdisjoint(words) and (self._space is not None or are_strays(words, given)))
+
+    def _means_no_label(self, text: str) -> bool:
+        return text in self._no_label or text.removesuffix(".0") in self._no_label
+
+    def _are_flags(self, labels: np.ndarray, counts: np.ndarray) -> bool:
+        """Whether lists are like [0, 1, 1, 0], with a number for each class, and not lists of classes."""
+        if self._own_names or not self._are_numbers or len(self._lengths) != 1 or np.ptp(counts) or counts[0] < 2:
+            return False
+        if counts[0] == 2 and self._space and self._space.names == ["0", "1"]:
+            return False  # the entries are then the classes' names
+        numbers = {float(text) for text in self.names_seen() if NUMBER.fullmatch(text)}
+        return numbers <= {-1, 0, 1} and bool(np.isin(labels, (0, 1)).all())
+
+    def _from_numbers(self, numbers: np.ndarray, used: list[int], build_log: BuildLog) -> tuple[np.ndarray, list[str]]:
+        """``numbers`` has one for each distinct entry, and ``used`` the places of those that a sample has."""
+        space = self._space
         if (numbers[~np.isnan(numbers)] % 1).any():
             return numbers.astype(np.float32), []
-        if np.nanmax(abs(numbers)) >= 2**53:
+        if (abs(numbers) >= 2**53).any():
             raise SourceError(f"its column {self._column!r} has numbers too large for labels. Pass another label=.")
-        labels = np.where(numbers >= 0, numbers, NO_LABEL).astype(np.int64)
-        count = max(0, int(labels.max()) + 1)
+        if self._own_names:
+            numbers = np.where(numbers == -1, np.nan, numbers)  # ClassLabel's mark for none
+        as_they_are = f" If they are measurements, pass label=False and fields={[self._column]!r}."
+        labels, self.earlier_reading = whole_labels(numbers, f"its column {self._column!r}", build_log, as_they_are)
+        labels[labels < 0] = NO_LABEL
+        count = int((labels[used] if space else labels).max(initial=-1)) + 1
         if self._own_names is None:
             return labels, numbered_classes(space, count)
         names = numbered_classes(LabelSpace.of(self._own_names), count)
         if space is None:
             return labels, names
-        shared = np.array(space.labels_of(names, set(labels[labels >= 0].tolist())), np.int64)
-        return np.where(labels >= 0, shared[labels.clip(0)], NO_LABEL), space.names
+        shared = np.array(space.labels_of(names, set(labels[used].tolist()) - {NO_LABEL}), np.int64)
+        return np.where(labels >= 0, shared[labels.clip(0, len(names) - 1)], NO_LABEL), space.names
 
-    def _from_names(
-        self, written: list[str], space: LabelSpace | None, build_log: BuildLog
-    ) -> tuple[np.ndarray, list[str]]:
-        if space is None:
-            space = LabelSpace.of(self._own_names or sorted(set(written) - {""}))
-            self._note_doubts(space.names, build_log)
-        labels = space.labels_of(written, [place for place, name in enumerate(written) if name])
+    def _from_names(self, written: list[str], used: list[int], build_log: BuildLog) -> tuple[np.ndarray, list[str]]:
+        space = self._space or LabelSpace.of(self._own_names or sorted(set(written) - {""}))
+        labels = space.labels_of(written, [place for place in used if written[place]])
+        if not (self._space or self._own_names):
+            self.sorted_names = space.names
+            doubt_names(space.names, self._column, build_log)
+            earlier = sorted(({written[place] for place in used} | self._backgrounds) - {""})
+            if earlier != space.names:
+                self.earlier_reading = classes_argument(earlier, "the sorted names in the rows that are read")
         return np.array([label if name else NO_LABEL for name, label in zip(written, labels)], np.int64), space.names
-
-    def _note_doubts(self, names: list[str], build_log: BuildLog) -> None:
-        note_near_twins(names, build_log)
-        words = [name for name in names if not _NUMBER.fullmatch(name)]
-        if len(words) <= 2 <= len(names) - len(words):
-            build_log.note("labels are not numbers, so all the numbers were read as names too", words[0], len(words))
-        blanks = [name for name in names if name.lower() in _NOT_GIVEN - {"none"}]
-        build_log.note("classes may mean 'no label': if so, leave those cells empty", "".join(blanks[:1]), len(blanks))
-        known = set(names)
-        for separator in _SEPARATORS:
-            lists = [name for name in names if separator in name and {*map(str.strip, name.split(separator))} <= known]
-            pieces = {piece.strip() for name in names for piece in name.split(separator)}
-            are_numbers = pieces != known and all(piece.isdecimal() for piece in pieces)
-            if lists or are_numbers or len(pieces) < len(names):
-                example = next(name for name in lists or names if separator in name)
-                build_log.note(f"labels look like lists: pass label_separator={separator!r}", example, len(lists) or 1)
-                break
 
 
 class LabelColumns:
     """Gathers a number from each of several columns."""
 
-    def __init__(self, columns: Sequence[str]) -> None:
+    def __init__(self, columns: Sequence[str], reading: Reading) -> None:
         self._columns = list(columns)
+        self._reading = reading
+        self._numbers = Numbers()
         self._values = array("f")
 
     def add(self, *cells: Any) -> None:
-        self._values.extend(map(as_number, cells))
+        no_label = self._reading.no_label
+        self._values.extend(self._numbers.read(None if no_label and str(cell) in no_label else cell) for cell in cells)
 
-    def index(self, space: LabelSpace | None, build_log: BuildLog) -> tuple[Columns, list[str]]:
+    def index(self, build_log: BuildLog) -> tuple[Columns, list[str]]:
+        self._numbers.check()
+        space = self._reading.space
         values = np.frombuffer(self._values, np.float32).reshape(-1, len(self._columns))
         if np.isin(values, (-1, 1)).all():  # as CelebA's are
             build_log.note("label cells are -1, where all are -1 or 1, and were read as 0", -1, (values < 0).sum())
@@ -189,9 +216,8 @@ class LabelColumns:
         return _with_tags(shared), space.names
 
 
-def _are_flags(labels: np.ndarray, counts: np.ndarray) -> bool:
-    """Whether lists are like [0, 1, 1, 0], which no list of classes is."""
-    return counts[0] > 2 and not np.ptp(counts) and bool(np.isin(labels, (0, 1)).all())
+def _text_of(entry: Any) -> str:
+    return "" if entry is None else composed(str(entry).strip())
 
 
 def _with_tags(values: np.ndarray) -> Columns:

@@ -11,11 +11,11 @@ import numpy as np
 
 from mixfeed._base.errors import SourceError, nearest
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.classes import LabelSpace
 from mixfeed._index.columns import Columns
 from mixfeed.sources._objects.boxes import BoxStyle, read_boxes
 from mixfeed.sources._objects.objects import Objects, UsableObjects
-from mixfeed.sources._table.labels import CellError, Labels, as_list, as_number
+from mixfeed.sources._table.cells import NOT_GIVEN, CellError, Numbers, as_list
+from mixfeed.sources._table.labels import Labels, Reading
 
 _BOX_MEMBERS = ("bbox", "boxes", "bboxes", "box")
 _CLASS_MEMBERS = (
@@ -39,11 +39,20 @@ class TableObjects:
         class_names: The sheet's.
         column: That of the objects, or of their classes.
         members: The further members of ``objects`` that are wanted.
+
+    Attributes:
+        classes: The objects'.
+        cut_images: Once the index is made, the rows of the images that a box reaches beyond.
     """
 
-    def __init__(self, class_names: Mapping[str, list[str]], column: str, members: Sequence[str]) -> None:
+    def __init__(
+        self, class_names: Mapping[str, list[str]], column: str, members: Sequence[str], reading: Reading
+    ) -> None:
         keys = [column, *(f"{column}.{member}" for member in _CLASS_MEMBERS)]
-        self._classes = Labels(column, next((class_names[key] for key in keys if key in class_names), None))
+        own_names = next((class_names[key] for key in keys if key in class_names), None)
+        self.classes = Labels(column, own_names, reading)
+        self.cut_images: list[int] = []
+        self._numbers = Numbers()
         self._images = array("q")
         self._boxes = array("d")
         self._is_crowd = array("b")
@@ -51,8 +60,7 @@ class TableObjects:
 
     def add_nested(self, image: int, cell: Any) -> None:
         """``cell`` is a mapping of lists, or a list of mappings."""
-        if isinstance(cell, list) and all(isinstance(entry, dict) for entry in cell):
-            cell = {key: [entry.get(key) for entry in cell] for key in {key for entry in cell for key in entry}}
+        cell = _by_member(cell)
         if not cell:
             return
         boxes = _member(cell, _BOX_MEMBERS) if isinstance(cell, dict) else None
@@ -67,35 +75,60 @@ class TableObjects:
             raise CellError(
                 f"has objects with {list(cell)}, but none of {_CLASS_MEMBERS}. Rename that of their classes"
             )
+        boxes = [self._as_box(box or []) for box in _per_box(boxes, boxes)]
         self._add(image, boxes, classes, _member(cell, _CROWD_MEMBERS))
 
     def add_flat(self, image: int, box_cells: Sequence[Any], class_cells: Sequence[Any]) -> None:
-        """``box_cells`` are four corners, or one cell with a box or a list of boxes. Blanks mean no object."""
-        boxes = list(box_cells) if len(box_cells) == 4 else as_list(box_cells[0])
-        if boxes is None and box_cells[0] not in ("", None):
-            raise CellError(f"has {box_cells[0]!r} for a box, which must be a list of four numbers")
-        if not boxes or all(cell in ("", None) or cell != cell for cell in boxes):
-            return
-        is_one = not isinstance(boxes[0], list)
-        classes = None if not class_cells else [class_cells[0]] if is_one else as_list(class_cells[0]) or []
-        self._add(image, [boxes] if is_one else boxes, classes, None)
+        """``box_cells`` are four corners, or one cell with a box or a list of boxes."""
+        boxes = self._boxes_in(box_cells)
+        if boxes and _is_background(boxes):
+            if class_cells and any(cell not in ("", None) and cell == cell for cell in box_cells):
+                self.classes.add_background(class_cells[0])
+        elif boxes:
+            is_one = len(box_cells) == 4 or not isinstance((as_list(box_cells[0]) or [0])[0], list)
+            classes = None if not class_cells else [class_cells[0]] if is_one else as_list(class_cells[0]) or []
+            self._add(image, boxes, classes, None)
+
+    def pass_over_nested(self, cell: Any) -> None:
+        """Take in the classes of a row that is left out."""
+        cell = _by_member(cell)
+        if isinstance(cell, dict):
+            self.classes.pass_over(_member(cell, _CLASS_MEMBERS))
+
+    def pass_over_flat(self, box_cells: Sequence[Any], class_cells: Sequence[Any]) -> None:
+        """Likewise."""
+        if class_cells and not _is_background(self._boxes_in(box_cells)):
+            self.classes.pass_over(class_cells[0])
+
+    def _boxes_in(self, cells: Sequence[Any]) -> list[list[float]]:
+        boxes = list(cells) if len(cells) == 4 else as_list(cells[0])
+        if boxes is None and cells[0] == cells[0] and str(cells[0]).lower() not in NOT_GIVEN:
+            raise CellError(f"has {cells[0]!r} for a box, which must be a list of four numbers")
+        if not boxes:
+            return []
+        return [*map(self._as_box, boxes if isinstance(boxes[0], list) else [boxes])]
+
+    def _as_box(self, box: Any) -> list[float]:
+        if not isinstance(box, list) or len(box) not in (0, 4):
+            raise CellError(f"has {str(box)[:60]} for a box, which must be a list of four numbers")
+        return [*map(self._numbers.read, box)] or [math.nan] * 4
 
     def _add(self, image: int, boxes: list[Any], classes: Any, crowds: Any) -> None:
         for box, label, is_crowd in zip(boxes, _per_box(classes, boxes), _per_box(crowds, boxes)):
-            is_box = isinstance(box, list) and len(box) == 4
-            self._boxes.extend(map(as_number, box) if is_box else [math.nan] * 4)
+            self._boxes.extend(box)
             self._images.append(image)
-            self._classes.add_one(label)
+            self.classes.add_one(label)
             self._is_crowd.append(bool(is_crowd))
 
-    def index(
-        self, sizes: np.ndarray, style: BoxStyle, space: LabelSpace | None, build_log: BuildLog
-    ) -> tuple[Columns, dict[str, Any]]:
+    def index(self, sizes: np.ndarray, style: BoxStyle, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
         images = np.array(self._images, np.int64)
-        labels, classes = self._classes.settle(space, build_log)
+        self._numbers.check()
+        labels, classes = self.classes.settle(build_log)
         if labels.dtype.kind == "f" or (labels < 0).any():
             raise SourceError("some of its objects have no class, or a fraction for one. Give each a number or a name.")
         boxes, in_fractions = read_boxes(np.array(self._boxes).reshape(-1, 4), sizes[images], style, build_log)
+        if not in_fractions:
+            self.cut_images = np.unique(images[(boxes > np.tile(sizes[images, ::-1], 2)).any(axis=1)]).tolist()
         kept = np.flatnonzero(np.array(self._is_crowd) == 0)
         build_log.note("crowd regions were left out", "iscrowd", len(images) - len(kept))
         objects = Objects(
@@ -108,6 +141,18 @@ class TableObjects:
         )
         columns, facts = UsableObjects(objects, sizes, build_log).index(range(len(sizes)))
         return columns, facts | {"classes": classes}
+
+
+def _by_member(cell: Any) -> Any:
+    """A list of mappings as a mapping of lists."""
+    if isinstance(cell, list) and all(isinstance(entry, dict) for entry in cell):
+        return {key: [entry.get(key) for entry in cell] for key in {key for entry in cell for key in entry}}
+    return cell
+
+
+def _is_background(boxes: list[list[float]]) -> bool:
+    """Blanks or zeros stand for no object."""
+    return all(number == 0 or math.isnan(number) for box in boxes for number in box)
 
 
 def _member(cell: dict[str, Any], keys: Sequence[str]) -> Any:

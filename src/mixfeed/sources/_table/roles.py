@@ -27,6 +27,7 @@ _BOX_COLUMNS = {  # and the format that their names tell
 }
 
 Column = str | int
+Where = dict[str, str | list[str]]
 
 
 class Asked(NamedTuple):
@@ -37,7 +38,7 @@ class Asked(NamedTuple):
     caption: Column | bool | None
     objects: Column | bool | None
     fields: list[str]
-    where: dict[str, str]
+    where: Where
 
 
 class Roles(NamedTuple):
@@ -53,8 +54,8 @@ class Roles(NamedTuple):
     """One column of boxes, or one for each corner, or none. ``labels`` then has their classes."""
     fields: dict[str, str]
     """By the batch's key."""
-    where: dict[str, str]
-    """The value that a row must have in each of these."""
+    where: Where
+    """The value, or one of the values, that a row must have in each of these."""
     box_format: str
     size: list[str]
     """Those of the height and the width that the boxes were drawn on, or none."""

@@ -31,6 +31,7 @@ class Sheet:
 
     is_text = False
     """Whether every cell is a string, whatever it stands for."""
+    has_header = True
     unit = "row"
     """What the numbers that ``rows`` gives count."""
 

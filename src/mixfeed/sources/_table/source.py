@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,15 +14,17 @@ from typing_extensions import Unpack
 
 from mixfeed._base.annotations import ByNumber, Classes, FieldKinds, PathOrUrl, PathsOrUrls
 from mixfeed._base.checks import check_choice
-from mixfeed._base.errors import SourceError, some
+from mixfeed._base.errors import BadFile, SourceError, some
 from mixfeed._index import shards
 from mixfeed._index.build_log import BuildLog
 from mixfeed._index.classes import check_classes
 from mixfeed._index.columns import Columns, RaggedColumn
 from mixfeed._index.finder import Finder
 from mixfeed._index.index import cache_name
+from mixfeed._index.listing import training_sibling
 from mixfeed._index.lists import read_text
 from mixfeed._index.names import ending
+from mixfeed._index.numbered_labels import check_no_label
 from mixfeed._plan.factors import Labels
 from mixfeed._sample.kind import Kind
 from mixfeed._sample.record import PictureFile, Record
@@ -41,9 +44,11 @@ from mixfeed.sources._objects.source import labels_in, object_kinds, objects_of
 from mixfeed.sources._sizes import read_sizes
 from mixfeed.sources._table.builder import Builder, Options
 from mixfeed.sources._table.hugging_face import Arrow, is_hugging_face
+from mixfeed.sources._table.labels import Reading
 from mixfeed.sources._table.parquet import Copies, Parquet
 from mixfeed.sources._table.roles import Asked
 from mixfeed.sources._table.sheet import Sheet
+from mixfeed.sources._table.splits import check_where
 from mixfeed.sources._table.text import Delimited, JsonLines
 from mixfeed.sources._table.values import AT_PATH, IN_ARROW, NO_SPAN
 
@@ -70,8 +75,11 @@ class Table(Indexed):
             for pictures. ``"objects.area"`` names a member of the objects.
         objects: A column of ``{bbox: [...], category: [...]}`` gives ``boxes`` and ``classes``. So do the columns
             ``xmin``, ``ymin``, ``xmax`` and ``ymax``, or ``bbox``, with a row for each box.
-        where: Reads only the rows with these values, such as ``{"split": "train"}``.
+        where: Reads only the rows with these values, such as ``{"split": "train"}``. A list allows several.
+            Classes are numbered over all rows.
         label_separator: Splits a text label into tags, as ``"|"`` does ``"cat|dog"``.
+        no_label: Cells that mean that a row has no label, such as ``["unknown", -2]``.
+        repeats: ``"error"``, or ``"keep"`` to allow rows that give one image different labels.
         label_map: For masks: stored value -> label.
         box_format: ``"xywh"``, ``"xyxy"`` or ``"cxcywh"``. The default is ``"xywh"``, or what the columns' names say.
         box_units: ``"pixels"``, ``"fractions"`` or ``"percent"``. ``"auto"`` takes fractions if all lie within 0 to 1.
@@ -96,6 +104,8 @@ class Table(Indexed):
         objects: str | bool | None = None,
         where: Mapping[str, Any] | None = None,
         label_separator: str | None = None,
+        no_label: str | int | Sequence[str | int] | None = None,
+        repeats: str = "error",
         label_map: ByNumber[int] | None = None,
         box_format: str | None = None,
         box_units: str = "auto",
@@ -115,6 +125,7 @@ class Table(Indexed):
         kinds, members = _check_kinds(fields, label_map)
         declared = next((kind.format for kind in members.values() if isinstance(kind, Boxes)), None)
         BoxStyle.checked(box_format or "xywh", box_units)
+        space = check_classes(classes)
         options = Options(
             asked=Asked(
                 image,
@@ -122,17 +133,17 @@ class Table(Indexed):
                 caption,
                 objects,
                 list(kinds),
-                {column: str(value) for column, value in dict(where or {}).items()},
+                check_where(where),
             ),
             pictures=[name for name, kind in kinds.items() if kind._covers_image],
             object_members=[name for name, kind in members.items() if not isinstance(kind, Boxes)],
             root=self._root,
             suffix=str(suffix or ""),
-            label_separator=label_separator,
             box_format=box_format or declared,
             box_units=box_units,
             missing=check_choice("missing", missing, ("error", "skip")),
-            space=check_classes(classes),
+            repeats=check_choice("repeats", repeats, ("error", "keep")),
+            reading=Reading(space, label_separator, check_no_label(no_label)),
         )
         if dataset is None:
             title = some(self._paths, 1)
@@ -156,7 +167,7 @@ class Table(Indexed):
         self._schema = schema_of(*own, **others, **kinds)
         if isinstance(kinds.get("mask"), Mask):
             self.ignore_index = kinds["mask"].ignore_index  # type: ignore[attr-defined]
-            self.classes = self.classes or (options.space.names if options.space else [])
+            self.classes = self.classes or (space.names if space else [])
             look_at_masks(self)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -167,7 +178,11 @@ class Table(Indexed):
             sheets = (_open_sheet(path, options.asked.image, copies, build_log) for path in self._paths)
             builder = Builder(next(sheets), options, Finder(self._root, build_log), build_log)
             builder.add(sheets)
-        return builder.finish(self._read_sizes)
+        built = builder.finish(self._read_sizes)
+        if builder.has_sorted_names and len(self._paths) == 1 and (training := _training_table(self._paths[0])):
+            with contextlib.suppress(SourceError, BadFile):  # its own faults are told of when it is opened
+                builder.compare_classes(_open_sheet(training, options.asked.image, copies, build_log))
+        return built
 
     def _build_arrow(self, dataset: Any, options: Options, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
         builder = Builder(Arrow(dataset), options, None, build_log)
@@ -230,6 +245,13 @@ def _find_tables(given: Any, locations: Any) -> list[str]:
     if storage.kind_of(paths[0]) is None:
         raise SourceError(f"Table's path {paths[0]} does not exist. Check the path.")
     return paths
+
+
+def _training_table(path: str) -> str | None:
+    """``train.csv`` for ``val.csv``, or ``train/metadata.csv`` for ``val/metadata.csv``."""
+    folder = training_sibling(storage.parent(path))
+    found = training_sibling(path) or (folder and storage.join(folder, storage.name_of(path)))
+    return found if found and storage.kind_of(found) == "file" else None
 
 
 def _open_sheet(path: str, image: str | int | None, copies: Copies, build_log: BuildLog) -> Sheet:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import csv
 import itertools
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from mixfeed.sources._table.roles import IMAGE_COLUMNS, simplified
 from mixfeed.sources._table.sheet import ROWS_LOOKED_AT, Sheet
 
 _SEPARATORS = "\t;,| "
+_QUOTATION = re.compile(r'(?:^|\t)"(?:[^"\t\n]|"")*"(?!") *\S', re.MULTILINE)  # "Stop" says the sign
 
 
 class _Header(NamedTuple):
@@ -44,6 +46,9 @@ class Delimited(Sheet):
         named = _named_header(opening, [image] if isinstance(image, str) else IMAGE_COLUMNS)
         self._header = named or _widest_header(opening)
         has_header = named is not None or not (isinstance(image, int) or any(map(has_image_ending, self._header.cells)))
+        self.has_header = has_header
+        # Many programs write TSV with no quoting, and then a quotation mark is plain text.
+        self._is_quoted = self._header.separator != "\t" or '"' not in text or not _QUOTATION.search(text)
         self._first_line = self._header.line + has_header
         self.columns = self._header.cells if has_header else [*map(str, range(len(self._header.cells)))]
         above = [line for number, line in opening if number < self._header.line]
@@ -60,11 +65,18 @@ class Delimited(Sheet):
     def _all_cells(self) -> Iterator[tuple[int, list[str]]]:
         above = self._first_line - 1
         lines = (line.lstrip("\ufeff") + "\n" for line in itertools.islice(lines_of(self._text), above, None))
-        reader = csv.reader(lines, delimiter=self._header.separator, skipinitialspace=True, strict=True)
+        quote = '"' if self._is_quoted else None
+        reader = csv.reader(
+            lines, delimiter=self._header.separator, quotechar=quote, skipinitialspace=True, strict=True
+        )
         width = len(self.columns)
         repeated_header = self._header.cells if self._first_line > self._header.line else None
+        last_line = 0
         try:
             for cells in reader:
+                if reader.line_num > last_line + 1:
+                    self._refuse_swallowed_rows(cells, above + last_line + 1)
+                last_line = reader.line_num
                 if not any(map(str.strip, cells)) or cells[0].startswith("# ") or cells == repeated_header:
                     continue
                 if len(cells) > width and any(map(str.strip, cells[width:])):
@@ -76,6 +88,16 @@ class Delimited(Sheet):
         except csv.Error as error:
             problem = f"line {above + reader.line_num} of {self.name} cannot be read ({error})"
             raise SourceError(f"{problem}. Check its quotes: one inside a quoted cell is written twice.") from error
+
+    def _refuse_swallowed_rows(self, cells: list[str], line: int) -> None:
+        """A stray quote opens a cell that runs on to the next stray one."""
+        for later in (later for cell in cells for later in cell.split("\n")[1:]):
+            pieces = later.split(self._header.separator)
+            if len(pieces) == len(self.columns) > 1 and any("." in text and has_image_ending(text) for text in pieces):
+                raise SourceError(
+                    f"line {line} of {self.name} opens a quote that takes in the row {later[:60]!r}. Check its quotes: "
+                    "put a cell that has one in quotes, and write it twice."
+                )
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -120,7 +142,7 @@ class JsonLines(Sheet):
         super().__init__(name)
         self._text = text
         self.opening = [row for _, row in itertools.islice(self._objects(), ROWS_LOOKED_AT)]
-        self.columns = list(dict.fromkeys(key for row in self.opening for key in row))
+        self.columns = list(dict.fromkeys(key for _, row in self._objects() for key in row))  # the first may lack some
         if not self.columns:
             raise SourceError(f"{name} is empty. Write a JSON object for each image.")
 

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from mixfeed._base.errors import SourceError
+from mixfeed._base.text import decode
 from mixfeed._index.build_log import BuildLog
 from mixfeed._index.lists import compression_of
-from mixfeed._index.names import ending
+from mixfeed._index.names import ending, has_image_ending, split_named
 from mixfeed._storage import files as storage
 from mixfeed._storage.paths import is_litter
 from mixfeed._storage.reading import MAX_FILE_BYTES
@@ -34,6 +35,20 @@ class Members(NamedTuple):
     labels: dict[str, int]
     """What each member that holds a label says."""
     stamp: storage.Stamp
+    hidden: list[str]
+    """Those that a later one of the same name, with other bytes, replaces."""
+    links: list[str]
+    """Images that are symbolic links, or otherwise not plain files."""
+
+    def under(self, split: str) -> Members:
+        """Those in the folder of this split. A class of the same name, within another split, is not it."""
+
+        def is_inside(name: str) -> bool:
+            folders = name.split("/")[:-1]
+            return next((folder for folder in folders if folder == split or split_named(folder)), None) == split
+
+        spans = {name: span for name, span in self.spans.items() if is_inside(name)}
+        return self._replace(spans=spans, links=[*filter(is_inside, self.links)])
 
 
 def read_members(shard: str, label: str | None, build_log: BuildLog, abandoned: threading.Event) -> Members:
@@ -43,6 +58,8 @@ def read_members(shard: str, label: str | None, build_log: BuildLog, abandoned: 
         raise SourceError(f"{shard} does not exist. Check the path or the pattern.")
     members: dict[str, Span] = {}
     labels: dict[str, int] = {}
+    hidden = []
+    links = []
     with storage.open_file(shard, stamp.size) as file:
         for member in _members(shard, file, stamp.size):
             if abandoned.is_set():
@@ -51,18 +68,23 @@ def read_members(shard: str, label: str | None, build_log: BuildLog, abandoned: 
             target = member.linkname.removeprefix("./")
             if member.isdir() or any(is_litter(part) and part != ".." for part in name.split("/")):
                 continue
-            build_log.note("members are hidden by later ones of the same name", f"{shard}:{name}", name in members)
+            earlier = members.get(name)
             if member.islnk() and target in members:  # tar stores a file with two names once
                 members[name] = members[target]
             elif member.isfile() and not member.issparse():
                 checksum = _checksum(file, member) if storage.is_remote(shard) else 0
                 members[name] = Span(member.offset_data, member.offset_data + member.size, checksum)
+            elif has_image_ending(name):
+                links.append(name)
+                continue
             else:
                 build_log.note("members are not plain files, and were left out", f"{shard}:{name}")
                 continue
+            if earlier and not _are_alike(file, earlier, members[name]):
+                hidden.append(name)
             if is_called(name, label) if label else ending(name) == "cls":
                 labels[name] = _read_label(file, members[name], f"{shard}:{name}")
-    return Members(members, labels, stamp)
+    return Members(members, labels, stamp, hidden, links)
 
 
 def key_of(name: str) -> str:
@@ -115,9 +137,20 @@ def _checksum(file: IO[bytes], member: tarfile.TarInfo) -> int:
     return checksum_of(file.read(member.size)) if member.size <= MAX_FILE_BYTES else 0
 
 
-def _read_label(file: IO[bytes], span: Span, name: str) -> int:
+def _are_alike(file: IO[bytes], one: Span, other: Span) -> bool:
+    size = one.stop - one.start
+    if size != other.stop - other.start or size > MAX_FILE_BYTES:
+        return False
+    return _start_of(file, one, size) == _start_of(file, other, size)
+
+
+def _start_of(file: IO[bytes], span: Span, most: int) -> bytes:
     file.seek(span.start)
-    text = file.read(min(span.stop - span.start, _LONGEST_LABEL)).decode("utf-8-sig", "replace").strip()
-    if not re.fullmatch(r"-?[0-9]{1,18}", text):
+    return file.read(min(span.stop - span.start, most))
+
+
+def _read_label(file: IO[bytes], span: Span, name: str) -> int:
+    text = decode(_start_of(file, span, _LONGEST_LABEL), name).strip()
+    if not re.fullmatch(r"-?[0-9]{1,15}", text):
         raise SourceError(f"{name} must hold a whole number, not {text!r}. Names belong in a .txt member.")
-    return max(int(text), -1)
+    return int(text)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mixfeed._base.errors import SourceError, some, with_remedy
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.names import ending, fold, has_image_ending, stem
+from mixfeed._index.names import PLUGINS, ending, fold, has_image_ending, stem
 from mixfeed.sources._tar.members import Members, is_called, key_of
 
 USUAL_ENDINGS = {"captions": "txt", "json": "json"}
@@ -43,11 +43,16 @@ class Samples(NamedTuple):
     members: dict[str, np.ndarray]
     """Likewise for each other field, with -1 where it is absent."""
     labels: np.ndarray
-    """Or -1."""
+    """As they are written, or NaN."""
     has_named_members: bool
     """Whether a sample's id ends at the first dot. Otherwise dots are just part of a name."""
     version: tuple[int, ...]
     """The archive's size and time."""
+    hidden: list[str]
+    links: list[str]
+    """As in ``Members``, with the archive's name."""
+    unreadable: list[str]
+    """Images that need a plug-in."""
 
 
 def group(shard: str, members: Members, roles: Roles, build_log: BuildLog) -> Samples:
@@ -72,13 +77,16 @@ def group(shard: str, members: Members, roles: Roles, build_log: BuildLog) -> Sa
         spans = [members.spans[sample[field]] if field in sample else _ABSENT for sample in samples]
         return np.array(spans, np.int64).reshape(-1, 3)
 
-    labels = np.array([members.labels.get(sample.get("label", ""), -1) for sample in samples], np.int64)
+    labels = np.array([members.labels.get(sample.get("label", ""), np.nan) for sample in samples], np.float64)
     others = {field: spans_of(field) for field in (*roles.pictures, *roles.texts)}
     names = [sample["image"] for sample in samples]
     size, modified_ns, changed_ns, identity = members.stamp
     inode = identity % 2**63 if isinstance(identity, int) else 0
     version = size, modified_ns, changed_ns, inode
-    return Samples(names, spans_of("image"), others, labels, has_named_members, version)
+    hidden = [f"{shard}:{name}" for name in members.hidden if name in used]
+    links = [f"{shard}:{name}" for name in members.links]
+    unreadable = [f"{shard}:{name}" for name in unused if ending(name) in PLUGINS and not has_image_ending(name)]
+    return Samples(names, spans_of("image"), others, labels, has_named_members, version, hidden, links, unreadable)
 
 
 def _exact_groups(by_key: dict[str, list[str]]) -> list[list[str]]:
@@ -151,11 +159,28 @@ def _by_stem(members: Members, roles: Roles) -> list[dict[str, str]]:
                 beside[key_of(name) if called else stem(name)][field] = name
 
     respelt = {fold(name): own for name, own in beside.items() if name not in images}
+    named = _named_texts(images, beside)
     samples = []
     for image_stem, name in images.items():
         key = key_of(name)
         if image_stem != key and key in images:
             continue  # `a.depth.png` belongs to `a.jpg`. Without one, dots are just part of a name.
         own = beside.get(image_stem) or beside.get(key) or respelt.get(fold(image_stem), {})
-        samples.append(own | {"image": name})
+        samples.append(named.get(key, {}) | own | {"image": name})
     return samples
+
+
+def _named_texts(images: dict[str, str], beside: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+    """By key, texts such as ``0.output.txt`` beside ``0.input.jpg``, where that is the only image and the only text."""
+    image_counts = Counter(map(key_of, images))
+    found: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for own_stem, own in beside.items():
+        key = key_of(own_stem)
+        if image_counts[key] == 1 and key not in images and re.fullmatch(r"\.[A-Za-z_-]+", own_stem[len(key) :]):
+            for field in own.keys() & USUAL_ENDINGS.keys():
+                found[key, field].append(own[field])
+    named: dict[str, dict[str, str]] = defaultdict(dict)
+    for (key, field), names in found.items():
+        if len(names) == 1:
+            named[key][field] = names[0]
+    return named

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,11 @@ from mixfeed._base.errors import SourceError, some
 from mixfeed._base.progress import track
 from mixfeed._index import shards as _shards
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.classes import LabelSpace, check_classes, note_misplaced_numbers, numbered_classes
+from mixfeed._index.classes import check_classes_or_order
 from mixfeed._index.columns import Columns, identity_of, pack_strings
-from mixfeed._index.names import stem
+from mixfeed._index.listing import doubt_unreadable
+from mixfeed._index.names import split_named
+from mixfeed._index.numbered_labels import check_no_label
 from mixfeed._sample.kind import Kind, Schema
 from mixfeed._sample.record import PictureFile, Record, TextFile
 from mixfeed._storage import files as storage
@@ -30,11 +33,11 @@ from mixfeed.sources._dataset import check_fields
 from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
 from mixfeed.sources._mask_survey import look_at_masks
 from mixfeed.sources._mask_values import mask_kind
+from mixfeed.sources._tar.labels import Found, Labelling, label_samples
 from mixfeed.sources._tar.members import key_of, read_members
 from mixfeed.sources._tar.samples import USUAL_ENDINGS, Roles, Samples, group
 from mixfeed.sources._texts import Captions, Json
 
-_CLASS_NAME = re.compile(r"n\d{8}|(?!.*(?<![a-z])(train(ing)?|val(id|idation)?|test|shard|part)(?![a-z]))\D+", re.I)
 # Compressed ones are refused, not missed.
 _SHARDS = _shards.Kind("Tar's shards", ".tar file", re.compile(r".*\.(tar(\.(gz|bz2|xz|zst))?|tgz)", re.I))
 
@@ -52,7 +55,12 @@ class Tar(Indexed):
         shards: A file, a folder, a glob, a brace pattern, or a list of these. Each may be a URL.
         label_from: ``"cls"`` members, each ``"archive"``'s name, each image's ``"folder"``, or ``"none"``. ``"auto"``
             takes ``cls`` if there is any, else the names of several archives of images alone, such as ``cat.tar``.
-        classes: Names whose places are the labels. The default is the archives' or folders' names, sorted.
+        classes: Names whose places are the labels. The default is the archives' or folders' names, sorted. If
+            they are numbers, ``"numeric"`` puts 2 before 10, and ``"text"`` puts it after.
+        no_label: Numbers in ``cls`` that mean that a sample has no label.
+        split: Where an archive has folders such as ``train/`` and ``val/``: the one to read, or ``"all"``.
+        missing: ``"error"``, or ``"skip"`` to leave out images that are links, that Pillow needs a plug-in for, or
+            that a later member of the same name replaces.
         image: The member that is the image, such as ``"image"`` or ``"jpg"``.
         mask: The member that is a mask of classes. Samples then have ``mask``, int64 ``(H, W)``.
         label: The member that holds the label, in place of ``cls``.
@@ -72,6 +80,9 @@ class Tar(Indexed):
         *,
         label_from: str = "auto",
         classes: Classes | None = None,
+        no_label: int | Sequence[int] | None = None,
+        split: str | None = None,
+        missing: str = "error",
         image: str | None = None,
         mask: str | None = None,
         label: str | None = None,
@@ -83,7 +94,10 @@ class Tar(Indexed):
     ) -> None:
         super().__init__(**storage_arguments)
         check_choice("label_from", label_from, ("auto", "cls", "archive", "folder", "none"))
-        space = check_classes(classes)
+        check_choice("missing", missing, ("error", "skip"))
+        if not isinstance(split, (str, type(None))):
+            raise SourceError(f"split must be the name of a folder in the archives, such as 'train', not {split!r}.")
+        labelling = Labelling(label_from, *check_classes_or_order(classes), check_no_label(no_label))
         kinds = _check_member_kinds(fields)
         members = {name: name for name in kinds}
         if mask is not None:
@@ -99,8 +113,10 @@ class Tar(Indexed):
         self._shards = _shards.find_shards(shards, self._locations, _SHARDS)
         if any(isinstance(shard, ZipPath) for shard in self._shards):
             raise SourceError("Tar's shards cannot lie in a zip. Unpack it; or, if it holds images, use ImageFolder.")
-        key = ["Tar", self._shards, label_from, space, roles]
-        self._open(some(self._shards, 1), key, lambda build_log: self._build(roles, label_from, space, build_log))
+        key = ["Tar", self._shards, labelling, roles, split, missing]
+        self._open(
+            some(self._shards, 1), key, lambda build_log: self._build(roles, labelling, split, missing, build_log)
+        )
 
         self._versions = [
             None if storage.is_remote(shard) else Version(*version)
@@ -114,12 +130,13 @@ class Tar(Indexed):
             look_at_masks(self)
 
     def _build(
-        self, roles: Roles, label_from: str, space: LabelSpace | None, build_log: BuildLog
+        self, roles: Roles, labelling: Labelling, split: str | None, missing: str, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
         abandoned = threading.Event()
 
         def samples_of(shard: str) -> Samples:
-            return group(shard, read_members(shard, roles.label, build_log, abandoned), roles, build_log)
+            members = read_members(shard, roles.label, build_log, abandoned)
+            return group(shard, members if split in (None, "all") else members.under(str(split)), roles, build_log)
 
         each = storage.concurrently if self._locations.any_remote else map
         try:
@@ -129,7 +146,12 @@ class Tar(Indexed):
         names = [name for shard in contents for name in shard.names]
         if not names:
             called = f" called {roles.image!r}. Check image=" if roles.image else ""
+            called = called or (f" in a folder {split!r}. Check split=" if split not in (None, "all") else "")
             raise SourceError(f"it holds no images{called}. If it is an archive of archives, unpack the outer one.")
+
+        _doubt_losses(contents, missing, build_log)
+        if split is None:
+            _doubt_split_folders(names, build_log)
 
         columns = pack_strings("names", names)
         homes = np.repeat(np.arange(len(contents)), [len(shard.names) for shard in contents])
@@ -145,26 +167,15 @@ class Tar(Indexed):
             elif ending:
                 raise SourceError(f"no sample has a member called {ending!r}. Check its spelling.")
 
-        labels = np.concatenate([shard.labels for shard in contents])
-        if roles.label and labels.max() < 0:
+        written = np.concatenate([shard.labels for shard in contents])
+        if roles.label and np.isnan(written).all():
             raise SourceError(f"no sample has a member called {roles.label!r}. Check label=.")
-        archives = [stem(storage.name_of(shard)) for shard in self._shards]
-        if label_from == "auto":
-            by_class = len(archives) > 1 and all(map(_CLASS_NAME.fullmatch, archives)) and not members
-            label_from = "cls" if labels.max() >= 0 else "archive" if by_class else "none"
-        classes = space.names if space else numbered_classes(None, int(labels.max()) + 1 if label_from == "cls" else 0)
-        if label_from == "archive":
-            labels, classes = _numbered(archives, space, build_log)
-            labels = labels[homes]
-        elif label_from == "folder":
-            loose = next((name for name in names if "/" not in name), None)
-            if loose:
-                raise SourceError(f"its member {loose} lies in no folder. Choose another label_from.")
-            labels, classes = _numbered([name.split("/")[-2] for name in names], space, build_log)
-        if label_from != "none":
+        found = Found(self._shards, homes, names, written, has_other_members=bool(members))
+        labels, facts = label_samples(found, labelling, build_log)
+        if labels is not None:
             columns["labels"] = labels
             build_log.note("samples have no label", names[labels.argmin()], int((labels < 0).sum()))
-        return columns, {"identity": identity_of(columns, "names", "labels"), "classes": classes, "members": members}
+        return columns, facts | {"identity": identity_of(columns, "names", "labels"), "members": members}
 
     def _record(self, row: int) -> Record:
         columns = self._index.columns
@@ -195,10 +206,31 @@ def _check_member_kinds(fields: Any) -> dict[str, Kind]:
     return kinds
 
 
-def _numbered(names: list[str], space: LabelSpace | None, build_log: BuildLog) -> tuple[np.ndarray, list[str]]:
-    own = sorted(set(names))
-    if space is None:
-        note_misplaced_numbers(own, build_log)
-        space = LabelSpace.of(own)
-    places = dict(zip(own, space.labels_of(own, range(len(own)))))
-    return np.array([places[name] for name in names], np.int64), space.names
+def _doubt_losses(contents: list[Samples], missing: str, build_log: BuildLog) -> None:
+    doubt_unreadable([name for shard in contents for name in shard.unreadable], missing, build_log)
+    hidden = [name for shard in contents for name in shard.hidden]
+    links = [name for shard in contents for name in shard.links]
+    for names, what, advice in (
+        (hidden, "members are replaced by later ones of the same name", "Give each sample its own name"),
+        (links, "images are links, or otherwise not plain files", "Pack them with `tar --dereference`"),
+    ):
+        if names and missing == "skip":
+            build_log.note(f"{what}, and were left out", names[0], len(names))
+        elif names:
+            build_log.doubt(
+                f"{len(names):,} {what}: {some(names)}. {advice}, or pass missing='skip' to leave them out."
+            )
+
+
+def _doubt_split_folders(names: list[str], build_log: BuildLog) -> None:
+    folders = {name.rpartition("/")[0] for name in names}
+    splits = sorted({part for folder in folders for part in folder.split("/") if split_named(part)})
+    # The class `train` lies in both `train/` and `val/`, so only a folder's first such name counts.
+    firsts = {next(filter(None, map(split_named, folder.split("/"))), None) for folder in folders}
+    if len(firsts - {None}) > 1:
+        training = next((name for name in splits if split_named(name) == "train"), None)
+        build_log.doubt(
+            f"its images lie in the folders of several splits: {some(splits)}. Choose one with split=, or pass "
+            "split='all'.",
+            **({"split": training} if training else {}),
+        )
