@@ -14,7 +14,7 @@ import torch
 from mixfeed._base.background import on_consumer_thread, start_thread
 from mixfeed._base.checks import check_choice, check_flag
 from mixfeed._base.errors import MixfeedError
-from mixfeed._loader.nesting import is_column, map_batch, moves_itself
+from mixfeed._loader.nesting import is_column, is_dense, map_batch, moves_itself
 from mixfeed._sample.items import on_cpu
 
 _CPU_COPY = "_mixfeed_on_cpu"
@@ -44,7 +44,7 @@ class InFlight(NamedTuple):
             stream = torch.cuda.current_stream(self.device)
             stream.wait_event(self.copied)
             # Without this, the side stream could be given a freed batch's memory while this stream still reads it.
-            map_batch(self.batch, lambda tensor: tensor.record_stream(stream))
+            map_batch(self.batch, functools.partial(_record_stream, stream))
         return self.batch if self.finish is None else self.finish(self.batch)
 
 
@@ -108,6 +108,8 @@ class Transfer:
         def move(value: Any) -> Any:
             if not isinstance(value, torch.Tensor):
                 return value._replace(levels=move(value.levels)).convert() if device else move(value.convert())
+            if not is_dense(value):  # it has no record_stream, so it goes to a GPU as the objects do
+                return value if self._cuda or device is None else value.to(device)
             # Torch's allocator keeps pinned memory from being used again until the copy out of it is done.
             pinned = value.pin_memory() if self._pin and value.is_cpu else value
             moved = pinned if device is None else pinned.to(device, non_blocking=self._cuda)
@@ -122,14 +124,15 @@ class Transfer:
 
         def lay_out(value: Any) -> Any:
             moved = move(value)
-            return moved.contiguous(memory_format=torch.channels_last) if moved.ndim == 4 else moved
+            is_images = moved.ndim == 4 and is_dense(moved)
+            return moved.contiguous(memory_format=torch.channels_last) if is_images else moved
 
         def move_other(value: Any) -> Any:
             if self.leaves_cpu and is_column(value) and value[0].ndim < 4:
                 joined = move(torch.cat([row.reshape(-1) for row in value]))
-                return [
-                    piece.view(row.shape) for piece, row in zip(joined.split([row.numel() for row in value]), value)
-                ]
+                pieces = joined.split([row.numel() for row in value])
+                # Views share a version counter, so changing one row would spoil autograd for the rest. `data` does not.
+                return [piece.view(row.shape).data for piece, row in zip(pieces, value)]
             if moves_itself(value):
                 return value.pin_memory() if self._pin and hasattr(value, "pin_memory") else value
             return NotImplemented
@@ -138,10 +141,17 @@ class Transfer:
             return map_batch(batch, lay_out if self._channels_last else move, move_other)
 
 
+def _record_stream(stream: Any, tensor: torch.Tensor) -> None:
+    if tensor.is_cuda and is_dense(tensor):
+        tensor.record_stream(stream)
+
+
 def _move_objects(device: torch.device | None, batch: Any) -> Any:
     """On the stream that will use them, since the tensors inside them cannot be found and recorded."""
     return map_batch(
-        batch, lambda tensor: tensor, lambda value: value.to(device) if moves_itself(value) else NotImplemented
+        batch,
+        lambda tensor: tensor if is_dense(tensor) else tensor.to(device),
+        lambda value: value.to(device) if moves_itself(value) else NotImplemented,
     )
 
 

@@ -53,15 +53,22 @@ def _attributes_of(value: Any) -> list[str]:
 
 def moves_itself(value: Any) -> bool:
     """Whether this is an object such as Detectron2's ``Instances``, which only its own ``to`` can move."""
+    if isinstance(value, torch.nn.utils.rnn.PackedSequence):  # a named tuple, of which a part must stay on the CPU
+        return True
     is_walked = isinstance(value, (Mapping, list, tuple, type, torch.nn.Module)) or dataclasses.is_dataclass(value)
     return not is_walked and callable(getattr(value, "to", None))
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether it is none of sparse, nested and quantized."""
+    return tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
 
 
 def is_column(value: Any) -> bool:
     """Whether this is a list of small tensors of one dtype, such as each image's boxes."""
     if type(value) is not list or len(value) < 2 or not all(type(row) is torch.Tensor for row in value):
         return False
-    are_plain = all(row.is_cpu and row.layout == torch.strided and not row.requires_grad for row in value)
+    are_plain = all(row.is_cpu and is_dense(row) and not row.requires_grad for row in value)
     return (
         are_plain and len({row.dtype for row in value}) == 1 and sum(row.nbytes for row in value) <= _MOST_COLUMN_BYTES
     )
