@@ -75,12 +75,39 @@ def test_a_loader_that_failed_goes_on_at_the_same_step():
     assert [int(batch) for batch in take(combined, 5)] == [2, 3, 4, 0, 1]
 
 
-def test_a_child_without_state_is_reported(caplog):
-    combined = mf.combine([DataLoader(range(9)), [10, 11, 12, 13]])
+STATELESS = {
+    "shuffled": lambda: DataLoader(range(10), 2, sampler=DistributedSampler(range(10), 1, 0)),
+    "unbatched": lambda: DataLoader(range(5), None),
+    "keys": lambda: dict.fromkeys(range(5)),
+    "iterator": lambda: iter(range(99)),
+}
+
+
+@pytest.mark.parametrize("kind", STATELESS)
+@pytest.mark.parametrize("stop", [3, 5, 7])
+def test_a_child_without_state_goes_on_where_it_was(kind, stop):
+    unbroken, resumed = (mf.combine([STATELESS[kind]()]) for _ in range(2))
+    take(unbroken, stop)
+    resumed.load_state_dict(unbroken.state_dict())
+    assert plain(take(resumed, 9)) == plain(take(unbroken, 9))
+
+
+def test_a_resumed_dataloader_loads_nothing_that_it_skips():
+    loaded = []
+    combined = mf.combine([DataLoader(range(9), collate_fn=loaded.extend)])
     take(combined, 4)
     combined.load_state_dict(combined.state_dict())
-    assert sorted(map(int, take(combined, 2))) == [0, 12]
-    assert "Loader '0' has no state_dict" in caplog.text
+    take(combined, 1)
+    assert loaded == [0, 1, 2, 3, 4]
+
+
+def test_an_iterator_cannot_be_sent_back():
+    combined = mf.combine([iter(range(9))])
+    state = combined.state_dict()
+    take(combined, 2)
+    combined.load_state_dict(state)
+    with pytest.raises(mf.StateError, match="cannot go back 2 batches"):
+        take(combined, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 """Prefetching and devices. The CUDA cases skip without a GPU."""
 
+import gc
 import itertools
 import random
+import sys
 import threading
 import time
+import weakref
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -13,6 +16,7 @@ from support import Numbers, plain, python, take
 
 import mixfeed as mf
 from mixfeed import transforms as T
+from mixfeed.compat.dinov3 import CombinedDataLoader
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -62,7 +66,7 @@ def test_state_is_that_of_the_batch_delivered_and_leaving_early_loses_nothing(ph
     loader = mf.Loader(mf.sources.ImageFolder(photos), global_batch_size=2, num_workers=0)
     ahead = mf.prefetch(loader, depth=4)
     for _ in ahead:
-        while loader.step < 4:
+        while loader.stats()["steps"] < 4:
             time.sleep(0.01)
         assert (ahead.state_dict()["step"], ahead.last.step, len(ahead)) == (1, 0, 12)
         break
@@ -99,14 +103,90 @@ def test_inline_user_code_at_any_depth_leaves_the_trainer_s_generator_alone(nest
     assert plain(batches) == plain(list(alone))
 
 
-def test_a_change_that_cannot_be_taken_back_is_reported_and_shifts_nothing(caplog):
-    loader = mf.Loader(mf.Part(range(99), shuffle=False), global_batch_size=1, num_workers=0)
+def counting(**options):
+    return mf.Loader(
+        mf.Part(range(99), shuffle=False), global_batch_size=1, num_workers=1, **options
+    )
+
+
+def run_ahead(loader, steps):
+    while loader.stats()["steps"] < steps:
+        time.sleep(0.005)
+
+
+@pytest.mark.parametrize("change", [lambda loader: loader.seek(50), lambda loader: loader.set_weights({"default": 2})])
+def test_a_change_that_cannot_be_taken_back_is_refused_and_shifts_nothing(change):
+    loader = counting()
     batches = iter(mf.prefetch((int(batch) for batch in loader), depth=2))
     assert next(batches) == 0
-    loader.seek(50)
-    assert [next(batches) for _ in range(4)] == [1, 2, 50, 51]
-    assert "2 batches from before the change" in caplog.text
+    with pytest.raises(mf.MixfeedError, match="inside a prefetched generator"):
+        change(loader)
+    assert [next(batches) for _ in range(4)] == [1, 2, 3, 4]
     batches.close()
+    change(loader)
+
+
+@pytest.mark.parametrize("nesting", ["direct", "combined", "generator", "twice"])
+def test_a_loader_s_own_step_and_state_are_those_of_the_batch_delivered(nesting):
+    loader, alone = counting(), counting()
+    take(alone, 2)
+    batches = iter(mf.prefetch(NESTINGS[nesting](loader), depth=3))
+    next(batches), next(batches)
+    run_ahead(loader, 5)
+    assert (loader.step, loader.last, loader.state_dict()) == (2, alone.last, alone.state_dict())
+    batches.close()
+    assert int(next(iter(loader))) == 2
+
+
+def test_a_seek_after_the_last_batch_outlasts_those_that_a_generator_left_out():
+    loader = counting(steps_per_epoch=5)
+    for _ in mf.prefetch(batch for batch in loader if batch == 0):
+        loader.seek(50)
+    assert loader.step == 50
+
+
+@pytest.mark.parametrize("wrap", [lambda mixed: mixed, lambda mixed: (batch for batch in mixed)])
+@pytest.mark.parametrize("mix", [mf.combine, lambda loaders: CombinedDataLoader(zip(loaders, (1, 1)), 1)])
+def test_a_mixture_s_own_state_is_that_of_the_batch_delivered(mix, wrap):
+    loader = counting()
+    mixed, alone = mix([loader, range(100, 200)]), mix([counting(), range(100, 200)])
+    take(alone, 3)
+    batches = iter(mf.prefetch(wrap(mixed), depth=6))
+    for _ in range(3):
+        next(batches)
+    run_ahead(loader, 4)
+    assert mixed.state_dict() == alone.state_dict()
+    batches.close()
+    assert plain(take(mixed, 6)) == plain(take(alone, 6))
+
+
+def test_a_forgotten_loader_with_a_device_is_freed():
+    loader = counting(device="cpu")
+    next(iter(mf.prefetch(loader)))
+    reference = weakref.ref(loader)
+    del loader
+    gc.collect()
+    assert reference() is None
+
+
+def test_taking_a_batch_takes_no_lock_that_ctrl_c_could_leave_held():
+    entered = []
+    batches = iter(mf.prefetch(range(9)))
+    next(batches)
+    sys.setprofile(lambda frame, *_: entered.append(frame.f_code))
+    next(batches)
+    sys.setprofile(None)
+    assert entered and threading.Condition.__enter__.__code__ not in entered
+
+
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=needs_gpu)])
+def test_packed_and_sparse_tensors_move_and_rows_may_be_changed_one_by_one(device):
+    packed = torch.nn.utils.rnn.pack_sequence([torch.ones(3), torch.ones(2)])
+    rows = [torch.ones(1, 4), torch.ones(2, 4)]
+    ((packed, sparse, rows),) = mf.prefetch([(packed, torch.eye(2).to_sparse(), rows)], device=device)
+    assert packed.data.device.type == sparse.device.type == device and packed.batch_sizes.is_cpu
+    weight = torch.ones(4, requires_grad=True, device=device)
+    sum((row.div_(2) * weight).sum() for row in rows).backward()
 
 
 @devices

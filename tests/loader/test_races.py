@@ -88,3 +88,29 @@ def test_a_thread_that_is_slower_than_any_wait_delivers_no_old_batch(action):
             assert batch == [step]
             time.sleep(0.1)
     assert set(psutil.Process().children()) == children
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_a_close_from_another_thread_is_named_and_the_loader_goes_on(tmp_path, device):
+    stall = tmp_path / "stall"
+    stall.touch()
+
+    def collate(rows):
+        while stall.exists():
+            time.sleep(0.01)
+        return rows
+
+    def close_once_started():
+        while loader._pipeline._batches is None:
+            time.sleep(0.01)
+        loader.close()
+
+    part = mf.Part(range(9), shuffle=False)
+    with mf.Loader(part, global_batch_size=1, collate_fn=collate, num_workers=1, device=device) as loader:
+        closer = threading.Thread(target=close_once_started)
+        closer.start()
+        with pytest.raises(mf.MixfeedError, match="Another thread closed"):
+            next(iter(loader))
+        stall.unlink()
+        closer.join()
+        assert next(iter(loader)) == [0]

@@ -12,7 +12,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 _T = TypeVar("_T")
 
@@ -54,24 +54,61 @@ def on_consumer_thread(function: Callable[[], _T]) -> _T:
     return backgrounds[-1]._hand_over(function) if backgrounds else function()
 
 
-class _Call(NamedTuple):
-    function: Callable[[], Any]
-    result: Future
+class _Cell:
+    """An attribute's value for the threads that run ahead of nothing. Each ``Background`` keeps its own."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def get(self) -> Any:
+        for background in reversed(running_ahead()):
+            if self in background._values:
+                return background._values[self]
+        return self._value
+
+    def set(self, value: Any) -> None:
+        if backgrounds := running_ahead():
+            backgrounds[-1]._values[self] = value
+            backgrounds[-1]._changes[self] = value
+        else:
+            self._value = value
+
+
+class AsDelivered(Generic[_T]):
+    """An attribute, such as a loader's step, that each thread sees as of the last item that has reached it.
+
+    What a ``Background``'s thread assigns travels with the item under way, and is forgotten if that is dropped.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> _T:
+        return cast(_T, self) if instance is None else vars(instance)[self._name].get()
+
+    def __set__(self, instance: Any, value: _T) -> None:
+        if self._name in vars(instance):
+            vars(instance)[self._name].set(value)
+        else:
+            vars(instance)[self._name] = _Cell(value)
 
 
 class _Entry(NamedTuple):
-    """An item, or the exception that ended the items."""
+    """An item, or the exception that ended the items, with what was assigned to ``AsDelivered`` on the way."""
 
-    item: Any = None
-    ending: BaseException | None = None
+    item: Any
+    ending: BaseException | None
+    changes: dict[_Cell, Any]
 
 
 class Background(Generic[_T]):
     """Keeps up to ``depth`` items ready. An error is raised at its own position in the order.
 
+    The threads talk through ``SimpleQueue``, since Ctrl-C can leave the lock of a ``Semaphore`` or a ``Future`` held.
+
     Args:
         stop: Set by ``close``. An iterator that may wait for long should watch it.
-        before_change: For whatever feeds ``items`` to call, before another thread changes what comes next.
+        before_change: A method for whatever feeds ``items`` to call, before another thread changes what comes next.
         start: Starts the thread, as ``start_thread`` does.
     """
 
@@ -84,13 +121,21 @@ class Background(Generic[_T]):
         start: Callable[..., threading.Thread] = start_thread,
     ) -> None:
         self.stop = stop
-        self.before_change = before_change
+        # Weak, because threads further in refer to this one, and must not keep the loader that owns them alive.
+        self._before_change = None if before_change is None else weakref.WeakMethod(before_change)
+        self.to_rewind: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        """What the thread has moved, and must be given its own ``state_dict()`` if items are dropped."""
         self.ended: Future[None] = Future()
         """Done once the thread has left ``items`` for good."""
         self._depth = depth
-        self._room = threading.Semaphore(depth)
+        self._room: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(depth):
+            self._room.put(None)
+        self._values: dict[_Cell, Any] = {}
+        self._changes: dict[_Cell, Any] = {}
         self._ready: deque[_Entry] = deque()
-        self._call: _Call | None = None
+        self._call: Callable[[], Any] | None = None
+        self._answers: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         self._wake_consumer: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._thread = start("prefetch", self._fill, items, running_ahead())
         _running.add(self)
@@ -103,12 +148,26 @@ class Background(Generic[_T]):
         while not self._ready:
             self._answer_call()
             self._wake_consumer.get()
+        self.deliver_changes()
         entry = self._ready.popleft()
         if entry.ending is not None:
-            self._put(_Entry(ending=StopIteration()))
+            self._put(ending=StopIteration())
             raise entry.ending
-        self._room.release()
+        self._room.put(None)
         return entry.item
+
+    def deliver_changes(self) -> None:
+        """Let this thread see what was assigned on the way to the next entry."""
+        changes = self._ready[0].changes if self._ready else {}
+        while changes:
+            cell, value = changes.popitem()
+            cell.set(value)
+
+    def before_change(self) -> None:
+        """Tell the owner that what comes next is about to change."""
+        method = None if self._before_change is None else self._before_change()
+        if method is not None:
+            method()
 
     def has_undelivered(self) -> bool:
         """Whether an item or an error has been fetched, but not handed out."""
@@ -121,7 +180,7 @@ class Background(Generic[_T]):
     def close(self, seconds: float = math.inf) -> bool:
         """Stop after the item under way, and tell whether the thread ended within ``seconds``."""
         self.stop.set()
-        self._room.release()
+        self._room.put(None)
         self._wait_until(lambda: False, seconds)
         return not self._thread.is_alive()
 
@@ -136,37 +195,44 @@ class Background(Generic[_T]):
             self._thread.join(_POLL_SECONDS)
 
     def _answer_call(self) -> None:
-        call = self._call
-        if call is None or call.result.done():
+        function = self._call
+        if function is None:
             return
         try:
-            call.result.set_result(on_consumer_thread(call.function))
+            self._call = None
+            answer = on_consumer_thread(function), None
         except BaseException as error:
-            call.result.set_exception(error)
+            self._answers.put((None, error))
             if not isinstance(error, Exception):  # Ctrl-C is meant for this thread too
                 raise
+        else:
+            self._answers.put(answer)
 
     def _hand_over(self, function: Callable[[], Any]) -> Any:
-        self._call = _Call(function, Future())
+        self._call = function
         self._wake_consumer.put(None)
-        try:
-            return self._call.result.result()
-        finally:
-            self._call = None
+        result, error = self._answers.get()
+        if error is not None:
+            raise error
+        return result
 
-    def _put(self, entry: _Entry) -> None:
-        self._ready.append(entry)
+    def _put(self, item: Any = None, ending: BaseException | None = None) -> None:
+        changes = self._changes
+        self._changes = {}
+        self._ready.append(_Entry(item, ending, changes))
         self._wake_consumer.put(None)
 
     def _fill(self, items: Iterator[_T], consumers: tuple[Background, ...]) -> None:
         _this_thread.backgrounds = (*consumers, self)
         try:
-            while self._room.acquire() and not self.stop.is_set():
-                self._put(_Entry(next(items)))
-            raise StopIteration
+            while True:
+                self._room.get()
+                if self.stop.is_set():
+                    raise StopIteration
+                self._put(next(items))
         except BaseException as ending:
             # An exception's frames would keep the items' owner, and so its workers, alive until the next collection.
-            self._put(_Entry(ending=StopIteration() if isinstance(ending, StopIteration) else ending))
+            self._put(ending=StopIteration() if isinstance(ending, StopIteration) else ending)
         finally:
             self.ended.set_result(None)
 

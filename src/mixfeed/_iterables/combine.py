@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from mixfeed._base.background import AsDelivered
 from mixfeed._base.checks import check_choice, check_int, check_number
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.keys import fold, named_key
+from mixfeed._base.trail import Trail
 from mixfeed._iterables.reader import Ended, Reader
 from mixfeed._iterables.rows import join_rows
 from mixfeed._loader.ranks import Ranks
@@ -90,6 +92,10 @@ class Combined:
 
     batch_sampler = None
     """Frameworks look for this."""
+    step: AsDelivered[int] = AsDelivered()
+    """The number of batches delivered since the run began."""
+    last: AsDelivered[list[str]] = AsDelivered()
+    """The loader that the last batch came from or, for a mixed batch, that each row did."""
 
     def __init__(self, readers: list[Reader], settings: dict[str, Any], length: int | None, ranks: Ranks) -> None:
         self._readers = readers
@@ -100,10 +106,9 @@ class Combined:
         self._mixture = Mixture(list(settings["weights"].values()), self._key)
         self._slots = 0
         self._counts = np.zeros(len(readers), np.int64)
+        self._trail = Trail()
         self.step = 0
-        """The number of batches delivered since the run began."""
-        self.last: list[str] = []
-        """The loader that the last batch came from or, for a mixed batch, that each row did."""
+        self.last = []
 
     def __len__(self) -> int:
         if self._length is None:
@@ -131,12 +136,14 @@ class Combined:
 
     def state_dict(self) -> dict[str, Any]:
         """Includes the state of each loader that has one, under ``children``."""
+        if delivered := self._trail.delivered_state():
+            return delivered
         counts, states = zip(*(reader.save() for reader in self._readers))
         own = _state.encode(self.step, settings=self._settings, slots=self._slots, counts=counts)
         return {**own, "children": {reader.name: state for reader, state in zip(self._readers, states)}}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from ``state``. A loader that has no state of its own starts its current pass again."""
+        """Go on from ``state``. A loader that has no state of its own skips the batches that it has given."""
         step, saved = _state.decode(state, "settings", "slots", "counts")
         changes = _state.differences(saved["settings"], self._settings)
         if changes:
@@ -145,6 +152,7 @@ class Combined:
             reader.restore(counts, state["children"][reader.name])
         self.step = step
         self._slots = saved["slots"]
+        self._trail.clear()
 
     def _advance(self, rank: int, world_size: int) -> Any:
         rows = self._settings["batch_size"]
@@ -163,6 +171,7 @@ class Combined:
         self._slots += slots_in_step
         self._counts += counts
         self.last = [reader.name for reader, count in picked.items() for _ in range(count)]
+        self._trail.extend(self)
         return batch
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import logging
 import math
 import sys
 import threading
@@ -17,8 +16,6 @@ from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._loader.device import InFlight, Transfer
 
-_log = logging.getLogger("mixfeed")
-
 
 def prefetch(
     iterable: Iterable[Any],
@@ -31,7 +28,9 @@ def prefetch(
 
     An error surfaces at its own batch. If ``iterable`` has ``state_dict``, so has the result: it is the state as of
     the batch delivered. Leaving a loop early puts ``iterable`` back there, and so does a ``seek`` or ``set_weights``
-    on a ``Loader`` inside it. A loader with ``num_workers=0`` still runs your code on the loop's own thread.
+    on a ``Loader`` inside it; through a wrapper with no state, such as a generator, those raise. A ``Loader``'s own
+    ``step`` and ``state_dict`` are always those of the batch delivered. A loader with ``num_workers=0`` still runs your
+    code on the loop's own thread.
 
     Example:
         ``for images, labels in prefetch(DataLoader(dataset, 64, num_workers=8), device="cuda"): ...``
@@ -121,7 +120,7 @@ class Prefetched:
         if ahead is not None and ahead.close(seconds):
             self._ahead = None
             if ahead.has_undelivered():
-                self._rewind()
+                self._rewind(ahead)
 
     def _fetch(self, send: Callable[[Any], InFlight]) -> Iterator[_Fetched]:
         for batch in self._iterable:
@@ -135,26 +134,31 @@ class Prefetched:
             self._ahead.wait_until_idle()
             if self._ahead.has_undelivered():
                 self._take_back()
+            else:  # only the loop's end is still to come
+                self._ahead.deliver_changes()
+                self._state = None
 
     def _take_back(self) -> None:
-        _log.warning(
-            "A loader was changed inside a prefetched %s, which has no state_dict, so up to %d batches from before the "
-            "change still come first. Prefetch the loader itself, or change it between loops.",
-            type(self._iterable).__name__,
-            self._depth,
+        raise MixfeedError(
+            f"This loader is inside a prefetched {type(self._iterable).__name__}, which has no state_dict, so the "
+            "batches that were fetched ahead cannot be taken back. Give prefetch the loader itself, or change the "
+            "loader between loops."
         )
 
     def _snapshot(self) -> Any:
         return None
 
-    def _rewind(self) -> None:
-        pass
+    def _rewind(self, ahead: Background[_Fetched]) -> None:
+        for inner in list(ahead.to_rewind.values()):
+            inner.load_state_dict(inner.state_dict())
 
 
 class _StatefulPrefetched(Prefetched):
     def state_dict(self) -> Any:
         """The iterable's state as of the batch delivered."""
-        return self._iterable.state_dict() if self._ahead is None else copy.deepcopy(self._state)
+        if self._ahead is None or self._state is None:
+            return self._iterable.state_dict()
+        return copy.deepcopy(self._state)
 
     def load_state_dict(self, state: Any, **options: Any) -> None:
         """End any loop, and load ``state`` into the iterable."""
@@ -168,5 +172,5 @@ class _StatefulPrefetched(Prefetched):
     def _snapshot(self) -> Any:
         return copy.deepcopy(self._iterable.state_dict())
 
-    def _rewind(self) -> None:
+    def _rewind(self, ahead: Background[_Fetched]) -> None:
         self._iterable.load_state_dict(self._state)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import copy
 import itertools
-import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from mixfeed._base.errors import MixfeedError
+from torch.utils.data import DataLoader, IterableDataset
+
+from mixfeed._base.errors import MixfeedError, StateError
 from mixfeed._iterables.prefetch import is_stateful
 from mixfeed._iterables.rows import count_rows, cut_rows
 from mixfeed._loader.loader import Loader
-
-_log = logging.getLogger("mixfeed")
 
 
 class Ended(Exception):
@@ -49,6 +48,7 @@ class Reader:
         self._restart = restart
         self._passes = 0
         self._taken = 0
+        self._ever_taken = 0  # by this object, whatever was restored
         self._batches: Iterator[Any] | None = None
         self._held: list[_Held] = []
         self._rows_used = 0  # of the held batches
@@ -107,10 +107,6 @@ class Reader:
         self._passes, self._taken, self._rows_used = counts
         if is_stateful(self.loader):
             self.loader.load_state_dict(state)
-        elif self._taken and not isinstance(self.loader, Sequence):
-            _log.warning("Loader %r has no state_dict, so it starts its current pass again.", self.name)
-            self._taken = 0
-            self._rows_used = 0
 
     def _next_in_pass(self) -> Any:
         if self._batches is None:
@@ -125,6 +121,7 @@ class Reader:
                 self._batches = None
             raise
         self._taken += 1
+        self._ever_taken += 1
         return batch
 
     def _bookmark(self) -> _Bookmark:
@@ -134,8 +131,29 @@ class Reader:
     def _begin_pass(self) -> Iterator[Any]:
         if self._passes:
             _set_epoch(self.loader, self._passes)
-        skipped = self._taken if isinstance(self.loader, Sequence) else 0
-        return itertools.islice(self.loader, skipped, None)
+        if is_stateful(self.loader):
+            return iter(self.loader)
+        if not isinstance(self.loader, Iterator):
+            return _after(self.loader, self._taken)
+        skipped = 0 if self._passes else self._taken - self._ever_taken
+        if skipped < 0:
+            raise StateError(
+                f"Loader {self.name!r} is an iterator, which cannot go back {-skipped} batches, as a loaded state or a "
+                "prefetch that was left early needs. Pass something that can be iterated afresh."
+            )
+        self._ever_taken += skipped
+        return _after(self.loader, skipped)
+
+
+def _after(loader: Any, skipped: int) -> Iterator[Any]:
+    """A pass without its first batches. A plain ``DataLoader`` does not even load them."""
+    if not skipped or type(loader) is not DataLoader or isinstance(loader.dataset, IterableDataset):
+        return itertools.islice(loader, skipped, None)
+    order = "sampler" if loader.batch_sampler is None else "batch_sampler"
+    rest = copy.copy(loader)
+    vars(rest)[order] = itertools.islice(getattr(loader, order), skipped, None)  # DataLoader refuses an assignment
+    vars(rest)["persistent_workers"] = False  # any that persist are the original's
+    return iter(rest)
 
 
 def length_or_infinity(loader: Any) -> float:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from mixfeed._base.background import AsDelivered
 from mixfeed._base.checks import check_choice, check_int, check_number
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.feed import Feed
@@ -51,6 +52,8 @@ class BaseLoader:
 
     batch_sampler = None
     """Frameworks look for this beside ``sampler``."""
+    last: AsDelivered[Draws | None] = AsDelivered()
+    """The draws of the batch just delivered, as loaded: a substitute shows its own index."""
     _plans_company = False
     """Whether its jobs have mates and partners."""
 
@@ -85,8 +88,7 @@ class BaseLoader:
             if not self._plans_company and any(chain.mixes or chain.partners for chain in feed.chains.all):
                 raise MixfeedError("Mosaic, CopyPaste, MixUp and CutMix use other samples, so they need a Loader.")
             check_demands(feed)
-        self.last: Draws | None = None
-        """The draws of the batch just delivered, as loaded: a substitute shows its own index."""
+        self.last = None
         weakref.finalize(self, self._pipeline.close)
 
     def stats(self) -> dict[str, Any]:

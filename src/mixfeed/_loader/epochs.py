@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from torch.utils.data import BatchSampler, Sampler
 
+from mixfeed._base.background import AsDelivered
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import StateError
 from mixfeed._base.keys import named_key
@@ -100,14 +101,16 @@ class EpochLoader(SampledLoader):
 
     sampler: EpochSampler
     batch_size: int
+    valid: AsDelivered[np.ndarray | None] = AsDelivered()
+    """For the batch just delivered: False for rows that only even out the ranks."""
+    _progress: AsDelivered[EpochProgress] = AsDelivered()
 
     def __init__(self, dataset: Any, batches: BatchSampler, **options: Any) -> None:
         super().__init__(dataset, batches, **options)
         self._progress = EpochProgress()
         self._resuming = False
         self._layout = Layout(self.sampler.num_replicas, self.batch_size)
-        self.valid: np.ndarray | None = None
-        """For the batch just delivered: False for rows that only even out the ranks."""
+        self.valid = None
 
     def __len__(self) -> int:
         world_size, batch_size = self._layout
@@ -115,7 +118,13 @@ class EpochLoader(SampledLoader):
         return rows // batch_size if self.drop_last else math.ceil(rows / batch_size)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._loop_through(iter)
+        start, schedule = self._begin_loop()
+        for step in range(start.step, schedule.steps):
+            batch = self._deliver(schedule, step)
+            self._progress = start._replace(step=step + 1)
+            self.valid = schedule.valid(step)
+            yield batch
+        self._progress = start._replace(loop=start.loop + 1, step=0)
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values, the same on every rank, as of the batch last delivered."""
@@ -139,16 +148,6 @@ class EpochLoader(SampledLoader):
         self._layout = layout
         self._resuming = True
         self.sampler.set_epoch(self._progress.epoch)
-
-    def _loop_through(self, relay: Callable[[Iterable[Any]], Iterable[Any]]) -> Iterator[Any]:
-        """A loop whose batches count only once they have come through ``relay``, which may run ahead."""
-        start, schedule = self._begin_loop()
-        batches = relay(self._deliver(schedule, step) for step in range(start.step, schedule.steps))
-        for step, batch in enumerate(batches, start.step):
-            self._progress = start._replace(step=step + 1)
-            self.valid = schedule.valid(step)
-            yield batch
-        self._progress = start._replace(loop=start.loop + 1, step=0)
 
     def _begin_loop(self) -> tuple[EpochProgress, EpochSchedule]:
         start = self._progress_in_epoch()

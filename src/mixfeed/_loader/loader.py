@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from mixfeed._base.annotations import AspectGroups, CollateFunction, Output, Parts, Transforms
+from mixfeed._base.background import AsDelivered
 from mixfeed._base.checks import check_flag, check_int, check_number
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._batch.feed import Feed
@@ -78,6 +79,7 @@ class Loader(BaseLoader):
     """
 
     _plans_company = True
+    _step: AsDelivered[int] = AsDelivered()
 
     def __init__(
         self,

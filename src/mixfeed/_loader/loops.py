@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.keys import named_key
+from mixfeed._base.trail import Trail
 from mixfeed._loader.loader import Loader
 from mixfeed._loader.ranks import Ranks, from_every_rank
 from mixfeed._plan.loop_state import MixtureProgress, restore_mixture, save_mixture
@@ -27,6 +28,7 @@ class MixtureLoops:
         self.seed = seed
         self.loader_count = np.zeros(len(loaders), np.int64)
         """The batches that this rank has had from each loader."""
+        self._trail = Trail()
         self._begin_loop(0)
 
     def __iter__(self) -> Iterator[Any]:
@@ -37,15 +39,19 @@ class MixtureLoops:
             combined = self._combined
             for batch in combined:
                 self.loader_count[int(combined.last[0])] += 1
+                self._trail.extend(self)
                 yield batch
                 if self._combined is not combined or combined.step >= steps:  # a state may be loaded in mid-loop
                     break
             else:
                 break
         self._begin_loop(self._loop + 1)
+        self._trail.extend(self)
 
     def state_dict(self) -> dict[str, Any]:
-        """Resumes the picks exactly, and each loader too if it has a ``state_dict`` or is a list."""
+        """Resumes the picks exactly, and each loader as ``combine`` does."""
+        if delivered := self._trail.delivered_state():
+            return delivered
         return save_mixture(MixtureProgress(self._loop, self.loader_count.tolist(), self._combined.state_dict()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -53,6 +59,7 @@ class MixtureLoops:
         progress = restore_mixture(state)
         self._begin_loop(progress.loop, progress.combined)
         self.loader_count = np.array(progress.counts, np.int64)
+        self._trail.clear()
 
     def _combine(self, *, seed: int, on_end: str) -> Any:
         """``mixfeed.combine`` of the loaders, as a list, in their ratios."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from mixfeed._base.background import CLOSE_SECONDS, Background, on_consumer_thread, running_ahead
 from mixfeed._base.errors import MixfeedError
+from mixfeed._batch.heartbeat import Cancelled
 from mixfeed._batch.task import Task
 from mixfeed._batch.work import Loaded
 from mixfeed._loader.device import InFlight, Transfer
@@ -129,6 +130,7 @@ class Pipeline:
         self._depth = _Depth(now=0, most=0)
         self._batches: _Run | Background[_Sent] | None = None
         self._run: _Run | None = None
+        self._taking = threading.RLock()
         self._expected: tuple[Schedule, int] | None = None
         self._consumers: list[weakref.ref[Background]] = []
 
@@ -145,16 +147,23 @@ class Pipeline:
         self.note_consumers()
         expected = self._expected
         self._expected = None  # until this batch has come
+        batches = None
         try:
-            if self._batches is None or not self._goes_on(expected, schedule, step):
-                self._halt()
-                self._batches = self._start(schedule, step)
-            sent = next(self._batches)
+            with self._taking:
+                batches = self._batches
+                if batches is None or not self._goes_on(expected, schedule, step):
+                    batches = None
+                    self._halt()
+                    batches = self._batches = self._start(schedule, step)
+                sent = next(batches)
         except MixfeedError:
             self._halt()
             raise
-        except BaseException:  # Ctrl-C may have cut a message from a worker in half
+        except BaseException as error:  # Ctrl-C may have cut a message from a worker in half
+            was_closed = batches is not None and batches is not self._batches and batches.stop.is_set()
             self.close()
+            if was_closed and isinstance(error, (Cancelled, Exception)):
+                raise MixfeedError("Another thread closed the loader while this one waited for a batch.") from None
             raise
         self._expected = schedule, step + 1
         return sent.loaded._replace(batch=sent.in_flight.land())
@@ -175,8 +184,7 @@ class Pipeline:
     def before_change(self) -> None:
         """Have any ``prefetch`` around the loader give back what it fetched ahead, and keep away."""
         for background in self._other_consumers():
-            if background.before_change is not None:
-                background.before_change()
+            background.before_change()
 
     def wait_for_consumers(self) -> None:
         """Wait until no loop over a ``prefetch`` is in the middle of taking a batch."""
@@ -201,6 +209,8 @@ class Pipeline:
             batches.ended.add_done_callback(lambda _: executor.close())  # not under the feet of the thread using it
             batches.close(CLOSE_SECONDS)
         else:
+            if self._taking.acquire(timeout=CLOSE_SECONDS):  # nor under those of another thread, in take
+                self._taking.release()
             executor.close()
 
     def _goes_on(self, expected: tuple[Schedule, int] | None, schedule: Schedule, step: int) -> bool:

@@ -15,13 +15,14 @@ from mixfeed._loader.epochs import EpochLoader
 _FORWARDED = ("sampler", "dataset", "batch_size", "valid", "stats", "state_dict", "load_state_dict")
 
 
-class _CurrentLoop:
-    """Lets one ``prefetch`` serve every loop, so that each waits for the thread of the one before."""
+class _WithoutState:
+    """Hides a loader's state from ``prefetch``, so that a loop after one that was left early starts from the top."""
 
-    batches: Iterable[Any] = ()
+    def __init__(self, loader: Iterable[Any]) -> None:
+        self._loader = loader
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.batches)
+        return iter(self._loader)
 
 
 class Ahead:
@@ -30,8 +31,7 @@ class Ahead:
     def __init__(self, loader: Any, *, gpu: bool) -> None:
         self.loader = loader
         self._device = "cuda" if gpu and torch.cuda.is_available() else None
-        self._current = _CurrentLoop()
-        self._prefetched = prefetch(self._current, depth=1, device=self._device)
+        self._prefetched = prefetch(_WithoutState(loader), depth=1, device=self._device)
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -42,22 +42,16 @@ class Ahead:
         return getattr(self.loader, name)
 
     def __iter__(self) -> Iterator[Any]:
-        if isinstance(self.loader, EpochLoader):  # the trainer saves the loader's state, which must not run ahead
-            return self.loader._loop_through(self._relay)
-        return self._relay(self.loader)
+        if self._must_stay_on_this_thread():
+            send = Transfer(self._device, None).sender()
+            return (send(batch).land() for batch in self.loader)
+        return iter(self._prefetched)
 
     def close(self) -> None:
         """End the thread, and the workers of a loader of ours. A later loop starts them anew."""
         self._prefetched.close()
         if isinstance(self.loader, BaseLoader):
             self.loader.close()
-
-    def _relay(self, batches: Iterable[Any]) -> Iterator[Any]:
-        if self._must_stay_on_this_thread():
-            send = Transfer(self._device, None).sender()
-            return (send(batch).land() for batch in batches)
-        self._current.batches = batches
-        return iter(self._prefetched)
 
     def _must_stay_on_this_thread(self) -> bool:
         """User code on a thread would race the model for the generators, and another's state would run ahead."""
