@@ -113,8 +113,8 @@ def test_a_panoptic_source_moves_and_maps_all_its_fields(tmp_path, caplog):
     assert renamed[0]["mask"][:, 0].tolist() == [1, 1, 1, 1, -100, 0, 0, 0]
     renamed.map_classes({"sky": None}, classes=["pet"])
     assert not caplog.text
-    renamed.map_classes({}, classes=["pet", "Sky"])
-    assert "dropped: sky" in caplog.text
+    with pytest.raises(mf.SourceError, match="not in classes=: sky"):
+        renamed.map_classes({}, classes=["pet", "Sky"])
     with pytest.raises(mf.SourceError, match="CocoPanoptic"):
         Coco(file)
 
@@ -241,15 +241,18 @@ def test_rotated_boxes_get_the_upright_box_around_them(tmp_path, caplog):
 def test_boxes_in_other_units_and_formats(tmp_path, caplog):
     assert Coco(write_boxes(tmp_path, [[0.375, 0.125, 0.25, 0.25]]))[0]["boxes"].tolist() == BOX
     assert "read as fractions" in caplog.text
-    file = write_boxes(tmp_path, [[40, 30, 60, 44]])
-    Coco(file)
-    assert "box_format='xyxy'" in caplog.text and Coco(file, box_format="xyxy")[0]["boxes"].tolist() == [
-        [40, 30, 60, 44]
-    ]
+    file = write_boxes(tmp_path, [[40, 30, 60, 44]] * 30 + [[70, 30, 90, 44]])  # the last fits in no format
+    with pytest.raises(mf.SourceError, match="box_format='xyxy'"):
+        Coco(file)
+    assert Coco(file, box_format="xyxy")[0]["boxes"][0].tolist() == [40, 30, 60, 44]
+    assert Coco(file, box_format="xywh")[0]["boxes"][0].tolist() == [40, 30, 64, 48]
     file = write_boxes(tmp_path, [[12.5, 50, 25, 25]] * 10, size=(400, 800))
-    Coco(file)
-    assert "box_units='percent'" in caplog.text
+    with pytest.raises(mf.SourceError, match="box_units='percent'"):
+        Coco(file)
     assert Coco(file, box_units="percent")[0]["boxes"][0].tolist() == [100, 200, 300, 300]
+    assert Coco(file, box_units="pixels")[0]["boxes"][0].tolist() == [12.5, 50, 37.5, 75]
+    with pytest.raises(mf.SourceError, match="one unit"):
+        Coco(write_boxes(tmp_path, [[0.375, 0.125, 0.25, 0.25], [24, 6, 16, 12]] * 2))
 
 
 def test_further_fields_follow_their_objects(tmp_path):
@@ -288,16 +291,20 @@ def test_yolo_classes_without_names_are_noted(tmp_path, caplog, names, classes, 
 
 
 @pytest.mark.parametrize(
-    ("text", "is_noted"),
+    ("text", "label", "classes"),
     [
-        ("cat\ndog\nowl", False),
-        ("\ufeffcat\r\ndog\r\nowl\r\n\r\n", False),
-        ("cat\n\ndog\n\nowl\n", False),
-        ("cat\ndog\n\nowl\n", True),
+        ("\ufeffcat\r\ndog\r\nowl\r\n\r\n", 1, ["cat", "dog", "owl"]),
+        ("cat\n\ndog\n\nowl\n", 1, ["cat", "dog", "owl"]),
+        ("cat\ndog\n\nowl\n", 3, ["cat", "dog", "2", "owl"]),
+        ("cat\n\ndog\nowl\n", 2, None),
     ],
 )
-def test_a_gap_in_a_file_of_names_that_could_be_a_class_is_noted(tmp_path, caplog, text, is_noted):
-    write_yolo(tmp_path, config="train: images/train\nnames: obj.names\n")
+def test_an_empty_line_among_names_needs_labels_that_tell_what_it_is(tmp_path, text, label, classes):
+    write_yolo(tmp_path, f"{label}{LINE[1:]}", "train: images/train\nnames: obj.names\n")
     (tmp_path / "obj.names").write_bytes(text.encode())
-    assert list(Yolo(tmp_path).classes) == ["cat", "dog", "owl"]
-    assert ("has an empty line" in caplog.text and "above 'owl'" in caplog.text) == is_noted
+    if classes:
+        assert Yolo(tmp_path).classes == classes
+    else:
+        with pytest.raises(mf.SourceError, match="'dog' may be class 1 or 2"):
+            Yolo(tmp_path)
+    assert Yolo(tmp_path, names=list("abcd")).classes == list("abcd")

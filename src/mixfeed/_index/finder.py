@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import os
+import posixpath
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from mixfeed._base.errors import SourceError, with_remedy
 from mixfeed._index.build_log import BuildLog
 from mixfeed._index.listing import subfolder
-from mixfeed._index.names import bare, fold, has_image_ending
+from mixfeed._index.names import bare, fold, has_image_ending, split_named
 from mixfeed._storage import files as storage
 from mixfeed._storage.url import Url
 
@@ -66,6 +67,20 @@ class Finder:
         found = self.find(name)
         return found if found or has_image_ending(name) else self._find_loosely(name.replace("\\", "/"), "/")
 
+    def is_of_another_split(self, name: str) -> bool:
+        """Whether a path names one split and ``root`` another. Its tail could then find the other's image."""
+        own = self._split
+        if own is None:
+            return False
+        written = _splits_along(posixpath.dirname(name.replace("\\", "/")))
+        return bool(written) and own not in written
+
+    @functools.cached_property
+    def _split(self) -> str | None:
+        last = storage.name_of(self.root)
+        is_inside_split = last.lower() in ("images", "jpegimages")
+        return split_named(storage.name_of(storage.parent(self.root)) if is_inside_split else last)
+
     def _find_respelt(self, name: str) -> str | None:
         found = self.find(name.replace("\\", "/")) if "\\" in name else None
         if found:
@@ -111,6 +126,11 @@ class Finder:
         return self._loose_names(folder).get(key) if key in self._loose_hashes(folder) else None
 
 
+@functools.lru_cache(maxsize=64)
+def _splits_along(folder: str) -> set[str]:
+    return set(filter(None, map(split_named, folder.split("/"))))
+
+
 class Absences:
     """The images that were not found.
 
@@ -138,7 +158,8 @@ class Absences:
         shown += f" and {self.count - _ABSENT_SHOWN:,} more" if self.count > _ABSENT_SHOWN else ""
         if not found:
             raise SourceError(
-                f"none of its {self.count:,} images is in {self._root}: {shown}. Set {self._option}= to their folder."
+                f"none of its {self.count:,} images is in {self._root}: {shown}. Set {self._option}= to their folder, "
+                "or fetch them if they are missing."
             )
         if missing == "error":
             error = SourceError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import posixpath
+import re
 from collections import Counter
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
@@ -13,16 +14,16 @@ from defusedxml import DefusedXmlException, ElementTree
 from typing_extensions import Unpack
 
 from mixfeed._base.annotations import Classes, PathOrUrl
-from mixfeed._base.checks import check_flag
-from mixfeed._base.errors import SourceError, nearest, some
+from mixfeed._base.checks import check_flag, check_int
+from mixfeed._base.errors import SourceError, nearest, some, with_remedy
 from mixfeed._base.text import decode
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.classes import note_misplaced_numbers, note_near_twins
+from mixfeed._index.classes import check_classes_or_order, doubt_near_twins, doubt_shifted_labels, sorted_classes
 from mixfeed._index.columns import Columns
 from mixfeed._index.finder import Finder
 from mixfeed._index.listing import list_files, subfolders
 from mixfeed._index.lists import read_lines, read_small_files, unquote
-from mixfeed._index.names import bare, composed, ending, fold, has_image_ending, stem
+from mixfeed._index.names import bare, composed, ending, fold, has_image_ending, split_named, stem
 from mixfeed._storage import files as storage
 from mixfeed._storage.paths import is_litter
 from mixfeed.sources._indexed import Storage, with_storage_arguments
@@ -32,6 +33,8 @@ from mixfeed.sources._objects.objects import LONGEST_SIDE, Objects
 from mixfeed.sources._objects.source import Annotated
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_EVERY_SPLIT = "all"
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*\sencoding\s*=\s*["']([A-Za-z][\w.-]*)["']""")
 
 
 class _Object(NamedTuple):
@@ -53,16 +56,22 @@ class Voc(Annotated):
     """An XML file for each image, in Pascal VOC's format.
 
     Samples have ``image``, ``id`` (the XML file's name, without its ending), ``boxes`` (float32 ``(n, 4)`` XYXY
-    pixels) and ``classes``. VOC counts pixels from 1, so 1 is taken off ``xmin`` and ``ymin``.
+    pixels) and ``classes``.
 
     Args:
         root: The folder that holds ``Annotations`` and ``JPEGImages``, or XML files beside their images.
-        split: A list in ``ImageSets/Main``, such as ``"trainval"``, or a subfolder. The default is every file.
+        split: A list in ``ImageSets/Main``, such as ``"trainval"``, or a subfolder. ``"all"`` is every file, and so is
+            the default where there are no splits.
         difficult: Keep the objects that are marked difficult, and add ``difficult``, int64 ``(n,)``.
         images: The folder of images, if it is elsewhere.
         keep_empty: Keep images whose file has no object. By default, only an ``EvalLoader`` does.
         missing: ``"error"``, or ``"skip"`` to leave out images that are absent.
-        classes: Names whose places are the classes. The default is the names in all splits, sorted.
+        classes: Names whose places are the classes. The default is the names in all splits, sorted. For names that are
+            numbers, ``"numeric"`` or ``"text"`` says how to sort them.
+        first_pixel: 1, as in VOC, takes 1 off ``xmin`` and ``ymin``. 0, as in CVAT, leaves them. The default is 0 if
+            they are 0 more often than 1, or if most boxes have decimals.
+        bad_objects: For an object whose box is not finite. ``"auto"`` raises, ``"skip_image"`` leaves its image out,
+            and ``"skip"`` the object alone, as it does a reversed box.
         {storage}
 
     Example:
@@ -79,6 +88,8 @@ class Voc(Annotated):
         keep_empty: bool | None = None,
         missing: str = "error",
         classes: Classes | None = None,
+        first_pixel: int | None = None,
+        bad_objects: str = "auto",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)
@@ -87,42 +98,73 @@ class Voc(Annotated):
         self._root = given or self._folder
         self._split = None if split is None else str(split)
         self._difficult = check_flag("difficult", difficult)
-        key = ["Voc", self._folder, self._root, self._split, self._difficult]
-        self._open_annotations(self._folder, key, Choices.checked(keep_empty, missing, classes))
+        self._first_pixel = None if first_pixel is None else check_int("first_pixel", first_pixel, least=0)
+        if (self._first_pixel or 0) > 1:
+            raise SourceError(f"first_pixel must be 0 or 1, not {first_pixel!r}.")
+        space, self._order = check_classes_or_order(classes)
+        choices = Choices.checked(keep_empty, missing, None, bad_objects)._replace(space=space)
+        key = ["Voc", self._folder, self._root, self._split, self._difficult, self._first_pixel, self._order]
+        self._open_annotations(self._folder, key, choices)
 
     def _build(self, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
-        split = self._split
-        choices = self._choices
-        folders = {fold(name): name for name in subfolders(self._folder, build_log)}
-        home = storage.join(self._folder, folders["annotations"]) if "annotations" in folders else self._folder
-        names = [name for name in list_files(home, build_log) if ending(name) == "xml"]
+        space = self._choices.space
+        home, names = _xml_files(self._folder, build_log)
         if not names:
             raise SourceError(
                 f"{home} holds no XML files. Give the folder that holds Annotations, or the files. For VOC's "
                 "segmentation masks, use MaskFolder."
             )
-        chosen = names if split is None else self._in_split(split, names, build_log)
-        needed = chosen if choices.space else names  # so that all splits have the same classes
-        paths = [storage.join(home, name) for name in needed]
-        contents = read_small_files(paths, build_log)
-        files = {name: _parse(data, path, build_log.encoding) for name, path, data in zip(needed, paths, contents)}
+        if self._split is None:
+            self._refuse_splits(names, build_log)
+        chosen = names if self._split is None else self._in_split(self._split, names, build_log)
+        read = _read(home, chosen if space else names, build_log)  # so that all splits have the same classes
+        class_names = sorted(_classes_in(read)) if space else self._own_classes(_classes_in(read), build_log)
 
-        class_names = sorted({one.name for file in files.values() for one in file.objects})
-        if choices.space is None:
-            note_misplaced_numbers(class_names, build_log)
-            note_near_twins(class_names, build_log)
-        sizes = np.array([files[name].size for name in chosen]).round()
-        objects = _objects([files[name] for name in chosen], chosen, class_names, self._difficult, build_log)
-        found = self._find_images(chosen, [files[name].image for name in chosen], split is None, build_log)
+        files = [read[name] for name in chosen]
+        first_pixel = _first_pixel_of(list(read.values())) if self._first_pixel is None else self._first_pixel
+        if self._first_pixel is None and first_pixel == 0:
+            build_log.earlier_readings.add("first_pixel=1")
+        objects = _objects(files, chosen, class_names, self._difficult, first_pixel, build_log)
+        found = self._find_images(chosen, [file.image for file in files], chosen is names, build_log)
+        sizes = np.array([file.size for file in files]).round()
         images = Images([*map(stem, chosen)], sizes, self._root, found.__getitem__, lambda row: stem(chosen[row]))
-        return build_index(images, objects, OwnClasses(class_names), choices, build_log)
+        return build_index(images, objects, OwnClasses(class_names), self._choices, build_log)
+
+    def _refuse_splits(self, names: list[str], build_log: BuildLog) -> None:
+        folders = {folder for name in names for folder in name.split("/")[:-1]}
+        lists = (
+            stem(name)
+            for place in ("ImageSets/Main", "ImageSets")
+            for name in build_log.files_in(storage.join(self._folder, place)) or ()
+        )
+        splits = sorted(filter(split_named, {*folders, *lists}))
+        if len({*map(split_named, splits)}) > 1:
+            error = SourceError(
+                f"it holds several splits: {some(splits)}. Choose one with split=, or pass split={_EVERY_SPLIT!r}."
+            )
+            training = [split for split in splits if split_named(split) == "train"]
+            raise with_remedy(error, split=training[0]) if training else error
+
+    def _own_classes(self, names: set[str], build_log: BuildLog) -> list[str]:
+        classes = sorted_classes(names, self._order, build_log)
+        doubt_near_twins(classes, build_log)
+        if split_named(storage.name_of(self._folder)) not in ("val", "test"):
+            return classes
+        above = storage.parent(self._folder)
+        for sibling in subfolders(above, build_log):
+            if split_named(sibling) == "train":
+                folder = storage.join(above, sibling)
+                training = _classes_in(_read(*_xml_files(folder, build_log), build_log))
+                doubt_shifted_labels(classes, sorted_classes(training, self._order, BuildLog()), folder, build_log)
+        return classes
 
     def _in_split(self, split: str, names: list[str], build_log: BuildLog) -> list[str]:
         listing = Finder(self._folder, build_log).find(f"ImageSets/Main/{split}.txt", f"ImageSets/{split}.txt")
         if listing is None:
             in_folder = [name for name in names if name.startswith(f"{split}/")]
-            if in_folder:
-                return in_folder
+            in_folder = in_folder or [name for name in names if f"/{split}/" in name]
+            if in_folder or split == _EVERY_SPLIT:
+                return in_folder or names
             lists = [stem(name) for name in list_files(storage.join(self._folder, "ImageSets/Main"), build_log)]
             known = {*lists, *(name.partition("/")[0] for name in names if "/" in name)}
             advice = nearest(split, known) if known else "Leave split= out, and divide it with .split()."
@@ -150,7 +192,8 @@ class Voc(Annotated):
         def find(name: str, inside: str) -> str | None:
             is_own = fold(bare(inside)) == fold(stem(posixpath.basename(name)))
             beside = posixpath.join(posixpath.dirname(name), inside)
-            spellings = [beside] * is_own + [stem(name), posixpath.basename(stem(name))] + [beside] * bool(inside)
+            bare_names = [] if finder.is_of_another_split(name) else [posixpath.basename(stem(name))]
+            spellings = [beside] * is_own + [stem(name), *bare_names] + [beside] * bool(inside)
             found = (finder.find_image(place + spelling) for spelling in spellings for place in places)
             return next(filter(None, found), None)
 
@@ -173,7 +216,34 @@ def _images_in(finder: Finder, folder: str, build_log: BuildLog) -> list[str]:
     return [name for name in names or () if has_image_ending(name) and not is_litter(name)]
 
 
-def _objects(files: list[_File], names: list[str], classes: list[str], difficult: bool, build_log: BuildLog) -> Objects:
+def _xml_files(root: str, build_log: BuildLog) -> tuple[str, list[str]]:
+    """Their folder, and their paths within it."""
+    folders = {fold(name): name for name in subfolders(root, build_log)}
+    home = storage.join(root, folders["annotations"]) if "annotations" in folders else root
+    return home, [name for name in list_files(home, build_log) if ending(name) == "xml"]
+
+
+def _read(home: str, names: list[str], build_log: BuildLog) -> dict[str, _File]:
+    paths = [storage.join(home, name) for name in names]
+    contents = read_small_files(paths, build_log)
+    return {name: _parse(data, path, build_log.encoding) for name, path, data in zip(names, paths, contents)}
+
+
+def _classes_in(files: dict[str, _File]) -> set[str]:
+    return {one.name for file in files.values() for one in file.objects}
+
+
+def _first_pixel_of(files: list[_File]) -> int:
+    """Neither a 0 nor a fraction can be a pixel's number from 1. VOC's own files have a stray few."""
+    boxes = np.array([one.box for file in files for one in file.objects]).reshape(-1, 4)
+    starts_at_zero = (boxes[:, :2] == 0).sum() > (boxes[:, :2] == 1).sum()
+    has_decimals = (boxes != boxes.round()).any(axis=1).sum() > len(boxes) / 2
+    return 0 if starts_at_zero or has_decimals else 1
+
+
+def _objects(
+    files: list[_File], names: list[str], classes: list[str], difficult: bool, first_pixel: int, build_log: BuildLog
+) -> Objects:
     rows = []
     objects = []
     for row, file in enumerate(files):
@@ -187,7 +257,9 @@ def _objects(files: list[_File], names: list[str], classes: list[str], difficult
     images = np.array(rows, np.int64)
     written = np.array([one.box for one in objects]).reshape(-1, 4)
     in_fractions = are_fractions(written, build_log)
-    boxes = written - (0 if in_fractions else np.array([1, 1, 0, 0]))
+    is_in_order = written[:, :2] - first_pixel <= written[:, 2:]
+    is_lesser = np.hstack([is_in_order, ~is_in_order])
+    boxes = written if in_fractions else written - first_pixel * is_lesser
     labels = {name: label for label, name in enumerate(classes)}
     return Objects(
         images=images,
@@ -196,17 +268,21 @@ def _objects(files: list[_File], names: list[str], classes: list[str], difficult
         describe=lambda number: f"a {objects[number].name} in {names[rows[number]]}",
         in_fractions=in_fractions,
         fields={"difficult": [one.is_difficult for one in objects]} if difficult else {},
-        slack=1,  # many tools count from 0
+        slack=1,  # a few boxes may count from the other pixel
+        is_malformed=~np.isfinite(written).all(axis=1),
     )
 
 
 def _parse(data: bytes, path: str, encoding: str | None) -> _File:
+    declared = _DECLARED_ENCODING.match(data)  # Expat itself refuses those with several bytes to a letter
+    if declared and not encoding:
+        encoding = declared[1].decode()
     try:
-        root = ElementTree.fromstring(decode(data, path, encoding).lstrip() if encoding else data.lstrip(b" \t\r\n"))
+        root = ElementTree.fromstring(decode(data, path, encoding).lstrip())
     except DefusedXmlException as error:
         raise SourceError(f"{path} defines XML entities, which are not expanded. Write their text out.") from error
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        advice = "Mend it; or, if it is not UTF-8, pass encoding=."
+        advice = "Mend it; or, if it declares the wrong encoding, pass encoding=."
         raise SourceError(f"{path} is not well-formed XML ({error}). {advice}") from error
     if root.tag.lower() != "annotation":
         what = "CVAT's XML" if root.tag == "annotations" else f"XML that begins with <{root.tag}>"

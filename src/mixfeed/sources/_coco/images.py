@@ -26,7 +26,7 @@ def images_of(tables: Tables, root: str) -> Images:
 
     def find(row: int) -> str | None:
         spellings = _written_paths(tables.images[row])
-        if bare_names_differ:
+        if bare_names_differ and not finder.is_of_another_split(spellings[0]):
             spellings += [bare_names[row], f"images/{bare_names[row]}"]
         return finder.find(*spellings)
 

@@ -18,6 +18,8 @@ from mixfeed.sources._objects.boxes import TURNED_NOTE, BoxStyle, around_turned,
 from mixfeed.sources._objects.objects import Objects
 from mixfeed.sources._objects.outlines import read_segmentation
 
+_MOST_CROWDS = 0.1  # as a share of the objects. COCO has 0.01
+_FEW_CROWDS = 2
 _decode_keypoints = msgspec.json.Decoder(list[list[float] | float] | None).decode
 
 
@@ -103,6 +105,7 @@ def objects_of(tables: Tables, boxes: Boxes, options: ObjectOptions) -> Objects:
         shapes=[annotation.segmentation for annotation in annotations] if options.masks else None,
         keypoints=_read_keypoints(tables, rows) if options.keypoints else None,
         fields=extra_fields(annotations, options.fields, "object"),
+        is_malformed=~np.isfinite(boxes.corners[rows]).all(axis=1),
     )
 
 
@@ -122,15 +125,22 @@ def _without_crowds(tables: Tables, rows: np.ndarray, crowds: str) -> np.ndarray
     """The objects that are not marked ``ignore``, nor ``iscrowd`` unless ``crowds`` is ``"keep"``."""
     is_ignored = tables.column("ignore")[rows]
     is_crowd = tables.column("iscrowd")[rows] & (crowds != "keep")
-    if crowds == "auto" and len(rows) and is_crowd.all():
+    if crowds == "auto" and _may_be_targets(tables, rows[is_crowd], len(rows)):
+        share = "all" if is_crowd.all() else f"{is_crowd.sum():,} of"
         error = SourceError(
-            f"all its {len(rows):,} objects have iscrowd=1, and crowds are not targets. Some tools, such as "
-            "CVAT, mark every run-length mask so. Pass crowds='keep' to train on them, or crowds='skip'."
+            f"{share} its {len(rows):,} objects have iscrowd=1, and crowds are not targets. Some tools, "
+            "such as CVAT, mark every run-length mask so. Pass crowds='keep' to train on them, or crowds='skip'."
         )
         raise with_remedy(error, crowds="keep")
     tables.note("crowd regions were left out", rows[is_crowd])
     tables.note("objects marked `ignore` were left out", rows[is_ignored & ~is_crowd])
     return rows[~(is_crowd | is_ignored)]
+
+
+def _may_be_targets(tables: Tables, crowds: np.ndarray, object_count: int) -> bool:
+    """Whether these crowds are many, or have the attribute that CVAT gives to every shape."""
+    are_many = len(crowds) > max(_FEW_CROWDS, _MOST_CROWDS * object_count) or 0 < len(crowds) == object_count
+    return are_many or any(b'"occluded"' in bytes(tables.annotations[row].attributes) for row in crowds.tolist())
 
 
 def _read_keypoints(tables: Tables, rows: np.ndarray) -> np.ndarray:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import msgspec
 import numpy as np
+from PIL import Image
 from typing_extensions import Unpack
 
 from mixfeed._base.annotations import Classes, PathOrUrl
@@ -34,7 +36,8 @@ from mixfeed.sources._objects.source import Annotated
 _VOID = 0
 _SEGMENTS = "segments"  # the field of each image's PNG, and its segments' ids and classes
 _NUMBER = "segment"  # the field of each object's place among them
-_STYLE = BoxStyle("xywh", "pixels")
+_STYLE = BoxStyle("xywh", "pixels", is_stated=True)
+_STAND_IN = (0.0, 0.0, 1.0, 1.0)  # for an absent box, until the segment's pixels are read
 
 
 class _Segment(msgspec.Struct):
@@ -59,6 +62,8 @@ class CocoPanoptic(Annotated):
         ignore_index: The label of pixels that are in no segment, and of padding.
         missing: ``"error"``, or ``"skip"`` to leave out images that are absent.
         classes: Names whose places are the classes.
+        bad_objects: For a thing whose box is malformed. ``"auto"`` raises, ``"skip_image"`` leaves its image out, and
+            ``"skip"`` leaves it in ``mask`` alone, as it does a thing with no box.
         {storage}
 
     Attributes:
@@ -80,6 +85,7 @@ class CocoPanoptic(Annotated):
         ignore_index: int = 255,
         missing: str = "error",
         classes: Classes | None = None,
+        bad_objects: str = "auto",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)
@@ -91,7 +97,7 @@ class CocoPanoptic(Annotated):
         self.ignore_index = check_int("ignore_index", ignore_index)
         self._path = path
         self._crowds = check_choice("crowds", crowds, ("skip", "keep"))
-        choices = Choices.checked(True, missing, classes)
+        choices = Choices.checked(True, missing, classes, bad_objects)
 
         key = ["CocoPanoptic", path, self._root, self._segments, crowds]
         self._open_annotations(path, key, choices)
@@ -120,12 +126,18 @@ class CocoPanoptic(Annotated):
         for annotation, row in zip(by_image.annotations, by_image.image_rows.tolist()):
             if row < 0:
                 continue
+            if segments[row] is not None:
+                raise SourceError(f"image {annotation.image_id!r} has two annotations. Keep the one that is right.")
             listed = _segments_of(annotation)
             labels = [by_image.class_of(each.category_id, f"image {annotation.image_id!r}") for each in listed]
             segments[row] = [extra_field(annotation, "file_name"), [each.id for each in listed], labels]
             for place, (each, label) in enumerate(zip(listed, labels), 1):
                 if by_image.categories[label].isthing:
-                    things.append(Annotation(annotation.image_id, None, each.category_id, each.bbox, each.iscrowd))
+                    box = each.bbox
+                    if not box and choices.bad_objects != "skip":
+                        box = _STAND_IN
+                        build_log.earlier_readings.add('bad_objects="skip"')
+                    things.append(Annotation(annotation.image_id, None, each.category_id, box, each.iscrowd))
                     places.append(place)
         self._find_pngs(segments, by_image)
 
@@ -158,7 +170,7 @@ class CocoPanoptic(Annotated):
     def _record(self, row: int) -> Record:
         record = super()._record(row)
         png, ids, labels = record[_SEGMENTS]
-        places = Palette({_VOID: 0} | {id: place for place, id in enumerate(ids, 1)}, "No segment has it as its id")
+        places = _SegmentIds({_VOID: 0} | {id: place for place, id in enumerate(ids, 1)}, "No segment has it as its id")
         record["mask"] = PictureFile(storage.file_in(self._segments, png), to_values=places)
         record["instance_masks"] = record.pop(_NUMBER)
         shared = self._index.facts.get("shared_labels")
@@ -169,11 +181,34 @@ class CocoPanoptic(Annotated):
     def _complete(record: Record) -> None:
         places = record["mask"].whole()
         record["mask"] = Picture(np.array(record.pop(_SEGMENTS), np.int32).take(places))
-        record["instance_masks"] = [Planes((places == place)[None]) for place in record["instance_masks"].tolist()]
+        masks = [places == place for place in record["instance_masks"].tolist()]
+        record["instance_masks"] = [Planes(mask[None]) for mask in masks]
+        record["boxes"] = record["boxes"].copy()
+        for number in np.flatnonzero((record["boxes"] == _STAND_IN).all(axis=1)):
+            record["boxes"][number] = _box_around(masks[number])
+
+
+class _SegmentIds(Palette):
+    """Some tools write the ids as grey levels, and not as colours."""
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        if image.mode == "L" or image.mode.startswith("I"):
+            ids = np.ascontiguousarray(image, "<u4")
+            image = Image.fromarray(ids.view(np.uint8).reshape(*ids.shape, 4))
+        return super().__call__(image)
+
+
+def _box_around(mask: np.ndarray) -> tuple[int, int, int, int]:
+    rows, columns = np.nonzero(mask)
+    return (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1) if len(rows) else (0, 0, 0, 0)
 
 
 def _segments_of(annotation: Annotation) -> list[_Segment]:
     try:
-        return msgspec.json.decode(annotation.segments_info, type=list[_Segment], strict=False)
+        segments = msgspec.json.decode(annotation.segments_info, type=list[_Segment], strict=False)
     except msgspec.DecodeError as error:
         raise SourceError(f"the `segments_info` of image {annotation.image_id!r} is malformed: {error}.") from error
+    for id, count in Counter(segment.id for segment in segments).most_common(1):
+        if count > 1:
+            raise SourceError(f"{count} segments of image {annotation.image_id!r} have the id {id}. Give each its own.")
+    return segments

@@ -34,20 +34,23 @@ class Coco(Annotated):
     Args:
         annotations: The JSON file.
         images: The folder that its file names are relative to. The default is the JSON file's own.
-        masks: Add ``instance_masks``, bool ``(n, H, W)``. Objects without a usable mask are left out.
+        masks: Add ``instance_masks``, bool ``(n, H, W)``.
         keypoints: Add ``keypoints``, float32 ``(n, K, 3)``: x, y and visibility.
         min_keypoints: Leave out images with fewer labelled keypoints than this.
         keep_empty: Keep images that have no object, tag or caption. By default, only an ``EvalLoader`` does.
-        missing: ``"error"``, or ``"skip"`` to leave out images that are absent.
+        missing: ``"error"``, or ``"skip"`` to leave out images that are absent, and annotations of unlisted ones.
         crowds: ``"skip"`` leaves out objects with ``iscrowd``, and ``"keep"`` makes them targets. ``"auto"`` skips
-            them, but raises if the file has nothing else.
+            them, but raises if they are so many, or so written, that they may be ordinary objects.
         classes: Names whose places are the classes. Sources that are given the same list share a label space.
         swap: Pairs of keypoints' names or numbers that change places in a mirror, where the names do not tell.
         object_fields: Further keys of the annotations to deliver, such as ``["area", "iscrowd"]``; or a mapping that
             renames them. Each is filtered with the boxes.
         image_fields: Likewise, of the images.
         box_format: ``"xywh"``, as COCO has it; or ``"xyxy"`` or ``"cxcywh"``, for a file that was written wrongly.
+            The default is ``"xywh"``, and raises if the boxes fit their images only in another format.
         box_units: ``"pixels"``, ``"fractions"`` or ``"percent"``. ``"auto"`` takes fractions if all lie within 0 to 1.
+        bad_objects: For an object with a malformed box, or with no outline under ``masks=True``. ``"auto"`` raises,
+            ``"skip_image"`` leaves its image out, and ``"skip"`` the object alone, as it does a reversed box.
         {storage}
 
     Attributes:
@@ -73,8 +76,9 @@ class Coco(Annotated):
         swap: Sequence[Sequence[str | int]] | None = None,
         object_fields: Sequence[str] | Mapping[str, str] | None = None,
         image_fields: Sequence[str] | Mapping[str, str] | None = None,
-        box_format: str = "xywh",
+        box_format: str | None = None,
         box_units: str = "auto",
+        bad_objects: str = "auto",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)
@@ -89,7 +93,7 @@ class Coco(Annotated):
             fields=check_field_names("object_fields", object_fields),
         )
         own_fields = check_field_names("image_fields", image_fields)
-        choices = Choices.checked(keep_empty, missing, classes)
+        choices = Choices.checked(keep_empty, missing, classes, bad_objects)
         if swap is not None and not keypoints:
             raise SourceError("swap pairs keypoints, so it needs keypoints=True.")
         for name in set(options.fields.values()) & set(own_fields.values()):
@@ -110,6 +114,8 @@ class Coco(Annotated):
         if file.is_panoptic:
             raise SourceError("it is a panoptic file, with `segments_info`. Read it with sources.CocoPanoptic.")
         tables = Tables(file, build_log)
+        if self._choices.missing == "error":
+            tables.doubt_strays()
         boxes = boxes_of(tables, options.style)
         images = images_of(tables, self._root)
         images.class_lists = class_lists_of(tables, boxes.is_object)

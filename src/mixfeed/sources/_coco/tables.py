@@ -59,6 +59,19 @@ class Tables:
         if len(rows):
             self.build_log.note(what, self.describe(rows[0]), len(rows))
 
+    def doubt_strays(self) -> None:
+        """Annotations with no image are ordinary, and so are images with no annotation. Together, ids are amiss."""
+        strays = np.flatnonzero(self.image_rows < 0)
+        if not strays.size:
+            return
+        bare = np.setdiff1d(np.arange(len(self.images)), self.image_rows)
+        if bare.size:
+            self.build_log.doubt(
+                f"{len(strays):,} annotations are of images that it does not list, such as {self.describe(strays[0])}, "
+                f"while {len(bare):,} images have none, such as image {self.images[bare[0]].id!r}. Correct the "
+                "`image_id`s; or, if those images are empty, pass missing='skip'."
+            )
+
     def _check_references(self) -> None:
         self.note("annotations of images that are not listed were left out", np.flatnonzero(self.image_rows < 0))
         for row in np.flatnonzero((self.classes < 0) & (self.image_rows >= 0)).tolist():

@@ -14,6 +14,7 @@ _LARGEST_FRACTION = 1.1
 _SLACK = 2  # pixels by which a box may cross the border and still count as inside
 _SLACK_AS_FRACTION = 0.01
 _SUSPECT_SHARE = 0.25
+_NEARLY_ALL = 0.9
 _ENOUGH_FOR_PERCENT = 10
 _LARGE_SIDE = 200
 
@@ -23,11 +24,17 @@ class BoxStyle(NamedTuple):
 
     format: str
     units: str
+    is_stated: bool = False
+    """Whether the user wrote the format, which is then not doubted."""
 
     @classmethod
-    def checked(cls, format: Any, units: Any) -> BoxStyle:
-        format = check_choice("box_format", format, FORMATS)
-        return cls(format, check_choice("box_units", units, ("auto", "pixels", "fractions", "percent")))
+    def checked(cls, format: Any, units: Any, usual: str = "xywh") -> BoxStyle:
+        """``usual`` is the format that None stands for."""
+        return cls(
+            check_choice("box_format", usual if format is None else format, FORMATS),
+            check_choice("box_units", units, ("auto", "pixels", "fractions", "percent")),
+            is_stated=format is not None,
+        )
 
 
 def read_boxes(written: np.ndarray, sizes: np.ndarray, style: BoxStyle, build_log: BuildLog) -> tuple[np.ndarray, bool]:
@@ -39,20 +46,13 @@ def read_boxes(written: np.ndarray, sizes: np.ndarray, style: BoxStyle, build_lo
     elif style.units == "auto" and is_whole.any():
         in_fractions = are_fractions(written[is_whole], build_log)
         if not in_fractions:
-            _note_percentages(written[is_whole], sizes[is_whole], build_log)
-    corners = to_corners(written, style.format)
-
-    limits = np.ones((len(written), 2)) if in_fractions else sizes[:, ::-1]
-    is_known = is_whole & limits.all(axis=1)
-    slack = _SLACK_AS_FRACTION if in_fractions else _SLACK
-    misfits = int((is_known & ~_fit(corners, limits, slack)).sum())
-    if misfits > _SUSPECT_SHARE * is_known.sum():
-        for other in FORMATS:
-            if _fit(to_corners(written[is_known], other), limits[is_known], slack).all():
-                what = f"boxes leave their images as {style.format}, but all fit as {other}: pass box_format={other!r}"
-                build_log.note(what, written[is_known & ~_fit(corners, limits, slack)][0].tolist(), misfits)
-                break
-    return corners, in_fractions
+            _doubt_pixels(written[is_whole], sizes[is_whole], build_log)
+    if not style.is_stated:
+        limits = np.ones((len(written), 2)) if in_fractions else sizes[:, ::-1]
+        is_known = is_whole & limits.all(axis=1)
+        slack = _SLACK_AS_FRACTION if in_fractions else _SLACK
+        _doubt_format(written[is_known], style.format, limits[is_known], slack, build_log)
+    return to_corners(written, style.format), in_fractions
 
 
 def are_fractions(written: np.ndarray, build_log: BuildLog) -> bool:
@@ -63,11 +63,45 @@ def are_fractions(written: np.ndarray, build_log: BuildLog) -> bool:
     return True
 
 
-def _note_percentages(written: np.ndarray, sizes: np.ndarray, build_log: BuildLog) -> None:
-    are_in_corner = written.max() <= 100 and sizes.min() >= _LARGE_SIDE
-    if len(written) >= _ENOUGH_FOR_PERCENT and are_in_corner and (written % 1).any():
-        what = "boxes have no number over 100, in large images: if they are percentages, pass box_units='percent'"
-        build_log.note(what, written[0].tolist(), len(written))
+def _doubt_pixels(written: np.ndarray, sizes: np.ndarray, build_log: BuildLog) -> None:
+    has_decimals = (written % 1).any(axis=1)
+    is_fraction = has_decimals & (written.max(axis=1) <= _LARGEST_FRACTION)
+    are_in_corner = written.max() <= 100 and np.median(sizes.min(axis=1)) >= _LARGE_SIDE
+    if _are_many(is_fraction):
+        build_log.doubt(
+            f"{is_fraction.sum():,} of its {len(written):,} boxes lie between 0 and 1, but others do not, such as "
+            f"{written[written.max(axis=1).argmax()].tolist()}. Write all in one unit, or pass box_units='fractions' "
+            "or 'pixels'."
+        )
+    elif len(written) >= _ENOUGH_FOR_PERCENT and are_in_corner and has_decimals.any():
+        build_log.doubt(
+            f"none of its {len(written):,} boxes has a number over 100, though its images are large. Pass "
+            "box_units='percent' if they are percentages, and else box_units='pixels'.",
+            box_units="percent",
+        )
+
+
+def _doubt_format(written: np.ndarray, format: str, limits: np.ndarray, slack: float, build_log: BuildLog) -> None:
+    has_numbers = written.any(axis=1)  # four zeros stand for no box
+    written = written[has_numbers]
+    limits = limits[has_numbers]
+    is_misfit = ~_fit(to_corners(written, format), limits, slack)
+    if not _are_many(is_misfit):
+        return
+    fitting = [other for other in FORMATS if _fit(to_corners(written, other), limits, slack).mean() >= _NEARLY_ALL]
+    if fitting:
+        # Corners often fit as a centre and a size too, but a size is seldom beyond its centre in nearly every box.
+        likeliest = "xyxy" if "xyxy" in fitting else fitting[0]
+        build_log.doubt(
+            f"{is_misfit.sum():,} of its {len(written):,} boxes, such as {written[is_misfit][0].tolist()}, do not fit "
+            f"their images as {format}, but nearly all do as {' or '.join(fitting)}. Pass box_format={likeliest!r}; "
+            f"or box_format={format!r}, if that is right all the same.",
+            box_format=likeliest,
+        )
+
+
+def _are_many(is_odd: np.ndarray) -> bool:
+    return bool(is_odd.sum() > max(1, _SUSPECT_SHARE * len(is_odd)))
 
 
 def _fit(corners: np.ndarray, limits: np.ndarray, slack: float) -> np.ndarray:

@@ -28,12 +28,14 @@ class Choices(NamedTuple):
     """None leaves images with no annotation out of training, but not out of evaluation."""
     missing: str
     space: LabelSpace | None
+    bad_objects: str
 
     @classmethod
-    def checked(cls, keep_empty: Any, missing: Any, classes: Any) -> Choices:
+    def checked(cls, keep_empty: Any, missing: Any, classes: Any, bad_objects: Any) -> Choices:
         missing = check_choice("missing", missing, ("error", "skip"))
         keep_empty = None if keep_empty is None else check_flag("keep_empty", keep_empty)
-        return cls(keep_empty, missing, check_classes(classes))
+        bad_objects = check_choice("bad_objects", bad_objects, ("auto", "skip", "skip_image"))
+        return cls(keep_empty, missing, check_classes(classes), bad_objects)
 
 
 @dataclass
@@ -72,9 +74,15 @@ def build_index(
     min_keypoints: int = 0,
 ) -> tuple[Columns, dict[str, Any]]:
     """The columns and the facts. All that is repaired or left out is counted in the build log."""
-    usable = None if objects is None else UsableObjects(objects, images.sizes, build_log)
+    usable = None if objects is None else UsableObjects(objects, images.sizes, build_log, choices.bad_objects)
     is_wanted = _annotated(images, usable, bool(choices.keep_empty), build_log)
     omits_empty = not is_wanted.all()
+    if usable and usable.spoilt_images:
+        is_spoilt = np.isin(np.arange(len(is_wanted)), usable.spoilt_images)
+        _note_images("images with a bad object were left out", is_spoilt, images, build_log)
+        is_wanted &= ~is_spoilt
+        if not is_wanted.any():
+            raise SourceError("every image has a bad object. Mend them, or pass bad_objects='skip'.")
     if min_keypoints and objects and usable and objects.keypoints is not None:
         has_enough = usable.per_image((objects.keypoints[..., 2] > 0).sum(axis=1)) >= min_keypoints
         _note_images("images with too few keypoints were left out", is_wanted & ~has_enough, images, build_log)
@@ -95,7 +103,11 @@ def build_index(
         columns |= pack_bytes(f"field {name}", (msgspec.json.encode(values[row]) for row in rows))
     facts |= _move_into(choices.space, columns, classes)
     facts["omits_empty"] = omits_empty
-    return columns, facts | {"fields": list(images.fields), "identity": identity_of(columns, "ids", "classes", "tags")}
+    written = usable.written_classes(rows) if usable else {}
+    if choices.space:
+        _move_into(choices.space, written, classes)
+    identity = identity_of(columns | written, "ids", "classes", "tags")
+    return columns, facts | {"fields": list(images.fields), "identity": identity}
 
 
 def _move_into(space: LabelSpace | None, columns: Columns, classes: OwnClasses) -> dict[str, Any]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
+import os
 import posixpath
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,11 +18,11 @@ from mixfeed._index.lists import read_lines, read_text, unquote
 from mixfeed._index.names import TEST, TRAIN, VALIDATION, ending, stem
 from mixfeed._storage import files as storage
 from mixfeed._storage.paths import is_litter
-
-NAMES_FILE = re.compile(r".*\.names|classes\.txt|labels\.txt|_darknet\.labels|predefined_classes\.txt", re.I)
+from mixfeed.sources._yolo.places import relocate, relocate_all
 
 _SPLITS = (TRAIN, VALIDATION, TEST)
 _MOST_YAML_CHARACTERS = 2**22
+_FOLDERS_ABOVE = ("..", "../..", "../../..")
 
 
 @dataclass
@@ -34,11 +33,25 @@ class Config:
     """The split's folders of images, and its lists."""
     base: str = ""
     names: list[str] | None = None
+    """A class with no name has ""."""
+    names_file: str | None = None
+    class_count: int | None = None
     file: str | None = None
     """The one that should have named the classes."""
     keypoint_shape: list[int] | None = None
-    swap: list[tuple[int, int]] | None = None
+    flip_idx: Any = None
+    """As it is written, since it matters only where keypoints are read."""
     keypoint_names: dict[int, list[str]] = field(default_factory=dict)
+
+    def swap(self) -> list[tuple[int, int]] | None:
+        """The pairs of keypoints that change places in a mirror."""
+        if not (self.flip_idx and self.keypoint_shape):
+            return None
+        count = self.keypoint_shape[0]
+        order = [int(each) if str(each).isdecimal() else -1 for each in self.flip_idx]
+        if sorted(order) != list(range(count)) or any(order[other] != own for own, other in enumerate(order)):
+            raise SourceError(f"the flip_idx of {self.file} must pair up the {count} keypoints.")
+        return [(own, other) for own, other in enumerate(order) if own < other]
 
 
 def read_config(folder: str, file: str | None, split: str, build_log: BuildLog) -> Config:
@@ -52,45 +65,6 @@ def read_config(folder: str, file: str | None, split: str, build_log: BuildLog) 
     if ending(file) == "data":
         return _from_darknet(path, split, build_log)
     return Config([file])
-
-
-def relocate(folder: str, written: str, build_log: BuildLog) -> str | None:
-    """What ``written`` means from ``folder``. It may have been written from elsewhere, or on another machine."""
-    return next((path for path in _readings(written) if exists(folder, path, build_log)), None)
-
-
-def exists(folder: str, path: str, build_log: BuildLog) -> bool:
-    above, name = posixpath.split(path)
-    listing = build_log.scan(storage.join(folder, above) if above else folder)
-    return name in (".", "..") or (listing is not None and (name in listing.folders or name in listing.files))
-
-
-def _readings(written: str) -> Iterator[str]:
-    path = posixpath.normpath(written.replace("\\", "/"))
-    if path.startswith("../"):  # Roboflow's, which means the file's own folder
-        yield path.removeprefix("../")
-    yield path
-    parts = path.split("/")
-    least = 2 if parts[-1].lower() == "images" else 1  # `images` alone may hold every split
-    yield from ("/".join(parts[first:]) for first in range(1, len(parts) - least + 1))
-
-
-def names_near(folders: list[str], build_log: BuildLog) -> list[str] | None:
-    """The classes in the first file of names that one of these folders holds."""
-    for folder in folders:
-        for name in sorted(filter(NAMES_FILE.fullmatch, build_log.files_in(folder) or ())):
-            return _read_names(storage.join(folder, name), build_log)
-    return None
-
-
-def _read_names(path: str, build_log: BuildLog) -> list[str]:
-    lines = dict(read_lines(path, build_log))
-    steps = [later - earlier for earlier, later in itertools.pairwise(lines)]
-    if len(set(steps)) > 1:  # equal gaps are only wide spacing
-        after_gap = next(line for line, step in zip([*lines.values()][1:], steps) if step > min(steps))
-        what = "file of names has an empty line, which is skipped: if it stands for a class, write a name on it"
-        build_log.note(what, f"{path}, above {after_gap!r}")
-    return [unquote(line) for line in lines.values()]
 
 
 def _config_in(folder: str, build_log: BuildLog) -> str | None:
@@ -110,6 +84,11 @@ def _same_split(split: str, name: str) -> bool:
     return name == split or any(re.fullmatch(kind, split) and re.search(kind, name.lower()) for kind in _SPLITS)
 
 
+def _check_one_split(split: str, matching: list[str]) -> None:
+    if len(set(matching)) > 1:
+        raise SourceError(f"the split {split!r} could be any of {some(sorted(set(matching)))}. Name one with split=.")
+
+
 def _bare_entries(folder: str, split: str, build_log: BuildLog) -> list[str]:
     folders = subfolders(folder, build_log)
     tops = [name for name in folders if name.lower() in ("images", "jpegimages")]
@@ -120,6 +99,7 @@ def _bare_entries(folder: str, split: str, build_log: BuildLog) -> list[str]:
     matching = [place for place in places if stem(posixpath.basename(place)) == split]
     matching = matching or [place for place in places if _same_split(split, stem(posixpath.basename(place)))]
     if matching:
+        _check_one_split(split, [stem(posixpath.basename(place)) for place in matching])
         return matching[:1]
     others = [place for place in places if any(re.search(kind, place.lower()) for kind in _SPLITS)]
     if others or split != "train":
@@ -150,10 +130,16 @@ def _from_yaml(content: dict[str, Any], path: str, split: str, build_log: BuildL
         raise SourceError(f"{path} has no key {split!r}. Choose another split=, or divide one with .split().")
     else:
         written = _texts(content[key] if isinstance(content[key], list) else [content[key]], key, path)
-        config = _locate(folder, _texts([content.get("path", ".")], "path", path)[0], written, key, build_log)
+        base = _texts([content.get("path", ".")], "path", path)[0]
+        config = _locate(folder, base, written, _paths_of_splits(content), key, build_log)
+    if content.get("channels", "3") not in ("1", "3"):
+        raise SourceError(
+            f"{path} says `channels: {content['channels']}`, but Yolo reads only grey and colour images. Read the "
+            "bands in a dataset of your own, and declare them as fields.Image()."
+        )
     config.file = path
     try:
-        config.names = _yaml_names(content, folder, build_log)
+        _add_names(config, content, folder, build_log)
         _add_keypoints(config, content)
     except (TypeError, ValueError, AttributeError) as error:
         raise SourceError(f"the names, nc, kpt_shape or flip_idx of {path} are malformed ({error}).") from error
@@ -161,7 +147,15 @@ def _from_yaml(content: dict[str, Any], path: str, split: str, build_log: BuildL
 
 
 def _key_of(split: str, content: dict[str, Any]) -> str | None:
-    return split if split in content else next((key for key in content if _same_split(split, key)), None)
+    matching = [split] if split in content else [key for key in content if _same_split(split, key)]
+    _check_one_split(split, matching)
+    return matching[0] if matching else None
+
+
+def _paths_of_splits(content: dict[str, Any]) -> list[str]:
+    values = [value for key, value in content.items() if any(re.search(kind, key) for kind in _SPLITS)]
+    lists = (value if isinstance(value, list) else [value] for value in values)
+    return [path for paths in lists for path in paths if isinstance(path, str)]
 
 
 def _texts(values: list[Any], key: str, path: str) -> list[str]:
@@ -170,46 +164,68 @@ def _texts(values: list[Any], key: str, path: str) -> list[str]:
     return values
 
 
-def _locate(folder: str, path: str, written: list[str], key: str, build_log: BuildLog) -> Config:
-    """``path`` is often relative to a folder of Ultralytics' own, or is another machine's."""
+def _locate(folder: str, path: str, written: list[str], others: list[str], key: str, build_log: BuildLog) -> Config:
+    """``path`` may start at the file or where the trainer ran, or be another machine's. ``others`` are all splits'."""
     path = posixpath.normpath(path.replace("\\", "/"))
-    for base in dict.fromkeys([path, ".", posixpath.basename(path), f"../{posixpath.basename(path)}"]):
+
+    def under(base: str) -> Config | None:
         home = folder if base == "." else storage.join(folder, base)
-        entries = [relocate(home, entry, build_log) for entry in written]
-        entries = [
-            found or relocate(home, re.sub(r"\bimages\b", "labels", entry), build_log)
-            for found, entry in zip(entries, written)
-        ]
-        if all(entries):
-            build_log.note("`path` does not exist, so the file's own folder was used", path, base != path)
-            return Config([entry for entry in entries if entry], "" if base == "." else base)
-    raise SourceError(f"its `{key}`, {some(written)}, is not in {folder}. Correct `path` or `{key}`.")
+        found = relocate_all(home, [*written, *others], build_log)
+        if not all(entry in found for entry in written):  # the images may lie elsewhere
+            labels = {entry: re.sub(r"\bimages\b", "labels", entry) for entry in [*written, *others]}
+            moved = relocate_all(home, labels.values(), build_log)
+            found = {entry: moved[own] for entry, own in labels.items() if own in moved} | found
+        if not all(entry in found for entry in written):
+            return None
+        return Config([found[entry] for entry in written], "" if base == "." else base)
+
+    if as_written := under(path):
+        return as_written
+    name = posixpath.basename(path)
+    beside = next(filter(None, map(under, [".", name, f"../{name}"])), None)
+    above = next(filter(None, map(under, _from_above(folder, path))), None)
+    if beside and above and not os.path.samefile(*(os.path.join(folder, each.base) for each in (beside, above))):
+        raise SourceError(
+            f"its `path`, {path}, could be {beside.base or '.'} or {above.base}, seen from {folder}. Write one."
+        )
+    build_log.note("`path` does not exist, so the dataset was found beside the file", path, bool(beside and not above))
+    config = beside or above
+    if config is None:
+        raise SourceError(f"its `{key}`, {some(written)}, is not in {folder}. Correct `path` or `{key}`.")
+    return config
 
 
-def _yaml_names(content: dict[str, Any], folder: str, build_log: BuildLog) -> list[str] | None:
+def _from_above(folder: str, path: str) -> list[str]:
+    """Ultralytics starts at the working folder or its ``datasets``. Those above the file do not change between runs."""
+    if type(folder) is not str or path.startswith("/") or not path.strip("./"):
+        return []
+    bases = [posixpath.normpath(f"{above}/{start}/{path}") for above in _FOLDERS_ABOVE for start in (".", "datasets")]
+    return [base for base in bases if os.path.isdir(os.path.join(folder, base))]
+
+
+def _add_names(config: Config, content: dict[str, Any], folder: str, build_log: BuildLog) -> None:
     names = content.get("names") or None
-    count = int(content["nc"]) if "nc" in content else None
+    config.class_count = int(content["nc"]) if "nc" in content else None
+    if not 0 <= (config.class_count or 0) <= MOST_NAMED_CLASSES:
+        raise ValueError(f"nc must be at most {MOST_NAMED_CLASSES:,}")
+    if names is None:
+        return
     if isinstance(names, str):
         file = relocate(folder, names, build_log)
-        names = _read_names(storage.join(folder, file), build_log) if file else None
-        if names is None:
+        if file is None:
             raise ValueError("`names` must be a list, a mapping or a file")
+        config.names_file = storage.join(folder, file)
+        return
     if isinstance(names, dict):
         by_number = {int(label): name for label, name in names.items()}
         if not 0 <= min(by_number) <= max(by_number) < MOST_NAMED_CLASSES:
             raise ValueError("classes must be numbered from 0")
         names = [by_number.get(label, "") for label in range(max(by_number) + 1)]
-        count = None  # with gaps, it may count either way
-    if names is None:
-        return None
+    elif config.class_count not in (None, len(names)):  # a mapping's gaps may count either way
+        raise ValueError(f"nc is {config.class_count}, but there are {len(names)} names")
     if not all(isinstance(name, str) for name in names):
         raise ValueError("each name must be text")
-    if count not in (None, len(names)):
-        raise ValueError(f"nc is {count}, but there are {len(names)} names")
-    unnamed = [label for label, name in enumerate(names) if not name.strip()]
-    what = "classes have no name in `names`, and are named by their numbers"
-    build_log.note(what, f"class {min(unnamed, default=0)}", len(unnamed))
-    return [name if name.strip() else str(label) for label, name in enumerate(names)]
+    config.names = names
 
 
 def _add_keypoints(config: Config, content: dict[str, Any]) -> None:
@@ -220,11 +236,7 @@ def _add_keypoints(config: Config, content: dict[str, Any]) -> None:
         raise ValueError("kpt_shape must be a count, and 2 or 3")
     config.keypoint_shape = [count, width]
     config.keypoint_names = {int(label): [*map(str, own)] for label, own in content.get("kpt_names", {}).items()}
-    if "flip_idx" in content:
-        order = [*map(int, content["flip_idx"])]
-        if sorted(order) != list(range(count)) or any(order[other] != own for own, other in enumerate(order)):
-            raise ValueError(f"flip_idx must pair up the {count} keypoints")
-        config.swap = [(own, other) for own, other in enumerate(order) if own < other]
+    config.flip_idx = content.get("flip_idx")
 
 
 def _from_darknet(path: str, split: str, build_log: BuildLog) -> Config:
@@ -234,8 +246,10 @@ def _from_darknet(path: str, split: str, build_log: BuildLog) -> Config:
     key = _key_of(split, content)
     if key is None:
         raise SourceError(f"{path} has no line `{split} = `. Choose another split=, or divide one with .split().")
-    config = _locate(folder, ".", [content[key]], key, build_log)
+    config = _locate(folder, ".", [content[key]], _paths_of_splits(content), key, build_log)
     config.file = path
     names = relocate(folder, content["names"], build_log) if "names" in content else None
-    config.names = _read_names(storage.join(folder, names), build_log) if names else None
+    config.names_file = storage.join(folder, names) if names else None
+    count = content.get("classes", "")
+    config.class_count = min(int(count), MOST_NAMED_CLASSES) if count.isdecimal() else None
     return config

@@ -14,7 +14,7 @@ from mixfeed._base.errors import SourceError
 from mixfeed._base.text import decode
 from mixfeed._index.build_log import BuildLog
 from mixfeed._index.lists import meaningful_lines
-from mixfeed.fields._boxes import to_corners
+from mixfeed.sources._objects.boxes import BoxStyle, read_boxes
 from mixfeed.sources._objects.objects import Objects
 
 _BOX = 5  # numbers on a line
@@ -22,6 +22,7 @@ _SCORED_BOX = 6
 _LEAST_POLYGON = 7
 _FARTHEST_FRACTION = 2
 _VISIBLE = 2
+_REACH = 0.55  # from a box's centre to its farthest keypoint, as a share of its side
 
 
 class Wanted(NamedTuple):
@@ -29,7 +30,7 @@ class Wanted(NamedTuple):
     keypoints: bool
     keypoint_shape: Sequence[int] | None
     """The number of keypoints, and 2 or 3 for the numbers that each has."""
-    class_count: int | None
+    style: BoxStyle
 
 
 class Lines:
@@ -44,21 +45,30 @@ class Lines:
         self._names: dict[int, str] = {}
         numbers = array("d")
         lengths = array("q")
+        is_repeat = array("b")
         counts = []
         for image, name, data in files:
             try:
                 lines = [[*map(float, words)] for words in map(bytes.split, data.splitlines()) if words]
             except ValueError:
                 lines = _untidy_lines(data, name, build_log)
-            for line in lines:
+            seen = set()
+            for line in map(tuple, lines):
+                is_repeat.append(line in seen)
+                seen.add(line)
                 numbers.extend(line)
                 lengths.append(len(line))
             self._names[image] = name
             counts.append(len(lines))
         self._numbers = np.array(numbers)
         self._lengths = np.array(lengths, np.int64)
+        self._is_repeat = np.array(is_repeat, bool)
         self._starts = np.cumsum(self._lengths) - self._lengths
         self._images = np.repeat(np.array(list(self._names), np.int64), counts)
+
+    def check_classes(self, count: int) -> None:
+        is_beyond = self._numbers[self._starts] >= count
+        self._refuse(is_beyond, f"has a class that is not among the {count} names, which count from 0")
 
     def objects(self, wanted: Wanted) -> Objects:
         lengths = self._lengths
@@ -73,14 +83,19 @@ class Lines:
         self._note("lines have a sixth number, such as a confidence, which was not read", lengths == _SCORED_BOX)
 
         boxes = np.zeros((len(lengths), 4))
-        boxes[is_box] = to_corners(self._columns(is_box, 1, _BOX), "cxcywh")
+        written = self._columns(is_box, 1, _BOX)
+        boxes[is_box], _ = read_boxes(written, np.zeros((len(written), 2)), wanted.style, self._build_log)
         polygons = {row: self._line(row)[1:] for row in np.flatnonzero(is_polygon).tolist()}
         for row, polygon in polygons.items():
             boxes[row] = polygon[0::2].min(), polygon[1::2].min(), polygon[0::2].max(), polygon[1::2].max()
         in_pixels = "is not in fractions from 0 to 1, as YOLO's are. Divide by the image's width and height"
         self._refuse(~(abs(boxes) <= _FARTHEST_FRACTION).all(axis=1), in_pixels)
 
-        objects = Objects(self._images, self._classes(wanted.class_count), boxes, self._describe, in_fractions=True)
+        if polygons and not wanted.masks:
+            self._doubt_polygons(is_polygon)
+
+        objects = Objects(self._images, self._classes(), boxes, self._describe, in_fractions=True)
+        objects.is_repeat = self._is_repeat
         if wanted.masks:
             if len(lengths) and not polygons:
                 raise SourceError("masks=True, but its labels are boxes, not polygons. Pass masks=False.")
@@ -106,12 +121,27 @@ class Lines:
             return count // 3, 3
         return (count // 2, 2) if are_wanted and count % 2 == 0 else None
 
-    def _classes(self, count: int | None) -> np.ndarray:
+    def _doubt_polygons(self, is_polygon: np.ndarray) -> None:
+        """A box and its keypoints have as many numbers as a polygon, whose second corner would be the box's size."""
+        lengths = self._lengths[is_polygon]
+        if np.ptp(lengths):
+            return
+        points = self._columns(is_polygon, 1, int(lengths[0])).reshape(len(lengths), -1, 2)
+        is_in_box = (abs(points - points[:, :1]) <= points[:, 1:2] * _REACH).all(axis=2)
+        is_unlabelled = (points <= 0).all(axis=2)
+        is_like_pose = (is_in_box | is_unlabelled)[:, 2:].all(axis=1) & ~is_in_box[:, 1]
+        if is_like_pose.mean() > 0.5:
+            row = np.flatnonzero(is_polygon)[is_like_pose.argmax()]
+            self._build_log.doubt(
+                f"most of its lines, such as {self._describe(row)}, may be a box with keypoints in it, or a polygon. "
+                "Pass keypoints=True or write `kpt_shape` for the first, or pass masks=True for the second.",
+                keypoints=True,
+            )
+
+    def _classes(self) -> np.ndarray:
         written = self._numbers[self._starts]
         is_label = (written >= 0) & (written < 2**31) & (written == written.round())
         self._refuse(~is_label, "does not begin with a class's number, from 0")
-        if count is not None:
-            self._refuse(written >= count, f"has a class that is not among the {count} names, which count from 0")
         return written.astype(np.int64)
 
     def _keypoints(self, has_keypoints: np.ndarray, shape: Sequence[int] | None) -> np.ndarray:
