@@ -70,6 +70,7 @@ def test_tables_as_people_save_them(table, text):
         ("path,label\na.jpg,cat\nb.jpg,dog", {"classes": {"dog": 0, "cat": 5}}, "label", [5, 0]),
         ("path,age\na.jpg,1.5\nb.jpg,3", {"label": "age"}, "label", [1.5, 3]),
         ("path,label,Split\na.jpg,1,train\nb.jpg,2,test", {"where": {"split": "test"}}, "label", [2]),
+        ("path;label\na.jpg;1.125\nb.jpg;1.5\nc.jpg;2", {}, "label", [1.125, 1.5, 2]),
         ("path,label\na.jpg,-1\nb.jpg,1", {}, "label", [0, 1]),
         ("path,label\na.jpg,[1 0]\nb.jpg,[0 1]", {}, "tags", [[0], [1]]),
         ("path,label\na.jpg,x y\nb.jpg,y x", {"label_separator": " "}, "tags", [[0, 1], [1, 0]]),
@@ -114,6 +115,8 @@ def test_columns(table, text, options, key, wanted):
         ("path;x1;y1;x2;y2\na.jpg;1;2;1,200;30", "'1,200' may mark thousands"),
         ('path,bbox\na.jpg,"[1, 2, 3]"', "line 2 .* four numbers"),
         ("path,text\na.jpg,一只黑猫".encode("gbk"), "line 2.*encoding="),
+        ("path;label\na.jpg;1.200\nb.jpg;950", "'1.200' in 'label'.*thousands"),
+        ("path,label\na.jpg,cat\nb.jpg,cat.", "'cat' and 'cat.'"),
         ("path,label\n,1", "line 2 .* names no image"),
         ("path,label,class\na.jpg,1,2", "Choose one with label="),
         ("path,label\na.jpg,1\nz.jpg,1", r"'z.jpg' \(line 3\)"),
@@ -306,5 +309,5 @@ def test_a_hugging_face_dataset_takes_the_fast_path(hugging_face, photos):
 
 def test_decimal_commas_in_a_field_are_noted(table, caplog):
     text = "path;weight;remark\na.jpg;2;1,5\nb.jpg;1,5;heavy"
-    assert column(table(text, fields=["remark"]), "remark") == ["1,5", "heavy"] and "commas" not in caplog.text
+    assert column(table(text, fields=["remark"]), "remark") == ["1,5", "heavy"] and "stay text" not in caplog.text
     assert column(table(text, fields=["weight"]), "weight") == ["2", "1,5"] and "'1,5' in 'weight'" in caplog.text

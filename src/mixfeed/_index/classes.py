@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 from mixfeed._base.errors import SourceError, nearest, some
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.names import composed, fold
+from mixfeed._index.names import as_retyped, composed, fold
 
 MOST_NAMED_CLASSES = 2**20
 
 _ORDERS = ("text", "numeric")
 _MOST_SPELT_OUT = 20
-_GAP_IN_WORDS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=\w)")  # not the sign of `A-`, or the dash of `1-2`
 
 
 class LabelSpace(NamedTuple):
@@ -135,7 +134,7 @@ def doubt_near_twins(names: Sequence[str], build_log: BuildLog) -> None:
     """For classes whose names were typed again for each sample. Single letters, such as a and A, are ordinary."""
     firsts: dict[str, str] = {}
     for name in names:
-        first = firsts.setdefault(_GAP_IN_WORDS.sub("", fold(name)), name)
+        first = firsts.setdefault(as_retyped(name), name)
         if first != name and len(name) > 1:
             build_log.doubt(
                 f"its classes {first!r} and {name!r} differ only in letter case or spacing. Spell them alike, or pass "

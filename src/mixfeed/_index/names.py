@@ -14,6 +14,8 @@ VALIDATION = r"(?<![a-z])val(id|idation)?(?![a-z])"
 TEST = r"(?<![a-z])test(ing)?(?![a-z])"
 _SPLITS = {"train": "train(ing)?", "val": "val(id|idation)?|eval|dev", "test": "test(ing)?"}
 _SPLIT_SUFFIX = r"([ _-]?(set|data|split|images|imgs|dev))?([ _-]?[0-9]+)?"
+_GAP_IN_WORDS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=\w)")  # not the sign of `A-`, or the dash of `1-2`
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 
 PLUGINS = {"heic": "pillow-heif", "heif": "pillow-heif", "hif": "pillow-heif", "jxl": "pillow-jxl-plugin"}
 """The package that Pillow needs for each of these endings."""
@@ -61,6 +63,12 @@ def composed(name: str) -> str:
 def fold(name: str) -> str:
     """Names with one folded form belong together, wherever there is no exact match."""
     return composed(name).casefold()
+
+
+def as_retyped(name: str) -> str:
+    """One form for the ways in which people type a word again: ``Cat``, ``cat.`` and full-width letters."""
+    plain = unicodedata.normalize("NFKC", name).translate(_INVISIBLE).strip()
+    return plain if len(plain) == 1 else _GAP_IN_WORDS.sub("", plain.casefold()).removesuffix(".")  # a is not A
 
 
 def split_named(name: str) -> str | None:

@@ -85,8 +85,8 @@ class Builder:
         for name, gathered in (self._pictures | self._values).items():
             columns |= gathered.columns(f"field {name}")
         for name, values in self._values.items():
-            cell = values.number_with_comma()
-            what = "columns have numbers with commas, and stay text: use decimal points, and no mark between thousands"
+            cell = values.shown_number()
+            what = "columns have formatted numbers, and stay text: use decimal points, and no other marks or units"
             self._build_log.note(what, f"{cell!r} in {roles.fields[name]!r}", cell is not None)
         if roles.caption:
             columns |= self._captions.columns("captions")

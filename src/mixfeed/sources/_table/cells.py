@@ -13,7 +13,7 @@ NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 SHOWN_NUMBER = re.compile(
     r"""
     [-+\N{MINUS SIGN}\N{EN DASH}(']? [$€£¥₹]? \s? -?
-    [0-9]+ ([.,'\N{RIGHT SINGLE QUOTATION MARK}\s][0-9]+)* ([eE][-+]?[0-9]+)?
+    \d+ ([.,'\N{FULLWIDTH FULL STOP}\N{RIGHT SINGLE QUOTATION MARK}\s]\d+)* ([eE][-+]?[0-9]+)?
     \s? [%$€£¥₹]? [-)]?
     """,
     re.VERBOSE,
@@ -26,6 +26,7 @@ PLAIN_NUMBERS = "Save it with decimal points, and no unit or mark between thousa
 
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(e[-+]?[0-9]+)?")
 _THOUSANDS_COMMA = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_THOUSANDS_POINT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
 
@@ -78,3 +79,27 @@ class Numbers:
         """After the last cell: ``1,234`` has a decimal comma only if another cell plainly has."""
         if self._in_doubt and not self._has_decimal_commas:
             raise SourceError(f"the comma in its cell {self._in_doubt!r} may mark thousands. {PLAIN_NUMBERS}.")
+
+
+class ThousandsPoints:
+    """Watches a column of a table with semicolons, which is how spreadsheets that write 1200 as ``1.200`` save one."""
+
+    def __init__(self) -> None:
+        self._in_doubt: str | None = None
+        self._has_no_point = False
+        self._is_cleared = False
+
+    def see(self, cell: str) -> None:
+        if self._is_cleared or not cell:
+            return
+        if _THOUSANDS_POINT.fullmatch(cell):
+            self._in_doubt = self._in_doubt or cell
+        elif "." in cell:
+            self._is_cleared = True
+        else:
+            self._has_no_point = True
+
+    @property
+    def in_doubt(self) -> str | None:
+        """Such a cell, if no other has a point that is plainly decimal. Fixed decimals would give every cell one."""
+        return self._in_doubt if self._has_no_point and not self._is_cleared else None

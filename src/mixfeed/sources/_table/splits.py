@@ -8,7 +8,7 @@ from typing import Any
 
 from mixfeed._base.errors import SourceError, some
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.names import fold, split_in, split_named
+from mixfeed._index.names import as_retyped, split_in, split_named
 from mixfeed.sources._table.roles import Roles, Where, simplified
 from mixfeed.sources._table.sheet import Sheet
 
@@ -91,7 +91,7 @@ def _are_splits(column: str, values: Mapping[str, None]) -> bool:
 
 def _doubt_spellings(column: str, value: str, others: set[str], build_log: BuildLog) -> None:
     def loosely(text: str) -> str:
-        return re.sub(r"\.0+$", "", text if len(text) == 1 else fold(text).strip())
+        return re.sub(r"\.0+$", "", as_retyped(text))
 
     if twins := sorted(other for other in others if loosely(other) == loosely(value)):
         build_log.doubt(

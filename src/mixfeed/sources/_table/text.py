@@ -18,11 +18,14 @@ from mixfeed._base.text import lines_of
 from mixfeed._index.build_log import BuildLog
 from mixfeed._index.lists import meaningful_lines
 from mixfeed._index.names import has_image_ending
+from mixfeed.sources._table.cells import ThousandsPoints
 from mixfeed.sources._table.roles import IMAGE_COLUMNS, simplified
 from mixfeed.sources._table.sheet import ROWS_LOOKED_AT, Sheet
 
 _SEPARATORS = "\t;,| "
 _QUOTATION = re.compile(r'(?:^|\t)"(?:[^"\t\n]|"")*"(?!") *\S', re.MULTILINE)  # "Stop" says the sign
+
+_Row = tuple[int, list[str]]
 
 
 class _Header(NamedTuple):
@@ -60,9 +63,23 @@ class Delimited(Sheet):
         for repeated in (column for column in columns if self.columns.count(column) > 1):
             raise SourceError(f"{self.name} has two columns called {repeated!r}. Rename one.")
         places = [self.columns.index(column) for column in columns]
-        return ((number, [cells[place].strip() for place in places]) for number, cells in self._all_cells())
+        rows = ((number, [cells[place].strip() for place in places]) for number, cells in self._all_cells())
+        return self._without_thousands_points(rows, columns) if self._header.separator == ";" else rows
 
-    def _all_cells(self) -> Iterator[tuple[int, list[str]]]:
+    def _without_thousands_points(self, rows: Iterator[_Row], columns: Sequence[str]) -> Iterator[_Row]:
+        watchers = [ThousandsPoints() for _ in columns]
+        for number, cells in rows:
+            for watcher, cell in zip(watchers, cells):
+                watcher.see(cell)
+            yield number, cells
+        for column, watcher in zip(columns, watchers):
+            if watcher.in_doubt:
+                raise SourceError(
+                    f"{self.name} has {watcher.in_doubt!r} in {column!r}, where the point may mark thousands. Save it "
+                    "with no mark between thousands; or, if it is a decimal point, with commas between the cells."
+                )
+
+    def _all_cells(self) -> Iterator[_Row]:
         above = self._first_line - 1
         lines = (line.lstrip("\ufeff") + "\n" for line in itertools.islice(lines_of(self._text), above, None))
         quote = '"' if self._is_quoted else None

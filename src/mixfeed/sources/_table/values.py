@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from mixfeed._index.columns import Columns, RaggedBuilder, RaggedColumn
+from mixfeed.sources._table.cells import SHOWN_NUMBER
 from mixfeed.sources._table.sheet import Embedded
 
 AT_PATH, IN_ARROW = -1, -2
@@ -19,8 +20,8 @@ NO_SPAN = AT_PATH, 0, 0, 0
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")  # 007 stays text
 _DECIMAL = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]+|(?=e))(e[-+]?[0-9]+)?|inf)", re.I)
-_WITH_COMMA = re.compile(r"-?[0-9][0-9.]*(,[0-9]+)+(\.[0-9]+)?(e[-+]?[0-9]+)?", re.I)
-_NOT_GIVEN = ("", "NA", "NaN", "nan", "N/A")
+_CODE = re.compile("[0-9]+")
+_NOT_GIVEN = ("", "NA", "NaN", "nan", "N/A", "n/a", "#N/A")
 
 
 class Pictures:
@@ -68,7 +69,7 @@ class Values:
     def __init__(self, is_text: bool) -> None:
         self._rows = RaggedBuilder()
         self._look_like_numbers = is_text
-        self._with_comma: str | None = None
+        self._shown: str | None = None
         self._are_whole = True
         self._any_given = False
 
@@ -77,18 +78,18 @@ class Values:
             is_whole = bool(_WHOLE.fullmatch(cell))
             self._are_whole &= is_whole
             if not (is_whole or cell in _NOT_GIVEN or _DECIMAL.fullmatch(cell)):
-                self._look_like_numbers = bool(_WITH_COMMA.fullmatch(cell))
-                self._with_comma = self._with_comma or cell
+                self._look_like_numbers = bool(SHOWN_NUMBER.fullmatch(cell)) and not _CODE.fullmatch(cell)
+                self._shown = self._shown or cell
             self._any_given |= cell not in _NOT_GIVEN
         self._rows.add(msgspec.json.encode(cell))
 
-    def number_with_comma(self) -> str | None:
-        """The first, if only such numbers keep a text file's column from being numbers."""
-        return self._with_comma if self._look_like_numbers else None
+    def shown_number(self) -> str | None:
+        """The first, if only numbers such as ``1,5`` and ``15%`` keep the column from being numbers."""
+        return self._shown if self._look_like_numbers else None
 
     def columns(self, name: str) -> Columns:
         columns = self._rows.columns(name)
-        if self._with_comma or not (self._look_like_numbers and self._any_given):
+        if self._shown or not (self._look_like_numbers and self._any_given):
             return columns
         texts = (text.strip('"') for text in RaggedColumn(columns, name).strings())
         if self._are_whole:
