@@ -159,6 +159,7 @@ def test_yolo_labels_as_people_save_them(tmp_path, labels):
         ("-1 0.5 0.5 0.1 0.1", "class's number"),
         ("1 0.5 0.5 0.1", "wrong count"),
         ("cat 0.5 0.5 0.1 0.1", "line 1 of labels/train/a.txt"),
+        ("cat 10 20 30 40", "line 1 of labels/train/a.txt"),
         ("1 nan 0.5 0.1 0.1", "not in fractions"),
     ],
 )

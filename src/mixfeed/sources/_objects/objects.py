@@ -55,7 +55,6 @@ class UsableObjects:
 
     Attributes:
         spoilt_images: The rows of the images that ``bad_objects="skip_image"`` leaves out.
-        overflowing_images: The rows of those whose size has clipped a box.
     """
 
     def __init__(self, objects: Objects, sizes: np.ndarray, build_log: BuildLog, bad_objects: str = "auto") -> None:
@@ -134,7 +133,6 @@ class UsableObjects:
         has_area = (objects.boxes[:, 2:] > objects.boxes[:, :2]).all(axis=1)
         slack = _SLACK_AS_FRACTION if objects.in_fractions else objects.slack
         crosses_border = (abs(objects.boxes - written) > slack).any(axis=1)
-        self.overflowing_images: list[int] = np.unique(objects.images[crosses_border]).tolist()
         if (has_area & is_reversed).any():
             self._build_log.earlier_readings.add('bad_objects="skip"')
         self._note("boxes whose corners were reversed were put in order", np.flatnonzero(has_area & is_reversed))

@@ -180,11 +180,17 @@ class Lines:
             self._build_log.note(what, self._describe(int(is_affected.argmax())), is_affected.sum())
 
 
+def _is_heading(line: str) -> bool:
+    """Words, and not an object such as ``cat 10 20 30 40``."""
+    has_coordinates = re.search(r"\d[.,]\d|(?<!\w)\d+([\s,;|]+\d+){3}", line)
+    return not has_coordinates and bool(re.search("[A-Za-z]{2}", line))
+
+
 def _untidy_lines(data: bytes, name: str, build_log: BuildLog) -> list[list[float]]:
     """For a file with a byte-order mark, a comment, a heading, another separator or decimal commas."""
     lines: list[list[float]] = []
     for number, line in meaningful_lines(decode(data, name, build_log.encoding)):
-        if not lines and not re.search(r"\d[.,]\d", line) and re.search("[A-Za-z]{2}", line):
+        if not lines and _is_heading(line):
             build_log.note("headings were passed over", f"{line!r} in {name}")
             continue
         text = line.partition("#")[0].replace('"', "")
