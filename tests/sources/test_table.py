@@ -71,6 +71,7 @@ def test_tables_as_people_save_them(table, text):
         ("path,age\na.jpg,1.5\nb.jpg,3", {"label": "age"}, "label", [1.5, 3]),
         ("path,label,Split\na.jpg,1,train\nb.jpg,2,test", {"where": {"split": "test"}}, "label", [2]),
         ("path;label\na.jpg;1.125\nb.jpg;1.5\nc.jpg;2", {}, "label", [1.125, 1.5, 2]),
+        ("path,x1,y1,x2,y2\na.jpg,9,8,1,2", {}, "boxes", [[[1, 2, 9, 8]]]),
         ("path,label\na.jpg,-1\nb.jpg,1", {}, "label", [0, 1]),
         ("path,label\na.jpg,[1 0]\nb.jpg,[0 1]", {}, "tags", [[0], [1]]),
         ("path,label\na.jpg,x y\nb.jpg,y x", {"label_separator": " "}, "tags", [[0, 1], [1, 0]]),
@@ -113,7 +114,7 @@ def test_columns(table, text, options, key, wanted):
         ('path,caption\na.jpg,"open\nb.jpg,two', "Check its quotes"),
         ('path,caption\na.jpg,"open\nb.jpg,five feet 2"', "line 2 .* takes in the row"),
         ("path;x1;y1;x2;y2\na.jpg;1;2;1,200;30", "'1,200' may mark thousands"),
-        ('path,bbox\na.jpg,"[1, 2, 3]"', "line 2 .* four numbers"),
+        ('path,bbox\na.jpg,"[1, 2, 3]"', "not four numbers"),
         ("path,text\na.jpg,一只黑猫".encode("gbk"), "line 2.*encoding="),
         ("path;label\na.jpg;1.200\nb.jpg;950", "'1.200' in 'label'.*thousands"),
         ("path,label\na.jpg,cat\nb.jpg,cat.", "'cat' and 'cat.'"),
@@ -137,6 +138,14 @@ def test_columns_that_were_not_read_are_named(table, caplog):
     ("text", "words", "options", "key", "wanted"),
     [
         ("path,kind,x1,y1,x2,y2\na.jpg,7,1,1,5,5", "kind. Name it with label=", {"label": "kind"}, "classes", [[7]]),
+        ("path,x1,y1,x2,y2\na.jpg,1,1,5,5\na.jpg,,2,6,6", "four numbers", {"bad_objects": "skip"}, "classes", [[0]]),
+        (
+            "path,bbox\na.jpg,[40 9 60 30]\na.jpg,[50 9 60 30]",
+            "box_format=",
+            {"box_format": "xywh"},
+            "classes",
+            [[0, 0]],
+        ),
         ("a.jpg,1,1,5,5,2", "no header", {"label": 5}, "label", [2]),
         ("path,label,split\na.jpg,1,0\nb.jpg,2,1", "where=", {"where": {"split": [0, 1]}}, "label", [1, 2]),
         ("path,label,mode\na.jpg,1,train\nb.jpg,2,test", "where=", {"fields": ["mode"]}, "label", [1, 2]),
@@ -311,3 +320,36 @@ def test_decimal_commas_in_a_field_are_noted(table, caplog):
     text = "path;weight;remark\na.jpg;2;1,5\nb.jpg;1,5;heavy"
     assert column(table(text, fields=["remark"]), "remark") == ["1,5", "heavy"] and "stay text" not in caplog.text
     assert column(table(text, fields=["weight"]), "weight") == ["2", "1,5"] and "'1,5' in 'weight'" in caplog.text
+
+
+def test_objects_that_are_all_crowds_are_not_dropped_unasked(table):
+    text = json.dumps({"file_name": "a.jpg", "objects": {"bbox": [[1, 2, 3, 4]], "category": [4], "iscrowd": [1]}})
+    with pytest.raises(mf.SourceError, match="crowds='keep'"):
+        table(text, "t.jsonl")
+    assert column(table(text, "t.jsonl", crowds="keep"), "classes") == [[4]]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "earlier", "identity"),
+    [
+        (
+            "path,label,split\na.jpg,x,train\nb.jpg,y,val",
+            {"where": {"split": "val"}},
+            {"classes": ["y"]},
+            "b77ef35d72b0d3dc",
+        ),
+        ("path,label\na.jpg,-1\nb.jpg,1", {}, {"no_label": -1}, "b22482e7727b2be5"),
+        ("path,label\na.jpg,[1 0]\nb.jpg,[0 1]", {}, {"classes": ["0", "1"]}, "89f7faf5120a6a2c"),
+        (
+            "path,class,x1,y1,x2,y2\na.jpg,z,1,1,5,5\nb.jpg,clear,0,0,0,0",
+            {},
+            {"classes": ["clear", "z"]},
+            "c5a393fa2e76fdfe",
+        ),
+    ],
+)
+def test_an_argument_brings_back_the_identity_that_release_0_1_gave(table, text, options, earlier, identity):
+    source = table(text, **options)
+    [(name, value)] = earlier.items()
+    assert source._identity != identity and source._earlier_reading == f"{name}={value!r}"
+    assert table(text, **options, **earlier)._identity == identity

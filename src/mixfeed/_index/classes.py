@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mixfeed._base.errors import SourceError, nearest, some
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.names import as_retyped, composed, fold
+from mixfeed._index.names import as_retyped, composed
 
 MOST_NAMED_CLASSES = 2**20
 
@@ -160,21 +160,3 @@ def doubt_shifted_labels(names: Sequence[str], training: Sequence[str], place: s
 def classes_argument(names: Sequence[str], described: str) -> str:
     """The argument that gives these classes, for a message. Many are ``described`` instead."""
     return f"classes={list(names)!r}" if len(names) <= _MOST_SPELT_OUT else f"classes= with {described}"
-
-
-def note_misplaced_numbers(names: Sequence[str], build_log: BuildLog) -> None:
-    """For classes that were sorted as text, as torchvision sorts them."""
-    ordered = in_order_of_numbers(names)
-    if ordered:
-        label, name = next((label, name) for label, name in enumerate(names) if name != ordered[label])
-        what = "classes are named by numbers but sorted as text: pass classes= to give their order"
-        build_log.note(what, f"{name!r} has the label {label}", len(names))
-
-
-def note_near_twins(names: Sequence[str], build_log: BuildLog) -> None:
-    """For classes whose names were typed again for each sample."""
-    firsts: dict[str, str] = {}
-    for name in names:
-        first = firsts.setdefault(re.sub(r"[\s_-]", "", fold(name)), name)
-        what = "classes differ from another only in letter case or spacing: merge them with map_classes"
-        build_log.note(what, f"{first!r} and {name!r}", first != name)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from mixfeed._base.errors import some
@@ -18,12 +16,6 @@ from mixfeed._index.classes import (
 )
 from mixfeed._index.listing import subfolder, subfolders, training_sibling
 from mixfeed._index.names import composed, splits_among
-
-
-class FolderLabels(NamedTuple):
-    labels: np.ndarray
-    classes: list[str]
-    earlier_reading: str
 
 
 def in_class_folders(images: list[str], missing: str, build_log: BuildLog) -> list[str]:
@@ -45,8 +37,8 @@ def in_class_folders(images: list[str], missing: str, build_log: BuildLog) -> li
 
 def label_by_folder(
     root: str, names: list[str], space: LabelSpace | None, order: str | None, build_log: BuildLog
-) -> FolderLabels:
-    """``names`` are the images' paths, each in some folder under ``root``."""
+) -> tuple[np.ndarray, list[str]]:
+    """The labels and the classes. ``names`` are the images' paths, each in some folder under ``root``."""
     wrapper = _wrapper(names, space)
     folders = subfolders(subfolder(root, wrapper), build_log)
     homes = [name[len(wrapper) :].partition("/")[0] for name in names]
@@ -63,8 +55,9 @@ def label_by_folder(
     else:
         labels = space.labels_of(folders, [place for place, folder in enumerate(folders) if folder in used])
     label_of = dict(zip(folders, labels))
-    earlier = classes_argument(subfolders(root, build_log), "the root's own folders") if wrapper else ""
-    return FolderLabels(np.array([label_of[home] for home in homes]), space.names if space else folders, earlier)
+    if wrapper:
+        build_log.earlier_readings.add(classes_argument(subfolders(root, build_log), "the root's own folders"))
+    return np.array([label_of[home] for home in homes]), space.names if space else folders
 
 
 def _wrapper(names: list[str], space: LabelSpace | None) -> str:

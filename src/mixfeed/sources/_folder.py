@@ -102,7 +102,6 @@ class ImageFolder(_Images):
         images = list_images(self._root, build_log, is_caption, missing)
         if not images:
             hint = "".join(f" {count:,} {what}." for what, (count, _) in build_log.notes.items())
-            hint += "".join(f" {doubt.message}" for doubt in build_log.doubts)
             raise SourceError(
                 f"it holds no images.{hint} Give the folder that holds the images, or their class folders."
             )
@@ -116,9 +115,7 @@ class ImageFolder(_Images):
         if "/" not in names[0]:
             return _indexed(columns, None, space.names if space else [])
 
-        found = label_by_folder(self._root, names, space, order, build_log)
-        columns, facts = _indexed(columns, found.labels, found.classes)
-        return columns, facts | {"earlier_reading": found.earlier_reading}
+        return _indexed(columns, *label_by_folder(self._root, names, space, order, build_log))
 
     def _find_captions(self, names: list[str], ending: str, missing: str, build_log: BuildLog) -> dict[str, str]:
         """The caption's file of each image that has one: ``a.txt``, or else ``a.jpg.txt``."""

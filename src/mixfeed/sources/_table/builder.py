@@ -37,8 +37,9 @@ class Options(NamedTuple):
     object_members: list[str]
     root: str
     suffix: str
-    box_format: str | None
-    box_units: str
+    box_style: BoxStyle
+    crowds: str
+    bad_objects: str
     missing: str
     repeats: str
     reading: Reading
@@ -77,8 +78,7 @@ class Builder:
         self._absences.settle(len(self._images), self._options.missing, self._build_log)
         if not len(self._images):
             chosen = f" with {self._roles.where}. Check where=" if self._roles.where else ""
-            hint = "".join(f" Also: {doubt.message}" for doubt in self._build_log.doubts)
-            raise SourceError(f"it has a header, but no rows{chosen}.{hint}")
+            raise SourceError(f"it has a header, but no rows{chosen}.")
 
         roles = self._roles
         columns = self._images.columns("names")
@@ -100,14 +100,17 @@ class Builder:
         if self._objects:
             columns["sizes"] = read_sizes(columns, facts)
             self._check_sizes(columns)
-            style = BoxStyle(self._options.box_format or roles.box_format, self._options.box_units)
-            objects, described = self._objects.index(columns["sizes"], style, self._build_log)
+            options = self._options
+            style = options.box_style
+            style = style if style.is_stated else style._replace(format=roles.box_format)
+            objects, described = self._objects.index(
+                columns["sizes"], style, options.crowds, options.bad_objects, self._build_log
+            )
             self._watch_images(columns, self._objects.cut_images)
             columns |= objects
             facts |= described
         facts["remedy"] = self._note_unread()
         facts["splits"] = self._choice.splits
-        facts["earlier_reading"] = self._classes.earlier_reading if self._classes else ""
         return columns, facts | {"identity": identity_of(columns, "names", "labels", "tags", "classes")}
 
     @property

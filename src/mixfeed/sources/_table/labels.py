@@ -36,7 +36,6 @@ class Labels:
         own_names: What the file calls the classes that its numbers stand for.
 
     Attributes:
-        earlier_reading: The index's fact, once the labels are settled.
         sorted_names: The classes, if they were settled by sorting the names in the column.
     """
 
@@ -50,7 +49,6 @@ class Labels:
         self._lengths: set[int] = set()
         self._backgrounds: set[str] = set()
         self._are_numbers = False
-        self.earlier_reading = ""
         self.sorted_names: list[str] = []
 
     def add(self, cell: Any) -> None:
@@ -110,7 +108,7 @@ class Labels:
         if np.ptp(counts):
             raise SourceError(f"the lists of fractions in its column {self._column!r} differ in length.")
         if are_flags and counts[0] == 2:
-            self.earlier_reading = "classes=['0', '1']"
+            build_log.earlier_readings.add("classes=['0', '1']")
         values = np.where(is_given, labels, np.nan).astype(np.float32).reshape(len(counts), -1)
         return _with_tags(values), numbered_classes(self._space, values.shape[1]) if are_flags else []
 
@@ -162,7 +160,7 @@ class Labels:
         if self._own_names:
             numbers = np.where(numbers == -1, np.nan, numbers)  # ClassLabel's mark for none
         as_they_are = f" If they are measurements, pass label=False and fields={[self._column]!r}."
-        labels, self.earlier_reading = whole_labels(numbers, f"its column {self._column!r}", build_log, as_they_are)
+        labels = whole_labels(numbers, f"its column {self._column!r}", build_log, as_they_are)
         labels[labels < 0] = NO_LABEL
         count = int((labels[used] if space else labels).max(initial=-1)) + 1
         if self._own_names is None:
@@ -181,7 +179,7 @@ class Labels:
             doubt_names(space.names, self._column, build_log)
             earlier = sorted(({written[place] for place in used} | self._backgrounds) - {""})
             if earlier != space.names:
-                self.earlier_reading = classes_argument(earlier, "the sorted names in the rows that are read")
+                build_log.earlier_readings.add(classes_argument(earlier, "the sorted names in the rows that are read"))
         return np.array([label if name else NO_LABEL for name, label in zip(written, labels)], np.int64), space.names
 
 

@@ -30,6 +30,8 @@ _CLASS_MEMBERS = (
     "name",
 )
 _CROWD_MEMBERS = ("iscrowd", "is_crowd")
+_MOST_CROWDS = 0.1  # as a share of the objects. COCO has 0.01
+_FEW_CROWDS = 2
 
 
 class TableObjects:
@@ -42,7 +44,7 @@ class TableObjects:
 
     Attributes:
         classes: The objects'.
-        cut_images: Once the index is made, the rows of the images that a box reaches beyond.
+        cut_images: Once the index is made, the rows of the images whose size has clipped a box.
     """
 
     def __init__(
@@ -75,7 +77,7 @@ class TableObjects:
             raise CellError(
                 f"has objects with {list(cell)}, but none of {_CLASS_MEMBERS}. Rename that of their classes"
             )
-        boxes = [self._as_box(box or []) for box in _per_box(boxes, boxes)]
+        boxes = [self._as_box(box) for box in _per_box(boxes, boxes)]
         self._add(image, boxes, classes, _member(cell, _CROWD_MEMBERS))
 
     def add_flat(self, image: int, box_cells: Sequence[Any], class_cells: Sequence[Any]) -> None:
@@ -109,9 +111,8 @@ class TableObjects:
         return [*map(self._as_box, boxes if isinstance(boxes[0], list) else [boxes])]
 
     def _as_box(self, box: Any) -> list[float]:
-        if not isinstance(box, list) or len(box) not in (0, 4):
-            raise CellError(f"has {str(box)[:60]} for a box, which must be a list of four numbers")
-        return [*map(self._numbers.read, box)] or [math.nan] * 4
+        """Infinite if it is not four cells, and so is no mark of a background."""
+        return [*map(self._numbers.read, box)] if isinstance(box, list) and len(box) == 4 else [math.inf] * 4
 
     def _add(self, image: int, boxes: list[Any], classes: Any, crowds: Any) -> None:
         for box, label, is_crowd in zip(boxes, _per_box(classes, boxes), _per_box(crowds, boxes)):
@@ -120,17 +121,27 @@ class TableObjects:
             self.classes.add_one(label)
             self._is_crowd.append(bool(is_crowd))
 
-    def index(self, sizes: np.ndarray, style: BoxStyle, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
+    def index(
+        self, sizes: np.ndarray, style: BoxStyle, crowds: str, bad_objects: str, build_log: BuildLog
+    ) -> tuple[Columns, dict[str, Any]]:
         images = np.array(self._images, np.int64)
         self._numbers.check()
         labels, classes = self.classes.settle(build_log)
         if labels.dtype.kind == "f" or (labels < 0).any():
             raise SourceError("some of its objects have no class, or a fraction for one. Give each a number or a name.")
-        boxes, in_fractions = read_boxes(np.array(self._boxes).reshape(-1, 4), sizes[images], style, build_log)
+        written = np.array(self._boxes).reshape(-1, 4)
+        is_malformed = ~np.isfinite(written).all(axis=1)
+        written[is_malformed] = np.nan
+        boxes, in_fractions = read_boxes(written, sizes[images], style, build_log)
         if not in_fractions:
-            self.cut_images = np.unique(images[(boxes > np.tile(sizes[images, ::-1], 2)).any(axis=1)]).tolist()
-        kept = np.flatnonzero(np.array(self._is_crowd) == 0)
-        build_log.note("crowd regions were left out", "iscrowd", len(images) - len(kept))
+            is_beyond = (boxes > np.tile(sizes[images, ::-1], 2)).any(axis=1)
+            self.cut_images = np.unique(images[is_beyond]).tolist()
+        kept = self._without_crowds(crowds, build_log)
+        if bad_objects == "auto" and len(malformed := kept[is_malformed[kept]]):
+            build_log.doubt(
+                f"{len(malformed):,} objects have a box that is not four numbers, such as one of sample "
+                f"{images[malformed[0]]}. Mend them, or pass bad_objects='skip' to take them for background."
+            )
         objects = Objects(
             images=images[kept],
             classes=labels[kept],
@@ -139,8 +150,21 @@ class TableObjects:
             in_fractions=in_fractions,
             fields={key: [values[row] for row in kept.tolist()] for key, values in self._fields.items()},
         )
-        columns, facts = UsableObjects(objects, sizes, build_log).index(range(len(sizes)))
+        columns, facts = UsableObjects(objects, sizes, build_log, bad_objects).index(range(len(sizes)))
         return columns, facts | {"classes": classes}
+
+    def _without_crowds(self, crowds: str, build_log: BuildLog) -> np.ndarray:
+        is_crowd = np.array(self._is_crowd, bool) & (crowds != "keep")
+        count = int(is_crowd.sum())
+        are_many = count > max(_FEW_CROWDS, _MOST_CROWDS * len(is_crowd)) or 0 < count == len(is_crowd)
+        if crowds == "auto" and are_many:
+            build_log.doubt(
+                f"{count:,} of its {len(is_crowd):,} objects have iscrowd, and crowds are not targets. Pass "
+                "crowds='keep' to train on them, or crowds='skip'.",
+                crowds="keep",
+            )
+        build_log.note("crowd regions were left out", "iscrowd", count)
+        return np.flatnonzero(~is_crowd)
 
 
 def _by_member(cell: Any) -> Any:

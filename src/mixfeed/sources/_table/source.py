@@ -83,6 +83,10 @@ class Table(Indexed):
         label_map: For masks: stored value -> label.
         box_format: ``"xywh"``, ``"xyxy"`` or ``"cxcywh"``. The default is ``"xywh"``, or what the columns' names say.
         box_units: ``"pixels"``, ``"fractions"`` or ``"percent"``. ``"auto"`` takes fractions if all lie within 0 to 1.
+        crowds: ``"skip"`` leaves out objects with ``iscrowd``, and ``"keep"`` makes them targets. ``"auto"`` skips
+            them, but raises if they are so many that they may be ordinary objects.
+        bad_objects: For a box that is not four numbers. ``"auto"`` raises, and ``"skip"`` leaves the object out, as it
+            then does a reversed box.
         classes: Names whose places are the labels; or, if the table has only numbers, their names.
         missing: ``"error"``, or ``"skip"`` to leave out rows whose files are absent.
         {storage}
@@ -109,6 +113,8 @@ class Table(Indexed):
         label_map: ByNumber[int] | None = None,
         box_format: str | None = None,
         box_units: str = "auto",
+        crowds: str = "auto",
+        bad_objects: str = "auto",
         classes: Classes | None = None,
         missing: str = "error",
         **storage_arguments: Unpack[Storage],
@@ -124,7 +130,6 @@ class Table(Indexed):
 
         kinds, members = _check_kinds(fields, label_map)
         declared = next((kind.format for kind in members.values() if isinstance(kind, Boxes)), None)
-        BoxStyle.checked(box_format or "xywh", box_units)
         space = check_classes(classes)
         options = Options(
             asked=Asked(
@@ -139,8 +144,9 @@ class Table(Indexed):
             object_members=[name for name, kind in members.items() if not isinstance(kind, Boxes)],
             root=self._root,
             suffix=str(suffix or ""),
-            box_format=box_format or declared,
-            box_units=box_units,
+            box_style=BoxStyle.checked(box_format or declared, box_units),
+            crowds=check_choice("crowds", crowds, ("auto", "skip", "keep")),
+            bad_objects=check_choice("bad_objects", bad_objects, ("auto", "skip")),
             missing=check_choice("missing", missing, ("error", "skip")),
             repeats=check_choice("repeats", repeats, ("error", "keep")),
             reading=Reading(space, label_separator, check_no_label(no_label)),

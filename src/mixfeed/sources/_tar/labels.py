@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,24 +38,23 @@ class Found(NamedTuple):
     has_other_members: bool
 
 
-def label_samples(found: Found, labelling: Labelling, build_log: BuildLog) -> tuple[np.ndarray | None, dict[str, Any]]:
-    """Each sample's label, or -1, and the facts about them. None if there are no labels."""
+def label_samples(found: Found, labelling: Labelling, build_log: BuildLog) -> tuple[np.ndarray | None, list[str]]:
+    """Each sample's label, or -1, and the classes. None if there are no labels."""
     archives = [stem(storage.name_of(shard)) for shard in found.shards]
     label_from = _likely_origin(found, archives, build_log) if labelling.label_from == "auto" else labelling.label_from
     if label_from == "none":
-        return None, {"classes": numbered_classes(labelling.space, 0)}
+        return None, numbered_classes(labelling.space, 0)
     if label_from == "cls":
         marks = [int(mark) for mark in labelling.no_label if re.fullmatch(r"-?[0-9]+", mark)]
         written = np.where(np.isin(found.written, marks), np.nan, found.written)
-        labels, earlier = whole_labels(written, "its member for labels", build_log)
-        return labels, {"classes": numbered_classes(labelling.space, int(labels.max()) + 1), "earlier_reading": earlier}
+        labels = whole_labels(written, "its member for labels", build_log)
+        return labels, numbered_classes(labelling.space, int(labels.max()) + 1)
     if label_from == "archive":
         labels, classes = _numbered(archives, labelling, build_log)
-        return labels[found.homes], {"classes": classes}
+        return labels[found.homes], classes
     for loose in (name for name in found.names if "/" not in name):
         raise SourceError(f"its member {loose} lies in no folder. Choose another label_from.")
-    labels, classes = _numbered([name.split("/")[-2] for name in found.names], labelling, build_log)
-    return labels, {"classes": classes}
+    return _numbered([name.split("/")[-2] for name in found.names], labelling, build_log)
 
 
 def _likely_origin(found: Found, archives: list[str], build_log: BuildLog) -> str:

@@ -171,11 +171,11 @@ class Tar(Indexed):
         if roles.label and np.isnan(written).all():
             raise SourceError(f"no sample has a member called {roles.label!r}. Check label=.")
         found = Found(self._shards, homes, names, written, has_other_members=bool(members))
-        labels, facts = label_samples(found, labelling, build_log)
+        labels, classes = label_samples(found, labelling, build_log)
         if labels is not None:
             columns["labels"] = labels
             build_log.note("samples have no label", names[labels.argmin()], int((labels < 0).sum()))
-        return columns, facts | {"identity": identity_of(columns, "names", "labels"), "members": members}
+        return columns, {"identity": identity_of(columns, "names", "labels"), "classes": classes, "members": members}
 
     def _record(self, row: int) -> Record:
         columns = self._index.columns
