@@ -13,7 +13,6 @@ from mixfeed import MixfeedError
 from mixfeed.compat import basicsr as sr
 
 TRAIN = {"type": "Frames", "phase": "train", "batch_size_per_gpu": 2, "num_worker_per_gpu": 0}
-REPLAYS = "replays this epoch"
 HOMES = {
     "build_dataset": "basicsr.data",
     "build_dataloader": "basicsr.data",
@@ -122,16 +121,15 @@ def test_a_patched_trainer_resumes_exactly_and_unwarned(trainer, tmp_path, caplo
     sr.patch()
     whole = train_pipeline(trainer, tmp_path, prefetch=prefetch)
     assert len(whole) == 12 and train_pipeline(trainer, tmp_path, stop, prefetch) == whole[stop:]
-    assert REPLAYS not in caplog.text
+    assert not caplog.text
 
 
 @pytest.mark.parametrize("prefetch", ["cpu", "cuda"])
-def test_a_resume_without_the_loaders_state_replays_the_epoch_with_a_warning(trainer, tmp_path, caplog, prefetch):
+def test_a_resume_without_the_loaders_state_goes_on_from_its_iteration(trainer, tmp_path, prefetch):
     sr.patch()
     whole = train_pipeline(trainer, tmp_path)
     (tmp_path / "6.loader.json").unlink()
-    assert train_pipeline(trainer, tmp_path, 6, prefetch) == whole[4:]
-    assert caplog.text.count(REPLAYS) == 1
+    assert train_pipeline(trainer, tmp_path, 6, prefetch) == whole[6:]
 
 
 def test_a_launch_that_draws_another_seed_goes_on_with_the_saved_one_and_says_so(trainer, tmp_path, caplog):

@@ -179,6 +179,22 @@ def test_proposals_are_attached_best_first(tmp_path):
         gather(["tags"], proposal_files=[file])
 
 
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_proposals_may_hold_arrays_but_no_code(tmp_path, protocol):
+    class WritesFile:
+        def __reduce__(self):
+            return open, (str(tmp_path / "written"), "w")
+
+    boxes = [np.ones((0, 4))] + [np.full((1, 4), 200.5, np.float32)] * 29
+    found = {"ids": list(np.arange(30)), "boxes": boxes, "scores": [np.ones(len(rows)) for rows in boxes]}
+    (file := tmp_path / "proposals.pkl").write_bytes(pickle.dumps(found, protocol))
+    assert gather(["boxes"], proposal_files=[file])[10]["proposal_boxes"].tolist() == [[200.5] * 4]
+    file.write_bytes(pickle.dumps(found | {"more": WritesFile()}, protocol))
+    with pytest.raises(mf.SourceError, match="only NumPy's arrays"):
+        gather(["boxes"], proposal_files=[file])
+    assert not (tmp_path / "written").exists()
+
+
 @pytest.mark.parametrize("ratios", [[1], [1, 2, 3]])
 def test_ratios_must_match_the_datasets(ratios):
     with pytest.raises(ValueError, match="one ratio for each"):

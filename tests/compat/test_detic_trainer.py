@@ -3,7 +3,6 @@
 import logging
 import random
 from itertools import islice
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +18,6 @@ RECORDS = [
     {"image_id": i, "height": 40, "width": (60, 30)[i % 2], "annotations": [{"category_id": int(i == 0)}]}
     for i in range(40)
 ]
-REPLAYS = "replays the run's opening batches"
 
 
 def config(seed=0, sampler="TrainingSampler", **sections):
@@ -75,34 +73,52 @@ def test_a_chosen_seed_does_not_give_way():
         seeded(7).load_state_dict(seeded(0).state_dict())
 
 
-def train_from(monkeypatch, iteration):
-    """None is a program that has imported detectron2, but is outside its training loop."""
+@pytest.fixture
+def trainer(monkeypatch):
+    """A module that has imported both builders, beside a checkpointer that keeps one checkpoint in memory."""
 
-    def get_event_storage():
-        assert iteration is not None
-        return SimpleNamespace(iter=iteration)
+    class DetectionCheckpointer:
+        saved = None
 
-    install(monkeypatch, "detectron2.utils.events", get_event_storage=get_event_storage)
+        def save(self, name, **others):
+            type(self).saved = others
+
+        def has_checkpoint(self):
+            return self.saved is not None
+
+        def resume_or_load(self, path, *, resume=True):
+            return dict(self.saved or {})
+
+    install(monkeypatch, "detectron2.checkpoint", DetectionCheckpointer=DetectionCheckpointer)
+    names = {"build_custom_train_loader": None, "build_detection_train_loader": None}
+    module = install(monkeypatch, "train_net", **names, checkpointer=DetectionCheckpointer())
+    monkeypatch.setattr("mixfeed.compat.detic._patch.modules_with", lambda name: [module])  # and no test's module
+    detic.patch()
+    detic.patch()
+    return module
 
 
-def test_a_resume_that_replays_the_first_batches_is_warned_of_once(monkeypatch, caplog):
-    loader = seeded(3)  # Detic builds its loader before it opens the event storage
-    train_from(monkeypatch, 500)
-    first(loader)
-    first(loader)
-    assert caplog.text.count(REPLAYS) == 1 and "from iteration 500" in caplog.text
+@pytest.mark.parametrize("builds_first", [False, True])
+@pytest.mark.parametrize(("seed", "has_state"), [(-1, True), (3, True), (3, False)])
+def test_a_patched_trainer_resumes_with_the_next_batch(trainer, seed, has_state, builds_first):
+    def build_loader():
+        return trainer.build_detection_train_loader(config(seed), dataset=RECORDS, mapper=choosy)
+
+    first(loader := build_loader())
+    trainer.checkpointer.save("model", iteration=4)
+    if not has_state:
+        del trainer.checkpointer.saved["loader"]
+    wanted = first(loader)
+    resumed = build_loader() if builds_first else None
+    trainer.checkpointer.resume_or_load("weights", resume=True)
+    assert first(resumed or build_loader()) == wanted
 
 
-@pytest.mark.parametrize(
-    ("seed", "iteration", "loads"), [(3, 5, True), (-1, 5, False), (3, 0, False), (3, None, False)]
-)
-def test_a_run_that_replays_nothing_is_not_warned(monkeypatch, caplog, seed, iteration, loads):
-    earlier, loader = seeded(3), seeded(seed)
-    first(earlier)
-    train_from(monkeypatch, iteration)
-    if loads:
-        loader.load_state_dict(earlier.state_dict())
-    assert len(first(loader)) == 5 and REPLAYS not in caplog.text
+def test_a_patched_trainer_that_only_takes_weights_starts_at_the_top(trainer):
+    first(trainer.build_custom_train_loader(config(3), dataset=RECORDS, mapper=choosy))
+    trainer.checkpointer.save("model", iteration=4)
+    trainer.checkpointer.resume_or_load("model", resume=False)
+    assert trainer.build_custom_train_loader(config(3), dataset=RECORDS, mapper=choosy).step == 0
 
 
 class DatasetMapper:

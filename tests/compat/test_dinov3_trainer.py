@@ -12,11 +12,11 @@ from stand_ins import install, on_ranks
 from support import Numbers, plain
 
 import mixfeed as mf
+from mixfeed.compat import dinov3
 from mixfeed.compat.dinov3 import CombinedDataLoader, DataAugmentationDINO, collate_data_and_cast, make_data_loader
 
 SamplerType = enum.Enum("SamplerType", "DISTRIBUTED EPOCH INFINITE SHARDED_INFINITE SHARDED_INFINITE_NEW")
 AUGMENT = DataAugmentationDINO((0.32, 1), (0.05, 0.32), 2, 32, 16)
-REPLAYS = "replays the run's opening batches"
 
 collate = partial(collate_data_and_cast, mask_ratio_tuple=(0.1, 0.5), mask_probability=0.5, dtype=torch.float32)
 
@@ -201,34 +201,60 @@ def test_a_distributed_checkpoint_resumes_exactly(tmp_path, build):
     assert numbers(resumed, 20) == numbers(loader, 20) != numbers(build(), 20)
 
 
-@pytest.mark.parametrize(("imported", "endless"), [(True, False), (True, True), (False, False)])
-def test_a_loader_whose_loop_would_end_training_is_warned_of(monkeypatch, caplog, imported, endless):
-    if imported:
-        install(monkeypatch, "dinov3.train")
-    numbers(mf.Loader(Numbers(8), global_batch_size=4, endless=endless, num_workers=0), 1)
-    assert ("Pass endless=True" in caplog.text) == (imported and not endless)
+@pytest.fixture
+def launch(monkeypatch):
+    """Starts a stand-in for train.py, which loads its checkpoint before it builds a loader with ``build``."""
+    import torch.distributed.checkpoint as checkpoint
+
+    def save_checkpoint(folder, *, iteration, **others):
+        checkpoint.save({"iteration": iteration, **others}, checkpoint_id=folder)
+
+    def load_checkpoint(folder, **others):
+        loaded = {"iteration": None, **others}
+        checkpoint.load(loaded, checkpoint_id=folder, planner=checkpoint.DefaultLoadPlanner(allow_partial_load=True))
+        return loaded["iteration"]
+
+    def run(build, steps, *, resume=None, save=None, saves_loader=True):
+        names = {"save_checkpoint": save_checkpoint, "load_checkpoint": load_checkpoint}
+        train = install(monkeypatch, "train", **names, build_multi_resolution_data_loader_from_cfg=build)
+        dinov3.patch()
+        dinov3.patch()
+        start = train.load_checkpoint(resume) + 1 if resume else 0
+        drawn = numbers(
+            train.build_multi_resolution_data_loader_from_cfg(cfg=train, model=None, start_iter=start), steps
+        )
+        if save:
+            (train.save_checkpoint if saves_loader else save_checkpoint)(save, iteration=start + steps - 1)
+        return drawn
+
+    return run
 
 
-def do_train(data_loader, start_iter):
-    def logged():  # the trainer's loop goes through a generator of its logger's
-        yield from data_loader
-
-    return numbers(logged(), 8)
+def one_resolution(cfg, model, start_iter):
+    options = {"batch_size": 4, "num_workers": 0, "seed": start_iter + 1, "sampler_advance": 4 * start_iter}
+    return cfg.make_data_loader(dataset=Numbers(50), **options)
 
 
-@pytest.mark.parametrize("build", [make, combined])
-def test_a_resume_that_replays_the_first_batches_is_warned_of_once(caplog, build):
-    do_train(build(), start_iter=5)
-    assert caplog.text.count(REPLAYS) == 1
+def two_resolutions(cfg, model, start_iter):
+    own = mf.Loader(Numbers(8), global_batch_size=4, num_workers=0)  # its epoch has two steps
+    return cfg.CombinedDataLoader([(one_resolution(cfg, model, start_iter), 1), (own, 1)], 4, 0)
 
 
-@pytest.mark.parametrize("build", [make, combined])
-@pytest.mark.parametrize("way", ["state", "sampler_advance", "new run", "another trainer"])
-def test_a_run_that_replays_nothing_is_not_warned(caplog, build, way):
-    data_loader = build(sampler_advance=4 if way == "sampler_advance" else 0)
-    start_iter = 0 if way == "new run" else 1
-    if way == "state":  # after one step, one of a mixture's loaders is still at its step 0
-        numbers(earlier := build(), 1)
-        data_loader.load_state_dict(earlier.state_dict())
-    drawn = numbers(data_loader, 8) if way == "another trainer" else do_train(data_loader, start_iter)
-    assert len(drawn) == 32 and REPLAYS not in caplog.text
+@pytest.mark.filterwarnings("ignore:torch.distributed is (disabled|unavailable)")
+@pytest.mark.parametrize("build", [one_resolution, two_resolutions])
+@pytest.mark.parametrize("began_patched", [True, False])
+def test_a_patched_trainer_never_runs_out_and_resumes_exactly(launch, tmp_path, build, began_patched):
+    opening = launch(build, 3, save=tmp_path / "2", saves_loader=began_patched)
+    rest = launch(build, 12, resume=tmp_path / "2")
+    assert len(rest) == 48 and rest[:12] != opening
+    assert (opening + rest == launch(build, 15)) == began_patched
+    launch(build, 5, resume=tmp_path / "2", save=tmp_path / "7")
+    assert launch(build, 7, resume=tmp_path / "7") == rest[20:]
+
+
+def test_patch_gives_our_augmentation_to_training_alone(launch, monkeypatch):
+    training = install(monkeypatch, "dinov3.train.ssl_meta_arch", DataAugmentationDINO=None)
+    data = install(monkeypatch, "dinov3.data", DataAugmentationDINO=None, make_data_loader=None)
+    launch(one_resolution, 1)
+    assert training.DataAugmentationDINO is DataAugmentationDINO
+    assert data.DataAugmentationDINO is data.make_data_loader is None

@@ -5,10 +5,11 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from stand_ins import install
 from support import Numbers, plain, python
 
 from mixfeed import MixfeedError, StateError
-from mixfeed.compat import basicsr
+from mixfeed.compat import basicsr, openselfsup
 from mixfeed.compat.openselfsup import (
     DistributedGivenIterationSampler,
     DistributedSampler,
@@ -185,21 +186,26 @@ def test_a_uniform_epoch_resumes_exactly_through_the_prefetcher():
     resumed.close()
 
 
-class Runner:
-    """Like mmcv's, it takes hooks, and keeps the loader of the epoch that it trains."""
+@pytest.mark.parametrize("options", [{}, {"prefetch": True, "img_norm_cfg": NORM}])
+def test_a_patched_runner_resumes_at_its_epoch_in_one_process(monkeypatch, options):
+    class EpochBasedRunner:
+        epoch = 0
 
-    register_hook = None
+        def train(self, data_loader):
+            self.epoch += 1
+            return [int(index) for batch in data_loader for index in batch["index"]]
 
-    def train(self, data_loader):
-        self.data_loader = data_loader
-        return column(data_loader)
+    def run(first_epoch):
+        runner = EpochBasedRunner()
+        runner.epoch = first_epoch
+        items = [{"img": torch.zeros(3, 2, 2), "index": index} for index in range(12)]
+        loader = trainer.build_dataloader(items, 2, 0, dist=False, **options)
+        return [runner.train(loader) for _ in range(first_epoch, 3)]
 
-
-@pytest.mark.parametrize(("epoch", "sets_epoch"), [(3, False), (3, True), (0, False)])
-def test_a_resumed_runner_that_sets_no_epoch_is_warned(caplog, epoch, sets_epoch):
-    runner, loader = Runner(), build_dataloader(Numbers(8), 2, 0, dist=False)
-    runner.epoch = epoch
-    if sets_epoch:
-        loader.sampler.set_epoch(epoch)
-    assert len(runner.train(loader)) == 8
-    assert ("replays the run's opening batches" in caplog.text) == (epoch > 0 and not sets_epoch)
+    theirs = {name: type(name, (), {}) for name in ("build_dataloader", "DistributedGroupSampler", "GroupSampler")}
+    install(monkeypatch, "openselfsup.datasets", **theirs)
+    install(monkeypatch, "mmcv.runner", EpochBasedRunner=EpochBasedRunner)
+    trainer = install(monkeypatch, "openselfsup.apis.train", **theirs)
+    openselfsup.patch()
+    whole = run(0)
+    assert run(1) == whole[1:] and whole[0] != whole[1]

@@ -1,14 +1,13 @@
 """What the builders learn of each other's seeds through a real process group. One launch serves all the tests."""
 
 import json
-import logging.handlers
 import sys
 from itertools import islice
 from pathlib import Path
 
 import pytest
 import torch.distributed as dist
-from support import Numbers, torchrun
+from support import torchrun
 
 from mixfeed.compat import basicsr, detic
 
@@ -20,11 +19,9 @@ def detection(seed):
     return {"drawn": drawn, "state": loader.state_dict()}
 
 
-def warnings_of_basicsr(seed):
-    logging.getLogger("mixfeed").addHandler(log := logging.handlers.BufferingHandler(100))
+def epoch_of_basicsr(seed):
     options = {"phase": "train", "batch_size_per_gpu": 2, "num_worker_per_gpu": 0}
-    basicsr.build_dataloader(Numbers(8), options, dist=True, seed=seed)
-    return [record.getMessage() for record in log.buffer]
+    return [int(row) for batch in basicsr.build_dataloader(range(40), options, dist=True, seed=seed) for row in batch]
 
 
 @pytest.fixture(scope="module")
@@ -40,18 +37,17 @@ def test_detics_ranks_share_one_fresh_seed_for_each_loader(ranks):
     assert ranks[0]["fresh"][0]["drawn"] != ranks[0]["fresh"][1]["drawn"]
 
 
-def test_basicsrs_ranks_are_warned_only_if_their_seeds_differ(ranks):
-    for rank in ranks:
-        (warning,) = rank["own seeds"]
-        assert "ranks have different seeds" in warning and rank["one seed"] == []
+def test_basicsrs_ranks_take_rank_zeros_seed(ranks):
+    assert sorted(ranks[0]["own seeds"] + ranks[1]["own seeds"]) == list(range(40))
+    assert all(rank["own seeds"] == rank["one seed"] for rank in ranks)
 
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     found = {
         "fresh": [detection(-1), detection(-1)],
-        "one seed": warnings_of_basicsr(5),
-        "own seeds": warnings_of_basicsr(5 + dist.get_rank()),
+        "one seed": epoch_of_basicsr(5),
+        "own seeds": epoch_of_basicsr(5 + dist.get_rank()),
     }
     Path(sys.argv[1], f"{dist.get_rank()}.json").write_text(json.dumps(found))
     dist.destroy_process_group()

@@ -15,7 +15,6 @@ from mixfeed._base.errors import StateError
 from mixfeed._base.keys import named_key
 from mixfeed._loader.ranks import Ranks
 from mixfeed._loader.sampled import SampledLoader
-from mixfeed._loader.trainers import check_unmoved_sampler
 from mixfeed._plan.epochs import EpochOrder, EpochSchedule, Layout
 from mixfeed._plan.loop_state import EpochProgress, restore_epoch, save_epoch, saved_layout
 from mixfeed._plan.state import changed
@@ -149,12 +148,16 @@ class EpochLoader(SampledLoader):
         self._resuming = True
         self.sampler.set_epoch(self._progress.epoch)
 
+    def _go_on_after(self, epoch: int, batches: int) -> None:
+        """Resume with no state, after so many ``batches`` of ``epoch``."""
+        self.sampler.set_epoch(epoch)
+        self._progress = EpochProgress(epoch, step=min(max(batches, 0), len(self)))
+        self._resuming = True
+
     def _begin_loop(self) -> tuple[EpochProgress, EpochSchedule]:
         start = self._progress_in_epoch()
         if start.step and not self._resuming:  # the last loop was left early
             start = start._replace(loop=start.loop + 1, step=0)
-        if not (start.epoch or start.loop or start.step):
-            check_unmoved_sampler(self.sampler)
         world_size = self._layout.world_size
         order = self.sampler._begin_loop(start.loop, world_size)
         if 0 < start.step < len(self) and order.labels_digest != start.labels_digest:

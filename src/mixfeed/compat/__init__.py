@@ -1,2 +1,3 @@
 """The entry points of five other loaders, over mixfeed's core: ``detic``, ``dinov3``, ``basicsr``, ``openselfsup``
-and ``megatron``. Change an import to switch. ``transformers`` has Hugging Face's ``Trainer``."""
+and ``megatron``. Call a package's ``patch``, or for ``megatron`` change an import, to switch. ``transformers`` has
+Hugging Face's ``Trainer``."""

@@ -44,7 +44,7 @@ def build_dataloader(
         num_gpu: Multiplies the batch size and the workers, unless ``dist``.
         dist: Whether each GPU has a process of its own.
         sampler: The training order. The default is shuffled, and sharded if ``dist``.
-        seed: Decides order and augmentation. It must be the same on every rank. None is 0.
+        seed: Decides order and augmentation. Under torch.distributed, every rank takes rank 0's. None is 0.
     """
     opt = dataset_opt
     phase = need(opt, "phase")
@@ -53,11 +53,8 @@ def build_dataloader(
         gpus = 1 if dist else max(1, check_int("num_gpu", num_gpu, least=0))
         batch_size = gpus * check_int("batch_size_per_gpu", need(opt, "batch_size_per_gpu"), least=1)
         workers = gpus * check_int("num_worker_per_gpu", need(opt, "num_worker_per_gpu"), least=0)
-        if dist and len(set(from_every_rank(seed))) > 1:
-            _log.warning(
-                "The ranks have different seeds, so each shuffles by itself, and an epoch repeats some samples and "
-                "misses others. Set manual_seed in the options file."
-            )
+        if dist:  # without manual_seed, BasicSR draws one for each rank
+            seed = from_every_rank(seed)[0]
         if sampler is None:
             sampler = DefaultSampler(dataset, rank, world_size, shuffle=True)
     elif phase in ("val", "test"):

@@ -5,20 +5,18 @@ from __future__ import annotations
 import functools
 import importlib
 import json
-import logging
-import sys
 from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
+from mixfeed._base.log import warn
 from mixfeed._loader.ranks import Ranks
 from mixfeed._plan.loop_state import saved_seeds
+from mixfeed.compat._patching import replace_everywhere
 from mixfeed.compat.basicsr._build import build_dataloader, build_dataset
 from mixfeed.compat.basicsr._prefetchers import CPUPrefetcher, CUDAPrefetcher
 from mixfeed.compat.basicsr._sampler import EnlargedSampler
 
-_log = logging.getLogger("mixfeed")
 _ENDING = ".loader.json"  # BasicSR's auto_resume would take a name that ends in "state" for one of its own
 
 
@@ -41,19 +39,12 @@ def patch() -> None:
         return
     prefetchers = importlib.import_module("basicsr.data.prefetch_dataloader")
     run = _Run()
-    _replace_everywhere(data.build_dataset, build_dataset)
-    _replace_everywhere(data.build_dataloader, run.build_dataloader)
-    _replace_everywhere(importlib.import_module("basicsr.data.data_sampler").EnlargedSampler, EnlargedSampler)
-    _replace_everywhere(prefetchers.CPUPrefetcher, CPUPrefetcher)
-    _replace_everywhere(prefetchers.CUDAPrefetcher, CUDAPrefetcher)
+    replace_everywhere(data.build_dataset, build_dataset)
+    replace_everywhere(data.build_dataloader, run.build_dataloader)
+    replace_everywhere(importlib.import_module("basicsr.data.data_sampler").EnlargedSampler, EnlargedSampler)
+    replace_everywhere(prefetchers.CPUPrefetcher, CPUPrefetcher)
+    replace_everywhere(prefetchers.CUDAPrefetcher, CUDAPrefetcher)
     run.follow(importlib.import_module("basicsr.models.base_model").BaseModel)
-
-
-def _replace_everywhere(theirs: Any, ours: Any) -> None:
-    name = theirs.__name__
-    for module in list(sys.modules.values()):
-        if type(module) is ModuleType and vars(module).get(name) is theirs:
-            setattr(module, name, ours)
 
 
 class _Run:
@@ -84,8 +75,13 @@ class _Run:
         def resume_training(model: Any, resume_state: Mapping[str, Any]) -> None:
             resume(model, resume_state)
             file = Path(model.opt["path"]["resume_state"]).with_suffix(_ENDING)
-            if self.loader is not None and file.exists():  # without it, the prefetcher warns
+            if self.loader is None:
+                return
+            if file.exists():
                 self._go_on_from(json.loads(file.read_text()))
+            else:
+                epoch = resume_state["epoch"]
+                self.loader._go_on_after(epoch, resume_state["iter"] - epoch * len(self.loader))
 
         model_class.save_training_state = save_training_state
         model_class.resume_training = resume_training
@@ -94,6 +90,6 @@ class _Run:
         """Without ``manual_seed``, BasicSR draws a seed at each launch, so the run's first seed takes its place."""
         seed, self.loader.sampler.seed = saved_seeds(state)
         if seed != self.loader._seed:
-            _log.warning("The loader goes on with its saved seed, %d, in place of %d.", seed, self.loader._seed)
+            warn(f"The loader goes on with its saved seed, {seed}, in place of {self.loader._seed}.")
             self.loader._seed = seed
         self.loader.load_state_dict(state)

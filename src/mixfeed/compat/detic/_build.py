@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mixfeed._base.checks import check_int
+from mixfeed._base.log import warn
 from mixfeed._loader.mapped import MappedRecords
 from mixfeed._loader.pooled import PooledSampler
 from mixfeed._loader.ranks import Ranks
@@ -16,8 +16,6 @@ from mixfeed.compat.detic._config import arguments_from, is_config
 from mixfeed.compat.detic._groupers import BucketedIndices, RecordBuckets, check_batch_sizes
 from mixfeed.compat.detic._loader import EndlessLoader
 from mixfeed.compat.detic._samplers import TrainingSampler
-
-_log = logging.getLogger("mixfeed")
 
 
 def build_custom_train_loader(dataset_or_cfg: Any = None, /, *arguments: Any, **options: Any) -> Any:
@@ -107,7 +105,7 @@ def _build(
         sizes = check_batch_sizes("dataset_bs", dataset_bs, source_count)
     else:
         if use_diff_bs_size:
-            _log.warning("dataset_bs has no effect without multi_dataset_grouping; total_batch_size is used.")
+            warn("dataset_bs has no effect without multi_dataset_grouping; total_batch_size is used.")
         if check_int("total_batch_size", total_batch_size, least=1) % world_size:
             raise OptionError(
                 f"total_batch_size (SOLVER.IMS_PER_BATCH) is {total_batch_size}, which is not divisible by the world "

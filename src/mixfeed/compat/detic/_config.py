@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from mixfeed._base.log import warn
 from mixfeed._loader.ranks import Ranks, from_every_rank
 from mixfeed.compat._errors import OptionError
 from mixfeed.compat.detic._records import get_detection_dataset_dicts_with_source
@@ -57,7 +58,7 @@ def _default_mapper(cfg: Any) -> Any:
     mapper = getattr(sys.modules.get("detectron2.data"), "DatasetMapper", None)
     if mapper is not None and _read(cfg, "INPUT") is not None:
         return mapper(cfg, True)
-    _log.warning(
+    warn(
         "No mapper was given, so batches hold plain records. Pass mapper=. The default, detectron2's DatasetMapper, "
         "needs detectron2.data to be imported, and a config with INPUT."
     )
@@ -121,9 +122,8 @@ def _threshold(cfg: Any) -> float:
     threshold = _read(cfg, "DATALOADER.REPEAT_THRESHOLD")
     if threshold:
         return threshold
-    _log.warning(
-        "Repeat factors are on, but DATALOADER.REPEAT_THRESHOLD is 0 or unset, which would repeat nothing. Using %s. "
-        "Set the threshold, or turn repeat factors off.",
-        _USUAL_THRESHOLD,
+    warn(
+        "Repeat factors are on, but DATALOADER.REPEAT_THRESHOLD is 0 or unset, which would repeat nothing. Using "
+        f"{_USUAL_THRESHOLD}. Set the threshold, or turn repeat factors off."
     )
     return _USUAL_THRESHOLD

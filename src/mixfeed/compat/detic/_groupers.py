@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,10 +9,9 @@ import numpy as np
 from torch.utils.data import IterableDataset
 
 from mixfeed._base.checks import check_int
+from mixfeed._base.log import warn
 from mixfeed.compat._errors import OptionError
 from mixfeed.sources._columns import length_of
-
-_log = logging.getLogger("mixfeed")
 
 
 class Bucket(NamedTuple):
@@ -56,7 +54,7 @@ class RecordBuckets:
         if self.sources.min() < 0:
             raise OptionError(f"dataset_source must be a number from 0 up, not {self.sources.min()}.")
         if unsized:
-            _log.warning("%d records lack a width or height, so they are grouped with portrait images.", unsized)
+            warn(f"{unsized} records lack a width or height, so they are grouped with portrait images.")
 
 
 class BucketedIndices:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mixfeed import Loader
-from mixfeed._base.log import warn
 from mixfeed._loader.mapped import MappedRecords
 from mixfeed._loader.pooled import PooledSampler, part_of
 from mixfeed._plan.pools import Pool
@@ -57,24 +55,6 @@ class EndlessLoader(Loader):
     def _spec_for(self, state: Mapping[str, Any]) -> Spec:
         """A seed that nobody chose gives way to the one with which the run began."""
         return self._make_spec(seed=saved_seed(state)) if self._has_fresh_seed else self._plan.spec
-
-    def _check_trainer(self) -> None:
-        iteration = _iteration_of_detectron2()
-        if iteration and not self.step and not self._has_fresh_seed:
-            warn(
-                f"Training goes on from iteration {iteration}, but the loader is at step 0 with a fixed seed, so it "
-                "replays the run's opening batches. Give the checkpointer loader=data_loader, as "
-                "docs/migration/detic.md shows, or set SEED to -1.",
-                once=True,
-            )
-
-
-def _iteration_of_detectron2() -> int:
-    events: Any = sys.modules.get("detectron2.utils.events")
-    try:
-        return events.get_event_storage().iter if events else 0
-    except AssertionError:  # no training loop is running
-        return 0
 
 
 def _pools_of(sampler: PooledSampler, buckets: RecordBuckets) -> list[Pool]:

@@ -15,6 +15,7 @@ from mixfeed._base.checks import check_int
 from mixfeed._base.errors import SourceError, some
 from mixfeed.compat._errors import OptionError
 from mixfeed.compat.detic._catalog import look_up
+from mixfeed.compat.detic._pickles import load_plain
 
 _log = logging.getLogger("mixfeed")
 
@@ -34,7 +35,7 @@ def get_detection_dataset_dicts_with_source(
         dataset_names: Names in ``DatasetCatalog``.
         filter_empty: Leave out images with no object but crowds. Those with tags or captions stay.
         min_keypoints: Leave out images with fewer visible keypoints. Those with only tags or captions stay.
-        proposal_files: A pickle for each dataset. Reading one runs any code in it, so use only files that you trust.
+        proposal_files: A pickle for each dataset, of NumPy's arrays and plain values. No code in it is run.
     """
     names = [dataset_names] if isinstance(dataset_names, str) else list(dataset_names)
     check_int("min_keypoints", min_keypoints, least=0)
@@ -97,12 +98,12 @@ def _filtered(name: str, records: list[Record], filter_empty: bool, min_keypoint
 def _add_proposals(records: list[Record], file: str | os.PathLike[str]) -> None:
     try:
         with open(file, "rb") as stream:
-            # Detectron's first release wrote these with Python 2, and with two other key names.
-            found = pickle.load(stream, encoding="latin1")
+            found = load_plain(stream)
+        # Detectron's first release had two other key names.
         ids = found["ids" if "ids" in found else "indexes"]
         boxes = found["boxes"]
         scores = found["objectness_logits" if "objectness_logits" in found else "scores"]
-    except (OSError, EOFError, pickle.UnpicklingError, KeyError, TypeError) as error:
+    except (OSError, EOFError, pickle.UnpicklingError, KeyError, TypeError, ValueError) as error:
         raise SourceError(
             f"The proposals in {file} cannot be read ({error!r}). "
             "Give a pickled dict with 'ids', 'boxes' and 'objectness_logits'."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,14 +10,13 @@ import torch
 from torch.utils.data import Sampler
 
 from mixfeed._base.checks import check_int, check_number
+from mixfeed._base.log import warn
 from mixfeed._loader.pooled import PooledSampler
 from mixfeed._loader.ranks import Ranks
 from mixfeed._plan.pools import Pool, factors_from_classes
 from mixfeed.compat._errors import OptionError
 from mixfeed.compat.detic._groupers import source_of
 from mixfeed.compat.detic._records import annotations_of
-
-_log = logging.getLogger("mixfeed")
 
 WHOLE_DATASET = "default"
 """The name of the one pool of a sampler that knows no sources. Saved states hold it."""
@@ -141,13 +139,13 @@ def _entry(option: str, values: Sequence[Any], source: int) -> Any:
 
 def _repeat_factors(records: Iterable[Any], kind: str, threshold: float) -> np.ndarray:
     if not check_number("The repeat threshold", threshold, least=0):
-        _log.warning("A repeat threshold of 0 repeats no image. The usual one is 0.001.")
+        warn("A repeat threshold of 0 repeats no image. The usual one is 0.001.")
     if kind == "box":
         classes = [[found["category_id"] for found in annotations_of(record)] for record in records]
     else:
         classes = [record.get("pos_category_ids", ()) for record in records]
     if not any(map(len, classes)):
         field = "annotations" if kind == "box" else "pos_category_ids"
-        _log.warning("No image is repeated, since no record has %s. Check that it is the field with classes.", field)
+        warn(f"No image is repeated, since no record has {field}. Check that it is the field with classes.")
         return np.ones(len(classes))
     return factors_from_classes(classes, threshold)

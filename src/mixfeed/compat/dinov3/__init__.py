@@ -9,6 +9,7 @@ from mixfeed.compat.dinov3._build import make_data_loader
 from mixfeed.compat.dinov3._collate import collate_data_and_cast
 from mixfeed.compat.dinov3._combined import CombinedDataLoader
 from mixfeed.compat.dinov3._masks import MaskingGenerator
+from mixfeed.compat.dinov3._patch import patch
 
 __all__ = [
     "CombinedDataLoader",
@@ -16,4 +17,5 @@ __all__ = [
     "MaskingGenerator",
     "collate_data_and_cast",
     "make_data_loader",
+    "patch",
 ]

@@ -10,7 +10,6 @@ from mixfeed import Loader, combine
 from mixfeed._base.checks import check_int, check_number
 from mixfeed._iterables.reader import length_or_infinity
 from mixfeed._loader.loops import MixtureLoops
-from mixfeed._loader.trainers import check_unmoved_loader
 from mixfeed.compat._errors import OptionError
 
 _log = logging.getLogger("mixfeed")
@@ -71,8 +70,6 @@ class CombinedDataLoader(MixtureLoops):
         super().__init__(loaders, ratios, check_int("seed", seed))
 
     def __iter__(self) -> Iterator[Any]:
-        if not self.loader_count.any() and all(getattr(loader, "step", None) == 0 for loader in self.loaders):
-            check_unmoved_loader(self)
         for batch in super().__iter__():
             steps = int(self.loader_count.sum())
             if steps % self.logging_period == 0:
