@@ -1,7 +1,7 @@
 """Training runs that ``test_frameworks`` starts on gloo ranks. Each rank writes down what it was given."""
 
+import importlib
 import json
-import logging.handlers
 import os
 import sys
 from pathlib import Path
@@ -81,59 +81,50 @@ def accelerate(photos, out):
     return [*map(rows, before + take(loader, 5))]
 
 
-def lightning_with_new_weights(photos, out):
-    """On one rank. Returns what was trained on after an end-of-epoch checkpoint, without and with the manual's hook."""
-    import lightning as L
+def fit_on_one_rank(loaders, folder, checkpoint=None, *, package="lightning.pytorch", after_step=None, **options):
+    """The indices that Lightning trains on, for each step and loader. It saves after each epoch."""
+    L = importlib.import_module(package)
+    trained = []
 
     class Model(L.LightningModule):
-        def __init__(self, loader):
+        def __init__(self):
             super().__init__()
-            self.layer, self.loader, self.trained = torch.nn.Linear(192, 3), loader, []
+            self.weight = torch.nn.Parameter(torch.ones(1))
 
-        def training_step(self, batch, _):
-            self.trained.append(rows(batch))
-            if self.global_step == 2:
-                self.loader.set_weights({"a": 50})
-            return self.layer(batch["image"].flatten(1)).sum()
+        def training_step(self, batches, _):
+            trained.append([rows(batch) for batch in batches])
+            if after_step is not None:
+                after_step(self.global_step)
+            return self.weight.sum()
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    class Restoring(Model):
-        def on_load_checkpoint(self, checkpoint):
-            self.loader.load_state_dict(checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"][0])
-
-    def fit(kind, epochs, checkpoint=None, **options):
-        model = kind(make_loader(photos, num_workers=0))
-        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-        trainer = L.Trainer(accelerator="cpu", max_epochs=epochs, default_root_dir=out, **quiet, **options)
-        trainer.fit(model, model.loader, ckpt_path=checkpoint)
-        return model.trained
-
-    whole = fit(Model, 2, enable_checkpointing=False)
-    fit(Model, 1)
-    checkpoint = out / "checkpoints/epoch=0-step=6.ckpt"
-    return whole[6:], *(fit(kind, 2, checkpoint, enable_checkpointing=False) for kind in (Model, Restoring))
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    saver = L.callbacks.ModelCheckpoint(folder, "{epoch}", save_top_k=-1)
+    L.Trainer(accelerator="cpu", callbacks=[saver], **quiet, **options).fit(Model(), loaders, ckpt_path=checkpoint)
+    return trained
 
 
 def accelerate_scheduler(photos, out):
-    """For each setting: the learning rate halfway through a linear decay, and mixfeed's warnings."""
+    """For each setting: the learning rate after the first of two epochs, or mixfeed's error."""
     from accelerate import Accelerator
 
-    results = {}
-    for with_optimizer in (False, True):
-        warnings = logging.handlers.BufferingHandler(100)
-        logging.getLogger("mixfeed").addHandler(warnings)
+    def train(with_optimizer, counts_ranks):
         accelerator = Accelerator(cpu=True, step_scheduler_with_optimizer=with_optimizer)
-        loader = make_loader(photos, num_workers=0)
+        loader = make_loader(photos, num_workers=0, scheduler_counts_ranks=counts_ranks)
         optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), 1.0)
-        scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, total_iters=2 * len(loader))
-        optimizer, scheduler = accelerator.prepare(optimizer, scheduler)
-        for _ in loader:
-            optimizer.step()
-            scheduler.step()
-        results[with_optimizer] = round(scheduler.get_last_lr()[0], 6), [r.getMessage() for r in warnings.buffer]
-    return results
+        steps = 2 * len(loader) * (accelerator.num_processes if counts_ranks else 1)
+        optimizer, scheduler = accelerator.prepare(optimizer, torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps))
+        try:
+            for _ in loader:
+                optimizer.step()
+                scheduler.step()
+        except mf.MixfeedError as error:
+            return str(error)
+        return round(scheduler.get_last_lr()[0], 6)
+
+    return {"default": train(True, False), "sized": train(True, True), "apart": train(False, False)}
 
 
 class Classifier(torch.nn.Module):
@@ -159,13 +150,13 @@ def hf_val(photos, **options):
     return mf.EvalLoader(mf.sources.ImageFolder(photos), transform=CHAIN, output=HF_OUTPUT, num_workers=0, **options)
 
 
-def hf_trainer(photos, folder, compute_metrics=None, **options):
+def hf_trainer(photos, folder, compute_metrics=None, loader_seed=None, **options):
     """Three epochs of six batches, in steps of four batches and then two. The weights change after step 1."""
     import transformers
 
     from mixfeed.compat.transformers import Trainer
 
-    loader = make_loader(photos, output=HF_OUTPUT, num_workers=0)
+    loader = make_loader(photos, output=HF_OUTPUT, num_workers=0, seed=loader_seed)
 
     class Reweigh(transformers.TrainerCallback):
         def on_step_end(self, args, state, control, **_):

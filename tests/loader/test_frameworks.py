@@ -7,7 +7,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 import torchvision
 from PIL import Image
-from support import ROOT, picture, python, rows, take, torchrun
+from support import ROOT, picture, plain, python, rows, take, torchrun
 
 import mixfeed as mf
 from mixfeed import transforms as T
@@ -40,38 +40,52 @@ def test_accelerate_resumes_exactly_and_shards_once(photos, tmp_path):
     assert joined(*on_two_ranks("accelerate", photos, tmp_path)) == unbroken(photos, 9)
 
 
-def test_lightning_is_warned_that_it_loses_new_weights_and_the_manuals_hook_keeps_them(photos, tmp_path, caplog):
-    wanted, lost, kept = framework_runs.lightning_with_new_weights(photos, tmp_path)
-    assert kept == wanted != lost
-    assert caplog.text.count("would lose these weights") == 1
-    assert "loader.seek(0)" not in caplog.text
+@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
+def test_lightning_resumes_exactly_from_the_end_of_an_epoch(photos, tmp_path, package):
+    def fit(folder, checkpoint=None, seed=0):
+        long = framework_runs.make_loader(photos, num_workers=0, seed=seed)
+        short = mf.Loader(long.dataset, global_batch_size=4, transform=framework_runs.CHAIN, steps_per_epoch=4)
+        if checkpoint is None:
+            take(short, 1)  # as lr_find would
+
+        def reweigh(step):
+            if step == 2:
+                long.set_weights({"a": 50})
+
+        options = {"package": package, "after_step": reweigh, "max_epochs": 2}
+        return framework_runs.fit_on_one_rank([long, short], tmp_path / folder, checkpoint, **options)
+
+    whole = fit("whole")
+    assert len(whole) == 12 and fit("resumed", tmp_path / "whole/epoch=0.ckpt") == whole[6:]
+    with pytest.raises(mf.StateError, match="seed was 0 and is now 1"):
+        fit("reseeded", tmp_path / "whole/epoch=0.ckpt", seed=1)
 
 
-@pytest.mark.parametrize(
-    ("step", "is_used", "is_warned"),
-    [(0, True, False), (3, False, False), (6, False, False), (3, True, True), (7, False, True)],
-)
-def test_lightning_is_warned_of_a_loader_that_moved_before_epoch_0(photos, caplog, step, is_used, is_warned):
-    import lightning.pytorch  # noqa: F401
-
+def test_lightning_overfits_the_same_batches_in_each_epoch(photos, tmp_path):
     loader = framework_runs.make_loader(photos, num_workers=0)
-    if is_used:
-        take(loader, 1)
-    loader.seek(step)
-    loader.sampler.set_epoch(0)
-    assert ("loader.seek(0)" in caplog.text) == is_warned
+    trained = framework_runs.fit_on_one_rank([loader], tmp_path, max_epochs=3, overfit_batches=2)
+    assert trained == [[batch] for batch in unbroken(photos, 2)] * 3
 
 
-def test_a_scheduler_that_accelerate_steps_for_each_rank_is_warned_of(photos, tmp_path):
+def test_lightning_does_not_resume_a_mixture_that_has_no_length(photos, tmp_path):
+    def fit(checkpoint=None):
+        mixed = mf.combine([framework_runs.make_loader(photos, num_workers=0)])
+        framework_runs.fit_on_one_rank([mixed], tmp_path, checkpoint, max_epochs=2, limit_train_batches=2)
+
+    fit()
+    with pytest.raises(mf.MixfeedError, match="steps_per_epoch="):
+        fit(tmp_path / "epoch=0.ckpt")
+
+
+def test_a_scheduler_that_accelerate_steps_for_each_rank_is_refused_unless_sized_for_it(photos, tmp_path):
     seen, _ = on_two_ranks("accelerate_scheduler", photos, tmp_path)
-    assert seen["false"] == [0.5, []]
-    rate, [warning] = seen["true"]
-    assert rate == 0 and "step_scheduler_with_optimizer=False" in warning
+    assert "step_scheduler_with_optimizer=False" in seen["default"]
+    assert seen["sized"] == seen["apart"] == 0.5
 
 
 def test_hugging_faces_trainer_resumes_exactly_and_evaluates_each_sample_once(photos, tmp_path):
     first, second = on_two_ranks("hugging_face", photos, tmp_path)
-    loader = framework_runs.make_loader(photos)
+    loader = framework_runs.make_loader(photos, seed=42)
     loader.seek(4)
     loader.set_weights({"a": 9})
     wanted = [loader.draws(step).index.tolist() for step in range(18)]
@@ -97,20 +111,50 @@ def test_hugging_faces_trainer_gives_metrics_batch_by_batch(photos, tmp_path):
         trainer.evaluate(trainer.train_dataset)
 
 
-def test_hugging_faces_trainer_gives_each_new_training_the_same_batches(photos, tmp_path, caplog):
+def test_hugging_faces_trainer_gives_each_new_training_the_same_batches(photos, tmp_path):
     trainer = framework_runs.hf_trainer(photos, tmp_path, max_steps=3)
     trainer.train()
     first, trainer.model.trained = trainer.model.trained, []
     trainer.train()
     assert len(first) == 10 and trainer.model.trained == first
-    assert "data_" not in caplog.text
 
 
-def test_hugging_faces_trainer_warns_of_options_that_do_not_reach_the_loader(photos, tmp_path, caplog):
-    trainer = framework_runs.hf_trainer(photos, tmp_path, max_steps=1, data_seed=5)
-    trainer.data_collator = list
+@pytest.mark.parametrize(
+    ("options", "seed"),
+    [({"seed": 1}, 1), ({"seed": 1, "data_seed": 2}, 2), ({"loader_seed": 3}, 3), ({"loader_seed": 3, "seed": 3}, 3)],
+)
+def test_hugging_faces_trainer_gives_its_seed_to_a_loader_that_has_none(photos, tmp_path, options, seed):
+    trainer = framework_runs.hf_trainer(photos, tmp_path, max_steps=1, **options)
     trainer.train()
-    assert "data_collator is not called" in caplog.text and "data_seed has no effect" in caplog.text
+    wanted = framework_runs.make_loader(photos, output=framework_runs.HF_OUTPUT, seed=seed)
+    assert trainer.model.trained == [wanted.draws(step).index.tolist() for step in range(4)]
+    assert plain(trainer.train_dataset.batch(0)) == plain(wanted.batch(0))
+
+
+def test_hugging_faces_trainer_resumes_with_the_seed_that_the_run_had(photos, tmp_path):
+    whole = framework_runs.hf_trainer(photos, tmp_path, loader_seed=0, max_steps=2)
+    whole.train()
+    resumed = framework_runs.hf_trainer(photos, tmp_path, max_steps=2)
+    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-1"))
+    assert resumed.model.trained == whole.model.trained[4:]
+
+
+def test_hugging_faces_trainer_refuses_options_that_would_not_reach_the_loader(photos, tmp_path, monkeypatch):
+    trainer = framework_runs.hf_trainer(photos, tmp_path, loader_seed=0, data_seed=5)
+    with pytest.raises(mf.MixfeedError, match="data_seed=0"):
+        trainer.train()
+
+    monkeypatch.setattr(type(trainer.args), "world_size", 4)
+    trainer.get_tp_size = lambda: 2
+    trainer.train_dataset = framework_runs.make_loader(photos, rank=0, world_size=2)
+    trainer.get_train_dataloader()
+    trainer.train_dataset = framework_runs.make_loader(photos, rank=0, world_size=4)
+    with pytest.raises(mf.MixfeedError, match="world_size=2"):
+        trainer.get_train_dataloader()
+
+    trainer.data_collator = list
+    with pytest.raises(mf.MixfeedError, match="collate_fn="):
+        trainer.get_train_dataloader()
 
 
 def test_hugging_faces_trainer_goes_on_from_a_checkpoint_without_the_loaders_state(photos, tmp_path, caplog):
@@ -121,7 +165,8 @@ def test_hugging_faces_trainer_goes_on_from_a_checkpoint_without_the_loaders_sta
     file.write_text(json.dumps(state))
     trainer = framework_runs.hf_trainer(photos, tmp_path, max_steps=4)
     trainer.train(resume_from_checkpoint=True)
-    assert trainer.model.trained == [framework_runs.make_loader(photos).draws(step).index.tolist() for step in (10, 11)]
+    wanted = framework_runs.make_loader(photos, seed=42)
+    assert trainer.model.trained == [wanted.draws(step).index.tolist() for step in (10, 11)]
     assert "no state of the loader" in caplog.text
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -14,11 +14,11 @@ from mixfeed._base.background import AsDelivered
 from mixfeed._base.checks import check_flag, check_int, check_number
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._batch.feed import Feed
-from mixfeed._loader import trainers
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.part import make_spec, name_parts, warn_if_labels_differ
 from mixfeed._loader.ranks import Ranks
+from mixfeed._loader.trainers import check_schedulers
 from mixfeed._plan import state as _state
 from mixfeed._plan.company import Needs
 from mixfeed._plan.plan import Plan
@@ -45,9 +45,10 @@ class Loader(BaseLoader):
         group_by_aspect: Keep landscape and other images in separate batches; or the width / height edges of groups;
             or a ``ResizeToBucket``, whose buckets are the groups.
         separate_labels: The model keeps each part's labels apart, so parts may number their classes differently.
-        seed: Decides order and augmentation.
+        seed: Decides order and augmentation. The default is 0, or under Hugging Face's ``Trainer`` that one's seed.
         steps_per_epoch: ``len(loader)``. The default is all parts' samples over the mean batch size.
         endless: A loop over the loader never ends, for trainers that run one ``for`` and count steps themselves.
+        scheduler_counts_ranks: Your schedule is sized for Accelerate, which steps it once for each rank at each step.
         num_workers: The default is this rank's share of the usable cores. 0 loads on the caller's thread.
         executor: ``"auto"``, ``"threads"``, ``"processes"`` or ``"ray"``. ``"auto"`` takes processes where they
             are forked, or are needed, and otherwise threads.
@@ -92,9 +93,10 @@ class Loader(BaseLoader):
         temperature: float = 1,
         group_by_aspect: AspectGroups = False,
         separate_labels: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         steps_per_epoch: int | None = None,
         endless: bool = False,
+        scheduler_counts_ranks: bool = False,
         num_workers: int | None = None,
         executor: str = "auto",
         prefetch: int | None = None,
@@ -114,6 +116,8 @@ class Loader(BaseLoader):
         world_size: int | None = None,
         process_group: Any = None,
     ) -> None:
+        self._has_seed = seed is not None  # or else a trainer may choose it
+        seed = 0 if seed is None else seed
         self._parts = name_parts(parts)
         shared = Chains(transform)
         feeds = []
@@ -152,11 +156,11 @@ class Loader(BaseLoader):
         self._needs = functools.partial(_needs_at, feeds) if has_company else None
         self._ranks = Ranks(rank, world_size, process_group)
         self._is_endless = check_flag("endless", endless)
+        self._scheduler_counts_ranks = check_flag("scheduler_counts_ranks", scheduler_counts_ranks)
         self._step = 0
         self._jumps = 0  # a loop notices from this that it has been moved, perhaps into another epoch
         self._has_past = False  # whether any step has been delivered, here or before the state was saved
         self._has_looped = False
-        self._follows_epochs = False  # whether a trainer calls set_epoch
         self._locate()
         if steps_per_epoch is None:
             samples = sum(part.length for part in spec.parts)
@@ -170,8 +174,8 @@ class Loader(BaseLoader):
         """The batches from ``step`` to the end of its epoch. Nothing happens before the first is asked for."""
         self._locate()
         if not self._has_looped:
-            self._has_looped = True
             self._check_trainer()
+            self._has_looped = True
         jumps = self._jumps
         end = self._end_of_epoch()
         while self._step < end:
@@ -232,8 +236,6 @@ class Loader(BaseLoader):
                 raise MixfeedError(f"There is no part named {name!r}. {nearest(name, self._names)}")
             merged[name] = check_number(f"The weight of {name!r}", weight, least=0)
         self._plan = self._plan.with_weights(self._step, list(merged.values()))
-        if self._follows_epochs:
-            trainers.check_new_weights()
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values that are the same on every rank, and load under ``weights_only=True``."""
@@ -251,6 +253,7 @@ class Loader(BaseLoader):
         self._pipeline.before_change()
         self._plan, step = _state.restore(self._spec_for(state), state, allow_changes=allow_changes)
         self._has_past = step > 0
+        self._has_seed = True
         self._jump(step)
 
     def _spec_for(self, state: Mapping[str, Any]) -> Spec:
@@ -259,9 +262,14 @@ class Loader(BaseLoader):
 
     def _check_trainer(self) -> None:
         self._ranks.check_not_left_alone()
-        trainers.check_first_loop(is_endless=self._is_endless, world_size=self._world_size)
-        if not self._step:
-            trainers.check_unmoved_loader(self)
+        if not self._scheduler_counts_ranks:
+            check_schedulers(self._world_size)
+
+    def _reseed(self, seed: int) -> None:
+        """Keep the step and the weights, in another order and with other augmentation."""
+        if seed != self._plan.spec.seed:
+            self._pipeline.reseed(seed)
+            self._plan = Plan(self._make_spec(seed=seed), self._plan.history)
 
     def _jump(self, step: int) -> None:
         if step != self._step:
@@ -304,19 +312,22 @@ def _needs_at(feeds: Sequence[Feed], step: int) -> list[Needs]:
     return [feed.needs(step) for feed in feeds]
 
 
-class EpochSetter:
-    """Stands in for a ``DistributedSampler``, as far as frameworks use one."""
+class EpochSetter(torch.utils.data.SequentialSampler):
+    """Stands in for a ``DistributedSampler``, as far as frameworks use one.
+
+    Under ``overfit_batches``, Lightning tries to rebuild a loader whose sampler is not of this base class.
+    """
 
     def __init__(self, loader: Any) -> None:
+        super().__init__(loader.dataset)
         self._loader = loader
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("A Loader's sampler only sets the epoch. For the indices of a step, call loader.draws(step).")
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of ``epoch``, unless the loader is there or further already."""
         loader = self._loader
         first_step = check_int("epoch", epoch, least=0) * len(loader)
         loader._pipeline.before_change()  # or `step` could be one that a prefetch has run ahead to
-        loader._follows_epochs = True
-        is_resumed_in_epoch_0 = not loader._has_looped and loader.step <= len(loader)
-        if epoch == 0 and loader.step > 0 and not is_resumed_in_epoch_0:
-            trainers.check_used_loader(loader.step)
         loader.seek(max(loader.step, first_step))

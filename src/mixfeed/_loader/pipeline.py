@@ -175,6 +175,13 @@ class Pipeline:
         send = self._sender()
         return loaded._replace(batch=send(loaded.batch).land())
 
+    def reseed(self, seed: int) -> None:
+        """The workers hold the old seed, so they end."""
+        self.before_change()
+        self.close()
+        self.task = replace(self.task, seed=seed)
+        self._inline = self._workers.inline(self.task)
+
     def note_consumers(self) -> None:
         """Remember the ``prefetch`` threads, if any, through which this call has come."""
         self._reset_if_forked()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any
 
 import transformers
 
 from mixfeed import EvalLoader, Loader, MixfeedError
-from mixfeed._base.log import warn
 from mixfeed.compat.transformers._evaluation import ValidRows
 from mixfeed.compat.transformers._training import MixfeedState, NextBatches, as_data_loader
 
@@ -18,6 +18,7 @@ class Trainer(transformers.Trainer):
     """Hugging Face's ``Trainer``, whose ``train_dataset`` may be a ``Loader`` and ``eval_dataset`` an ``EvalLoader``.
 
     Checkpoints hold the loader's state, so training resumes exactly from any step. Evaluation counts each sample once.
+    A ``Loader`` that was given no seed takes ``data_seed``, or else ``seed``.
     The loaders decide batch sizes and workers. Their ``output=`` must give the model's own arguments.
 
     Example:
@@ -37,7 +38,7 @@ class Trainer(transformers.Trainer):
     def get_train_dataloader(self) -> Any:
         """The ``Loader``, behind a ``DataLoader`` that only hands its batches on."""
         if isinstance(self.train_dataset, Loader):
-            self._warn_of_unused_options()
+            self._check_options(self.train_dataset)
             return as_data_loader(self.train_dataset)
         return super().get_train_dataloader()
 
@@ -91,17 +92,36 @@ class Trainer(transformers.Trainer):
             raise MixfeedError("A Loader draws samples in shares, not each one once. Evaluate with an EvalLoader.")
         if not isinstance(given, EvalLoader):
             return None
-        self._warn_of_unused_options()
+        self._check_options(given)
         return ValidRows(given, self.accelerator)
 
-    def _warn_of_unused_options(self) -> None:
-        is_default = self.data_collator is transformers.default_data_collator
-        if not is_default and not isinstance(self.data_collator, transformers.DefaultDataCollator):
-            warn(
-                "data_collator is not called on a mixfeed loader's batches. Give it collate_fn= or output=.", once=True
+    def _check_options(self, loader: Loader | EvalLoader) -> None:
+        if self._has_own_collator() and loader._pipeline.task.assembly.collate_fn is None:
+            raise MixfeedError(
+                "A mixfeed loader makes its own batches, so data_collator would never be called. Give the function to "
+                "the loader as collate_fn=, or leave it out and name the model's arguments with output=."
             )
-        if self.args.data_seed is not None:
-            warn("data_seed has no effect on a mixfeed loader's batches. Give the loader seed=.", once=True)
+        self._check_ranks(loader)
+
+    def _has_own_collator(self) -> bool:
+        collator = self.data_collator
+        if isinstance(collator, transformers.DataCollatorWithPadding):  # the default beside a tokenizer
+            return collator.tokenizer is not self.processing_class
+        is_default = collator is transformers.default_data_collator
+        return not is_default and not isinstance(collator, transformers.DefaultDataCollator)
+
+    def _check_ranks(self, loader: Loader | EvalLoader) -> None:
+        """Processes that share one copy of the model must get the same rows."""
+        sizes = (getattr(self, f"get_{kind}_size", None) for kind in ("tp", "cp", "sp"))  # older releases lack some
+        sharing = math.prod(size() for size in sizes if size is not None)
+        copies = self.args.world_size // sharing
+        _, world_size = loader._ranks.look_up()
+        if sharing > 1 and world_size > copies:
+            raise MixfeedError(
+                f"{sharing} processes share each copy of the model and need the same rows, but the loader divides its "
+                f"batches among {world_size} ranks. Give it the data-parallel process_group=, or rank= and "
+                f"world_size={copies}."
+            )
 
 
 def _told_of_last_batch(compute_metrics: Callable[..., Any], rows: ValidRows) -> Callable[..., Any]:

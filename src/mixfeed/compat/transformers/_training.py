@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import operator
 from collections.abc import Iterator
@@ -10,12 +9,12 @@ from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
-from transformers import TrainerCallback
+from transformers import TrainerCallback, TrainingArguments
 from transformers.trainer_callback import ExportableState
 
-from mixfeed import Loader
-
-_log = logging.getLogger("mixfeed")
+from mixfeed import Loader, MixfeedError
+from mixfeed._base.log import warn
+from mixfeed._plan.state import saved_seed
 
 
 class NextBatches:
@@ -65,19 +64,46 @@ class MixfeedState(TrainerCallback, ExportableState):
             return
         if not has_trained:
             self._at_start = loader.state_dict()
+        takes_seed = not loader._has_seed
+        if not takes_seed:
+            _check_seed(loader._plan.spec.seed, args)
+        if state.global_step and saved is not None:
+            _load(loader, saved)
+            return
+        if has_trained:  # as each later trial of a hyperparameter search has
+            _load(loader, self._at_start)
+        if takes_seed:
+            loader._reseed(_seed_in(args))
         if state.global_step:
-            _resume(loader, saved, state.global_step, args.gradient_accumulation_steps)
-        elif has_trained:  # as each later trial of a hyperparameter search has
-            loader.load_state_dict(self._at_start)
+            _go_to_update(loader, state.global_step, args.gradient_accumulation_steps)
 
 
-def _resume(loader: Loader, saved: dict[str, Any] | None, global_step: int, accumulation_steps: int) -> None:
-    if saved is not None:
-        loader.load_state_dict(saved)
-        return
+def _seed_in(args: Any) -> int:
+    return args.seed if args.data_seed is None else args.data_seed
+
+
+def _check_seed(seed: int, args: Any) -> None:
+    is_written = args.data_seed is not None or args.seed != TrainingArguments.seed
+    if is_written and seed != _seed_in(args):
+        raise MixfeedError(
+            f"The loader has seed={seed}, but the Trainer asks for its data to have the seed {_seed_in(args)}. Leave "
+            f"the loader's out, or keep its order with TrainingArguments(data_seed={seed})."
+        )
+
+
+def _load(loader: Loader, state: dict[str, Any]) -> None:
+    """A loader that was given no seed goes on with the one that it had."""
+    has_seed = loader._has_seed
+    if not has_seed:
+        loader._reseed(saved_seed(state))
+    loader.load_state_dict(state)
+    loader._has_seed = has_seed
+
+
+def _go_to_update(loader: Loader, global_step: int, accumulation_steps: int) -> None:
     epochs, updates = divmod(global_step, math.ceil(len(loader) / accumulation_steps))
     loader.seek(epochs * len(loader) + updates * accumulation_steps)
-    _log.warning("The checkpoint has no state of the loader, which goes on from its step %d.", loader.step)
+    warn(f"The checkpoint has no state of the loader, which goes on from its step {loader.step}.")
 
 
 def _loader_in(data_loader: Any) -> Loader | None:
