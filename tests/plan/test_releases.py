@@ -1,0 +1,18 @@
+"""What each release stored still opens, and goes on with the same samples and labels."""
+
+import json
+from pathlib import Path
+
+import pytest
+import released_runs
+
+RELEASES = sorted((Path(__file__).parent.parent / "golden").glob("release-*.json"))
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_a_released_state_and_recipe_go_on_as_they_did(tmp_path, release):
+    released_runs.write_datasets(tmp_path)
+    recorded = json.loads(release.read_text())
+    for name, loader in released_runs.loaders(tmp_path).items():
+        loader.load_state_dict(recorded[name]["state"])
+        assert released_runs.next_batches(loader) == recorded[name]["next"], name
