@@ -3,10 +3,12 @@
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import time
 
 import numpy as np
+import psutil
 import pytest
 from support import Numbers, python, take
 
@@ -137,6 +139,42 @@ def test_a_ranks_cores_under_slurm(monkeypatch, variables, allowed, wanted):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed))
     monkeypatch.setattr(cores, "cpu_quotas", list)
     assert cores.cores_for_rank(1) == wanted
+
+
+def test_ranks_that_one_slurm_task_spawns_share_its_cores(monkeypatch):
+    for name in ("SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"):
+        monkeypatch.setenv(name, "1")
+    monkeypatch.setattr(os, "cpu_count", lambda: 96)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(96))
+    monkeypatch.setattr(cores, "cpu_quotas", list)
+    assert cores.cores_for_rank(8) == 12
+
+
+def test_a_stopped_worker_holds_up_no_job_however_large():
+    options = {"on_error": "replace", "num_workers": 1, "executor": "processes", "endless": True, "prefetch": 2}
+    others = set(psutil.Process().children())
+    with mf.Loader(range(10**4), global_batch_size=4096, **options) as loader:
+        take(loader, 2)
+        (worker,) = set(psutil.Process().children()) - others
+        worker.suspend()
+        assert [batch.tolist() for batch in take(loader, 5)] == [loader.batch(step).tolist() for step in range(2, 7)]
+
+
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+def test_a_signal_while_workers_start_leaves_none_behind(name):
+    code = f"""
+import os, signal, threading, mixfeed as mf
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main = threading.get_ident()
+os.register_at_fork(
+    after_in_parent=lambda: signal.pthread_kill(main, signal.{name}), after_in_child=lambda: print(os.getpid())
+)
+with mf.Loader(range(8), global_batch_size=4, num_workers=2) as loader:
+    next(iter(loader))
+"""
+    # The output ends only when every process that shares it has.
+    ended = subprocess.run([sys.executable, "-uc", code], capture_output=True, text=True, timeout=120, check=False)
+    assert ended.returncode == -getattr(signal, name) and len(ended.stdout.split()) == 1
 
 
 def test_an_interactive_shell_is_one_rank_but_an_srun_from_it_is_not(monkeypatch):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 import time
 import weakref
@@ -10,13 +9,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._batch.heartbeat import Activity, Cancelled, Heartbeat
 from mixfeed._sample.items import Allocate, on_cpu
 
 TICK = 0.1
 """Seconds between looks at the workers while a batch is awaited."""
-
-_log = logging.getLogger("mixfeed")
 
 
 class Job(Protocol):
@@ -104,7 +102,7 @@ class Watchdog:
         if watched.seconds > self._patience and not watched.is_reported:
             watched.is_reported = True
             problem = f"has been loading for {watched.seconds:.0f} s. Check its storage, or set timeout= to give up."
-            _log.warning("%s", self._task.error(activity.step, activity.part, activity.sample, problem))
+            warn(str(self._task.error(activity.step, activity.part, activity.sample, problem)))
         return activity._replace(seconds=watched.seconds)
 
 

@@ -156,8 +156,12 @@ class _Server:
         # Forked siblings hold copies of the loader's end of the channel, so its death must be watched for directly.
         parent = multiprocessing.parent_process()
         deaths = [parent.sentinel] if parent else []
-        with contextlib.suppress(AttributeError, OSError):
+        try:
             deaths.append(os.pidfd_open(self._owner))
+        except ProcessLookupError:
+            return
+        except (AttributeError, OSError):  # only Linux has this, from 5.3
+            pass
         while True:
             looked = time.monotonic()
             ready = multiprocessing.connection.wait([self._channel, *deaths], timeout=TICK)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import multiprocessing
 import sys
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 
 from mixfeed._base.checks import check_choice, check_int, check_positive
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._workers import ray
 from mixfeed._workers.base import Executor, Task
 from mixfeed._workers.cores import cores_for_rank
@@ -18,8 +18,6 @@ from mixfeed._workers.processes import Processes
 from mixfeed._workers.threads import Threads
 
 _MOST_THREADS = 8  # beyond this, the few per cent of a sample that hold the GIL keep threads waiting
-
-_log = logging.getLogger("mixfeed")
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class Workers:
         if self.executor != "auto":
             return Choice(self.executor, count)
         if _is_daemon() and task.runs_user_code and self.timeout is None:
-            _log.warning("A daemon process may have no workers, so the dataset's code runs on the loop's own thread.")
+            warn("A daemon process may have no workers, so the dataset's code runs on the loop's own thread.")
             return Choice("inline", 0)
         # Threads lose a third of their speed once the training loop holds the GIL, which nobody can tell beforehand.
         if task.runs_user_code or self.timeout is not None or self._can_fork(task):

@@ -16,14 +16,18 @@ def cores_for_rank(world_size: int) -> int:
     """The cores that affinity and cgroup quotas allow, shared among the ranks on this host."""
     on_host = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else on_host
-    tasks = _count("OMPI_COMM_WORLD_LOCAL_SIZE") or (
-        0 if is_interactive_shell() else _count("SLURM_STEP_TASKS_PER_NODE")
-    )
-    ranks = _count("LOCAL_WORLD_SIZE") or tasks or _ranks_by_gpus(world_size)
+    tasks = _count("OMPI_COMM_WORLD_LOCAL_SIZE") or _count("MV2_COMM_WORLD_LOCAL_SIZE") or _count("MPI_LOCALNRANKS")
+    ranks_in_task = 1
+    if not tasks and not is_interactive_shell():
+        tasks = _count("SLURM_STEP_TASKS_PER_NODE")
+        # Detectron2 spawns its ranks inside one task, and exports no variable for them.
+        ranks_in_task = max(1, world_size // (_count("SLURM_STEP_NUM_TASKS") or world_size))
+    ranks = _count("LOCAL_WORLD_SIZE") or tasks * ranks_in_task or _ranks_by_gpus(world_size)
     # Slurm and MPI may bind each rank to cores of its own, which are then not to be divided again. torchrun's ranks
     # share theirs. Scripts export LOCAL_RANK under any launcher, so it tells of torchrun only if there is no other.
     is_from_torchrun = ranks != tasks and ("LOCAL_WORLD_SIZE" in os.environ or "LOCAL_RANK" in os.environ)
-    share = allowed if not is_from_torchrun and allowed * ranks <= on_host else allowed // ranks
+    has_own_cores = not is_from_torchrun and ranks_in_task == 1 and allowed * ranks <= on_host
+    share = allowed if has_own_cores else allowed // ranks
     if ranks == tasks > 1:
         share = min(share, _count("SLURM_CPUS_PER_TASK") or share)
     return max(1, min([share, *(math.ceil(quota) // ranks for quota in cpu_quotas())]))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import logging
 import multiprocessing.connection
 import os
 import pickle
+import select
 import signal
 import socket
+import struct
 import threading
 import time
 from collections import Counter, deque
@@ -21,6 +22,7 @@ import psutil
 
 from mixfeed._base.background import CLOSE_SECONDS
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._base.memory import anonymous_file, map_file
 from mixfeed._batch.heartbeat import Activity, Cancelled, Heartbeat
 from mixfeed._workers import child, wire
@@ -29,9 +31,9 @@ from mixfeed._workers.buffers import lease
 
 _DEATHS_PER_SAMPLE = 3
 _DEATHS_PER_JOB = 6  # with no sample to blame: at start-up, or in collate_fn
+_LONGEST_PAUSE_IN_REPLY = 30  # seconds
 _LOOKS_WHILE_STOPPED = 10  # a job that is resumed wakes its processes one by one
 
-_log = logging.getLogger("mixfeed")
 _forks = Counter[str]()
 os.register_at_fork(after_in_parent=lambda: _forks.update(["made"]))
 
@@ -53,30 +55,43 @@ class _Worker:
         self._retired: deque[int] = deque()
         self.looks_while_stopped = 0
         self.looks_while_idle = 0
-        self.channel, theirs = socket.socketpair()
+        self._unsent = bytearray()
+        self.channel, self._theirs = socket.socketpair()
         self.channel.setblocking(True)  # whatever socket.setdefaulttimeout says
-        theirs.setblocking(True)
-        self.process = context.Process(
-            target=child.serve, args=(task, theirs, os.getpid()), name="mixfeed", daemon=True
-        )
-        try:
-            with theirs, _signals_held(context.get_start_method() == "fork"):
-                self.process.start()
-        except Exception as error:
-            self.channel.close()
-            raise MixfeedError(
-                f"A worker process could not be started by {context.get_start_method()!r} ({error!r}). Unless it is "
-                "forked, datasets, transforms and collate_fn must be picklable. num_workers=0 needs no process."
-            ) from error
+        self._theirs.setblocking(True)
+        self.channel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _LONGEST_PAUSE_IN_REPLY, 0))
+        # This is sent first, so that the child never waits for a parent that may be dead by then.
         with open(anonymous_file(Heartbeat.BYTES), "rb", buffering=0) as file:
             self.heartbeat = Heartbeat(map_file(file.fileno(), writable=True))
-            self._send(None, file.fileno())
+            wire.send(self.channel, None, [file.fileno()])
+        self._start_method = context.get_start_method()
+        arguments = task, self._theirs, os.getpid()
+        self.process = context.Process(target=child.serve, args=arguments, name="mixfeed", daemon=True)
+
+    def start(self) -> None:
+        try:
+            with self._theirs, _signals_held(self._start_method == "fork"):
+                self.process.start()
+        except Exception as error:
+            raise MixfeedError(
+                f"A worker process could not be started by {self._start_method!r} ({error!r}). Unless it is "
+                "forked, datasets, transforms and collate_fn must be picklable. num_workers=0 needs no process."
+            ) from error
 
     def give(self, serial: int, job: Job) -> None:
         """Send a job, and with it word of the blocks that may be used again."""
         self.jobs[serial] = job
         released, retired = ([own.popleft() for _ in range(len(own))] for own in (self._released, self._retired))
-        self._send(wire.Request(serial, job, released, retired))
+        self._unsent += wire.framed(wire.Request(serial, job, released, retired))
+        self.flush()
+
+    def flush(self) -> None:
+        """Send for as long as the process reads. One that is stopped or stuck must not hold the loop up."""
+        with contextlib.suppress(BlockingIOError, ConnectionError):  # a death is dealt with where replies are read
+            while self._unsent:
+                del self._unsent[: self.channel.send(self._unsent, socket.MSG_DONTWAIT)]
+                if self._unsent:
+                    _wait_until_writable(self.channel)
 
     def collect(self) -> tuple[int, _Packed]:
         """The next reply: its job's serial number, and its outcome."""
@@ -94,13 +109,17 @@ class _Worker:
         """Release what a killed or dead process held."""
         self.channel.close()
         self._blocks.clear()
+        if self.process.pid is None:  # it was never started
+            return
         self.process.join(max(0.0, deadline - time.monotonic()))  # one stuck in the kernel ends when its read does
         if self.process.exitcode is not None:
             self.process.close()
 
-    def _send(self, message: Any, *descriptors: int) -> None:
-        with contextlib.suppress(ConnectionError):  # a death is dealt with where replies are read
-            wire.send(self.channel, message, descriptors)
+
+def _wait_until_writable(channel: socket.socket) -> None:
+    poll = select.poll()
+    poll.register(channel, select.POLLOUT)
+    poll.poll(1000 * TICK)
 
 
 def _release(released: deque[int], retired: deque[int], forks_then: int, block: int) -> None:
@@ -134,6 +153,7 @@ class Processes:
         try:
             for _ in range(count):
                 self._workers.append(_Worker(task, context))
+                self._workers[-1].start()  # only once close() would find it
         except BaseException:
             self.close()
             raise
@@ -168,7 +188,8 @@ class Processes:
         self._outcomes.clear()
         for worker in workers:
             with contextlib.suppress(ValueError):  # it has been reaped already
-                worker.process.kill()
+                if worker.process.pid is not None:
+                    worker.process.kill()
         deadline = time.monotonic() + CLOSE_SECONDS
         for worker in workers:
             with contextlib.suppress(ValueError):
@@ -176,12 +197,14 @@ class Processes:
 
     def _attend(self, seconds: float) -> None:
         """Take in replies, and replace workers that have died or run out of time."""
+        for worker in self._workers:
+            worker.flush()
         ready = multiprocessing.connection.wait([worker.channel for worker in self._workers], seconds)
         for worker in list(self._workers):
             if worker.channel in ready:
                 try:
                     serial, outcome = worker.collect()
-                except (EOFError, ConnectionError):
+                except (EOFError, ConnectionError, BlockingIOError):  # the last: it was stopped in mid-reply
                     self._revive(worker)
                     continue
                 del worker.jobs[serial]
@@ -189,7 +212,7 @@ class Processes:
             elif seconds and not worker.process.is_alive():  # its own children may keep the channel open
                 self._revive(worker)
             elif seconds and not ready and self._stays_stopped(worker):
-                _log.warning("Worker %d has been stopped by a signal. It is replaced.", worker.process.pid)
+                warn(f"Worker {worker.process.pid} has been stopped by a signal. It is replaced.")
                 self._replace(worker)
             else:
                 self._watch(worker, has_waited=bool(seconds) and not ready)
@@ -205,7 +228,7 @@ class Processes:
         activity = self._watchdog.look_at(worker.heartbeat)
         worker.looks_while_idle = worker.looks_while_idle + has_waited if activity is None and worker.jobs else 0
         if has_waited and worker.looks_while_idle == max(_LOOKS_WHILE_STOPPED, round(self._patience / TICK)):
-            _log.warning("Worker %d has work, but has not begun it. It may be short of memory.", worker.process.pid)
+            warn(f"Worker {worker.process.pid} has work, but has not begun it. It may be short of memory.")
         if activity is not None and self._timeout is not None and activity.seconds > self._timeout:
             problem = f"took longer than timeout={self._timeout:g} s. Check its storage, or raise timeout."
             self._fail(worker, activity, problem)
@@ -231,7 +254,7 @@ class Processes:
         if activity is not None:
             self._count_death(worker, activity, cause)
         where = f" at step {activity.step}" if activity else ""
-        _log.warning("Worker %d died (%s)%s. It is restarted, and its work redone.", worker.process.pid, cause, where)
+        warn(f"Worker {worker.process.pid} died ({cause}){where}. It is restarted, and its work redone.")
         self._replace(worker)
 
     def _count_death(self, worker: _Worker, activity: Activity, cause: str) -> None:
@@ -255,6 +278,7 @@ class Processes:
         worker.reap(time.monotonic() + CLOSE_SECONDS)
         successor = _Worker(self._task, self._context)
         self._workers[self._workers.index(worker)] = successor
+        successor.start()
         for serial, job in self._wanted_jobs(worker).items():
             successor.give(serial, job)
 

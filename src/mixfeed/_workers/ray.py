@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 import pickle
 import threading
 import time
@@ -16,6 +15,7 @@ import numpy as np
 import torch
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._batch.heartbeat import Cancelled
 from mixfeed._workers import wire
 from mixfeed._workers.base import TICK, Job, Task, unwrap
@@ -23,7 +23,6 @@ from mixfeed._workers.buffers import Pool
 from mixfeed._workers.inline import Inline
 
 _RETRIES = 8  # enough for any run of lost nodes, and an end for a sample that kills every worker
-_log = logging.getLogger("mixfeed")
 
 
 def connect() -> None:
@@ -77,7 +76,7 @@ class Ray:
                 raise Cancelled
             if time.monotonic() > warn_at:
                 problem = f"has been awaited for {self._patience:g} s. Check `ray status`, and Ray's worker logs."
-                _log.warning("%s", self._task.error(step, -1, -1, problem))
+                warn(str(self._task.error(step, -1, -1, problem)))
                 warn_at = float("inf")
         try:
             pickled, buffers = result.result()

@@ -50,10 +50,14 @@ class Reply(NamedTuple):
     """Blocks that the worker has given back to the system."""
 
 
+def framed(message: Any, descriptor_count: int = 0) -> bytes:
+    data = pickle.dumps(message, protocol=5)
+    return _FRAME.pack(len(data), descriptor_count) + data
+
+
 def send(channel: socket.socket, message: Any, descriptors: Sequence[int] = ()) -> None:
     """Send a message, and copies of ``descriptors`` after it."""
-    data = pickle.dumps(message, protocol=5)
-    channel.sendall(_FRAME.pack(len(data), len(descriptors)) + data)
+    channel.sendall(framed(message, len(descriptors)))
     for descriptor in descriptors:
         socket.send_fds(channel, [b"."], [descriptor])
 
