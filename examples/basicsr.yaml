@@ -1,5 +1,5 @@
 # BasicSR's RRDBNet x4 recipe on one GPU: DIV2K tiles for training, and Set5 for validation.
-version: 1
+version: 2
 train:
   global_batch_size: 16
   transform: [{RandomCrop: {size: 128}}, RandomDihedral, ToFloat]

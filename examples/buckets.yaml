@@ -1,7 +1,7 @@
 # Aspect buckets for a diffusion model, as kohya's sd-scripts makes them for a resolution of 512: sides in multiples of
 # 64 from 256 to 1,024, with at most 512 x 512 pixels. It sets no data or batch size; COCO's captions and 16 are ours.
 # sd-scripts lets a rare bucket give a short batch. Here batches are full, and a bucket too small for one is warned of.
-version: 1
+version: 2
 train:
   global_batch_size: 16
   parts:

@@ -1,5 +1,5 @@
 # DEIM's COCO recipe for D-FINE-L: 58 epochs, whose augmentation changes at epochs 4, 29 and 50.
-version: 1
+version: 2
 train:
   global_batch_size: 32
   steps_per_epoch: 3696

@@ -1,5 +1,5 @@
 # DeiT's ImageNet recipe, with 64 images on each of 16 GPUs. Training labels are soft: float32 (B, 1000).
-version: 1
+version: 2
 train:
   global_batch_size: 1024
   parts:

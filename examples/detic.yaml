@@ -1,7 +1,7 @@
 # Detic's ResNet-50 recipe on 8 GPUs: LVIS boxes with ImageNet labels.
 # Weights count samples, so 1:4 with batches of 64 and 256 is 1:1 in steps.
 # Detic maps ImageNet's folders to LVIS classes. Here a label is its folder's number.
-version: 1
+version: 2
 train:
   group_by_aspect: true
   steps_per_epoch: 90000

@@ -1,7 +1,7 @@
 # DETR's COCO recipe, with 2 images on each of 8 GPUs.
 # mixfeed.to_detr(batch) gives the padding mask, and boxes as shares of the image.
 # Classes count from 0 to 79. DETR's own are COCO's category ids, which the source has as category_ids.
-version: 1
+version: 2
 train:
   global_batch_size: 16
   parts:

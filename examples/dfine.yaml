@@ -1,6 +1,6 @@
 # D-FINE-L's COCO recipe: 80 epochs, the last 8 with only a flip and at one size.
 # mixfeed.to_detr(batch) gives boxes as shares of the image. deim.yaml adds mosaic and MixUp.
-version: 1
+version: 2
 train:
   global_batch_size: 32
   steps_per_epoch: 3696

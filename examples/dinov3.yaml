@@ -2,7 +2,7 @@
 # Each image gives 12 views: a global one and the Gram teacher's larger, undistorted copy of it; a second such pair;
 # and 8 local ones. This phase has no flips. ImageNet stands in for DINOv3's own data, and iBOT's masks are not made.
 # Blur has the probabilities that DINOv3 writes (1, 0.1 and 0.5). Its code applies 0, 0.9 and 0.5.
-version: 1
+version: 2
 train:
   global_batch_size: 64
   weight_unit: batches

@@ -1,5 +1,5 @@
 # Mask2Former's COCO instance recipe, with Simple Copy-Paste added. batch["content"] tells the picture from its padding.
-version: 1
+version: 2
 train:
   global_batch_size: 16
   steps_per_epoch: 368750

@@ -1,5 +1,5 @@
 # Megatron-LM's Cityscapes segmentation, with its default seed and crop. It sets no batch size; 16 is ours.
-version: 1
+version: 2
 train:
   global_batch_size: 16
   seed: 1234

@@ -1,5 +1,5 @@
 # OpenSelfSup's MoCo v2 recipe, with 32 images on each of 8 GPUs. Each image gives two views.
-version: 1
+version: 2
 train:
   global_batch_size: 256
   parts:

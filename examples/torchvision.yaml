@@ -1,6 +1,6 @@
 # The recipe of torchvision's IMAGENET1K_V2 weights for ResNet-50, with 128 images on each of 8 GPUs.
 # Training labels are soft: float32 (B, 1000). As in the original, smoothing them by 0.1 is left to the loss.
-version: 1
+version: 2
 train:
   global_batch_size: 1024
   parts:

@@ -1,5 +1,5 @@
 # Ultralytics' default detection recipe on COCO: 100 epochs, the last 10 without mosaic.
-version: 1
+version: 2
 train:
   global_batch_size: 16
   steps_per_epoch: 7393
@@ -17,7 +17,9 @@ train:
       - Mosaic: 640
       - &affine
         RandomAffine: {degrees: 0, translate: [0.1, 0.1], scale: [0.5, 1.5], interpolation: bilinear, fill: 114, size: 640}
-      # Ultralytics also drops a box that is 100 times as long as it is wide.
+      # This is Ultralytics' rule for labels that are boxes. It also drops one that is 100 times as long as it is wide.
+      # With polygons, as its COCO download has, it rebuilds each box from the outline and keeps those 1% visible:
+      # for that, give the source `masks: true`, and write `min_visibility: 0.01, from_masks: true`.
       - &sanitize {SanitizeBoxes: {min_size: 2, min_visibility: 0.1}}
       - &colour {RandomHSV: {hue: 0.015, saturation: 0.7, value: 0.4}}
       - RandomHorizontalFlip

@@ -1,4 +1,4 @@
-"""What a release has offered stays offered. Run this file to add new names to the record."""
+"""The public names change only on purpose. Run this file to record them anew."""
 
 import importlib
 import inspect
@@ -51,18 +51,10 @@ def offered():
     return names
 
 
-def test_nothing_that_was_offered_is_gone_or_changed():
-    now = offered()
-    gone = {name: set(then) - set(now[name]) for name, then in json.loads(RECORD.read_text()).items()}
-    assert not {name: lost for name, lost in gone.items() if lost}
-
-
-def test_nothing_is_offered_by_accident():
-    assert offered() == json.loads(RECORD.read_text()), "If you mean to keep these for ever, run this file."
+def test_no_name_or_default_changes_by_accident():
+    assert offered() == json.loads(RECORD.read_text()), "If it is meant, run this file, and tell CHANGELOG.md."
 
 
 if __name__ == "__main__":
-    if RECORD.exists():
-        test_nothing_that_was_offered_is_gone_or_changed()
     lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in sorted(offered().items()))
     RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")

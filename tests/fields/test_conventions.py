@@ -187,8 +187,8 @@ def test_a_fourth_channel_is_kept_unless_the_chain_needs_rgb(caplog):
     tile = np.dstack([IMAGE, LABELS.astype(np.uint8)])
     np.testing.assert_array_equal(run(tile, [FLIP])["image"][0].permute(1, 2, 0), tile[:, ::-1])
     assert run(tile, [T.Normalize([0.5] * 4, 0.5)])["image"].shape[1] == 4 and not warnings_of(caplog)
+    tile[..., 3] = 255
     assert torch.equal(run(tile, [T.Normalize()])["image"], run(IMAGE, [T.Normalize()])["image"])
-    assert "dropped as alpha" in warnings_of(caplog)[0]
 
 
 def test_every_rank_has_the_keys_of_all_parts_that_share_batches(scenes, photos):

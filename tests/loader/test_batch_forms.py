@@ -115,3 +115,13 @@ def test_a_recipe_takes_schedules_buckets_and_output(photos, tmp_path):
     )
     loader = mf.from_recipe(tmp_path / "recipe.toml")
     assert [loader.batch(step)[0].shape[-1] for step in (999, 1000)] == [8, 4]
+
+
+@pytest.mark.parametrize("counts", [(1, 1), (1, 3)])
+def test_a_datasets_boxes_are_a_tensor_for_each_row_even_without_transforms(counts):
+    image = torch.zeros(3, 16, 16, dtype=torch.uint8)
+    items = [{"image": image, "boxes": torch.tensor([[1.0, 1, 9, 9]] * count)} for count in counts]
+    batch = mf.EvalLoader(items, global_batch_size=2).batch(0)
+    weight = torch.ones(4, requires_grad=True)
+    sum((boxes.div_(2) * weight).sum() for boxes in batch["boxes"]).backward()
+    assert weight.grad.tolist() == [sum(counts) * half for half in (0.5, 0.5, 4.5, 4.5)]

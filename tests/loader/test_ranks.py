@@ -30,6 +30,8 @@ def first_rows(monkeypatch):
     [
         pytest.param(SRUN, range(8, 12), id="srun"),
         pytest.param(MPIRUN, range(9, 12), id="mpirun"),
+        pytest.param(SRUN | {"PMI_RANK": "1", "PMI_SIZE": "6"}, range(2, 4), id="MPICH inside a Slurm step"),
+        pytest.param({"MV2_COMM_WORLD_RANK": "1", "MV2_COMM_WORLD_SIZE": "6"}, range(2, 4), id="MVAPICH"),
         pytest.param(SRUN | MPIRUN, range(9, 12), id="mpirun inside a Slurm step"),
         pytest.param(SRUN | MPIRUN | TORCHRUN, range(6, 12), id="torchrun inside either"),
         pytest.param({"SLURM_PROCID": "0", "SLURM_NTASKS": "6"}, range(12), id="a batch script without srun"),
@@ -55,9 +57,10 @@ def test_variables_that_make_no_sense_are_refused(first_rows, variables, words):
         first_rows(variables)
 
 
-def test_a_world_size_with_no_rank_is_warned_of_unless_the_arguments_settle_it(first_rows, caplog):
-    first_rows({"WORLD_SIZE": "5"}, rank=0, world_size=1)
-    first_rows(SRUN | {"WORLD_SIZE": "3"})
-    assert "which rank this is" not in caplog.text
-    assert first_rows({"WORLD_SIZE": "5"}) == list(range(12))
-    assert "WORLD_SIZE is 5, but nothing says which rank this is" in caplog.text
+def test_a_world_size_with_no_rank_is_refused_unless_the_arguments_settle_it(first_rows):
+    assert first_rows({"WORLD_SIZE": "5"}, world_size=1) == list(range(12))
+    assert first_rows(SRUN | {"WORLD_SIZE": "3"}) == list(range(8, 12))
+    with pytest.raises(mf.MixfeedError, match="WORLD_SIZE is 5, but nothing says which rank this is"):
+        first_rows({"WORLD_SIZE": "5"})
+    with pytest.raises(mf.MixfeedError, match="rank="):
+        list(mf.EvalLoader(range(10), global_batch_size=5))

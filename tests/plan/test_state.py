@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 
 import pytest
@@ -56,7 +57,9 @@ def test_a_stored_state_of_format_1_goes_on_with_the_same_samples(mixing):
     stored = json.loads((GOLDEN / "state-1.json").read_text())[mixing]
     loader = pinned(mixing, rank=0, world_size=2)
     loader.load_state_dict(stored["state"])
-    assert loader.state_dict() == stored["state"]
+    # The one thing that is saved otherwise: those releases gave a user's dataset no identity.
+    saved = loader.state_dict()
+    assert saved | {"plan": re.sub(r'"identity":"\w+"', '"identity":""', saved["plan"])} == stored["state"]
     assert spelt(loader, range(loader.step, loader.step + 12)) == stored["next"]
 
 

@@ -85,7 +85,7 @@ def test_a_recipe_builds_the_loader_that_python_does(folder, photos, scenes, kin
         ("weight: 4", "weight: -4", r"train\.parts\.photos: weight must be at least 0"),
         ("weight: 4", "weight: 4\n      weight: 5", "'weight' on line 13 is given twice"),
         ("train:", "trian:", "no split 'train'.*'trian'"),
-        ("version: 1", "version: 2", "reads version 1"),
+        ("version: 1", "version: 3", "reads versions up to 2"),
         ("  global", "\tglobal", "not tabs"),
         ("weight: 4", "weight: !!python/object/apply:os.getpid []", "cannot be parsed"),
     ],

@@ -108,13 +108,6 @@ def test_mistakes_are_named(arguments, words):
         Arrays(*arguments)
 
 
-def test_floats_up_to_255_are_warned_of(caplog):
-    Arrays(IMAGES / 255)
-    assert not caplog.records
-    Arrays(IMAGES.astype(np.float32))
-    assert "floats up to 255" in caplog.text
-
-
 def test_classes_may_be_named_and_a_label_left_out():
     source = Arrays(IMAGES[:3], [1, -100, 0], classes=["ant", "bee", "cat"])
     assert source.classes[1] == "bee" and mf.EvalLoader(source, global_batch_size=3).batch(0)["label"][1] == -100

@@ -69,11 +69,13 @@ def test_deep_pil_images_keep_their_values_when_declared(caplog):
         source = Dataset([{"image": Image.fromarray(values)}], fields={"image": F.Image()})
         assert first(source, T.RandomVerticalFlip(1))["image"][0, 0].tolist() == values[::-1].tolist()
     assert not caplog.records
-    run(Image.fromarray(heights), [T.Resize(8)])
+    with pytest.raises(mf.SampleError, match="black and white are not known"):
+        run(Image.fromarray(heights), [T.Resize(8)])
+    run(Image.fromarray(heights.clip(0, 1)), [T.Resize(8)])
     assert "became 8-bit RGB" in caplog.text
 
 
-def test_colour_on_floats_agrees_with_torchvision_and_refuses_other_ranges(caplog):
+def test_colour_on_floats_agrees_with_torchvision_and_refuses_other_ranges():
     floats = torch.from_numpy(IMAGE).permute(2, 0, 1) / 255
     for name, amount in {"brightness": 1.3, "contrast": 0.6, "saturation": 1.4, "hue": 0.2}.items():
         ours = run(floats, [T.ColorJitter(**{name: (amount, amount)})])["image"][0]
@@ -82,8 +84,6 @@ def test_colour_on_floats_agrees_with_torchvision_and_refuses_other_ranges(caplo
     torch.testing.assert_close(blurred, reference.gaussian_blur(floats, [3, 7], [1.5, 1.5]), atol=1e-4, rtol=0)
     with pytest.raises(mf.SampleError, match="from 0 to 1"):
         run(floats * 255, [T.ColorJitter(0.4)])
-    run(floats * 255, [T.Normalize()])
-    assert "Divide it by 255" in caplog.text
 
 
 def test_rename_and_a_guessed_image_key(caplog):

@@ -90,7 +90,7 @@ def test_every_kind_of_mask_gives_its_stored_values(tmp_path, kind):
 def test_a_mask_that_cannot_be_right_is_named(tmp_path, mask, words):
     save(tmp_path / "images/a.jpg", picture(9, 13))
     save(tmp_path / "masks/a.png", mask)
-    with pytest.raises(mf.SampleError, match=rf"masks/a\.png is .*{words}"):
+    with pytest.raises(mf.MixfeedError, match=rf"masks/a\.png is .*{words}"):
         MaskFolder(tmp_path / "images", tmp_path / "masks")[0]
 
 

@@ -20,49 +20,11 @@ def encoded(pixels, format, **options):
     return file.getvalue()
 
 
-def in_channel(number):
-    pixels = np.zeros((48, 64, 4), np.uint8)
-    pixels[..., 3] = 255
-    pixels[..., number] = DISC
-    return pixels
-
-
-@pytest.mark.parametrize(
-    ("name", "pixels", "words", "options"),
-    [
-        ("a.png", DISC * 255, "label_map={255: 1}", {"label_map": {255: 1}}),
-        ("a.jpg", DISC * 255, "threshold=128", {"threshold": 128}),
-        ("a.png", DISC[..., None] * np.uint8([200, 0, 9]), "colours=", {"colours": [(0, 0, 0), "#c80009"]}),
-        ("a.png", in_channel(0), "channel=", {"channel": "red"}),
-        ("a.png", in_channel(3), "channel='alpha'", {"channel": "alpha"}),
-    ],
-)
-def test_a_note_names_the_option_that_reads_a_mask_rightly(tmp_path, caplog, name, pixels, words, options):
-    save(tmp_path / "images/a.jpg", picture(48, 64))
-    save(tmp_path / "masks" / name, pixels)
-    MaskFolder(tmp_path / "images", tmp_path / "masks")
-    assert words in caplog.text
-    caplog.clear()
-    assert np.array_equal(MaskFolder(tmp_path / "images", tmp_path / "masks", **options)[0]["mask"], DISC)
-    assert not caplog.text
-
-
 def test_a_colour_that_has_no_label_is_named(tmp_path):
     save(tmp_path / "a.jpg", picture(48, 64))
     save(tmp_path / "a.png", DISC[..., None] * np.uint8([1, 2, 3]))
-    with pytest.raises(mf.SampleError, match=r"colour \(1, 2, 3\)"):
+    with pytest.raises(mf.SourceError, match=r"colour \(1, 2, 3\)"):
         MaskFolder(tmp_path, tmp_path, colours={"ground": (0, 0, 0)})[0]
-
-
-def test_deep_images(tmp_path, caplog):
-    ramp = np.linspace(0, 1, 256, dtype=np.float32)[None]
-    save(tmp_path / "floats/a.tif", ramp)
-    save(tmp_path / "twelve/a.tif", np.rint(ramp * 4095).astype(np.uint16))
-    assert ImageFolder(tmp_path / "floats")[0]["image"][0, 0].tolist() == [*range(256)]
-    assert ImageFolder(tmp_path / "twelve", value_range=(0, 4095))[0]["image"][0, 0].tolist() == [*range(256)]
-    assert not caplog.text
-    next(iter(mf.Loader(ImageFolder(tmp_path / "twelve"), global_batch_size=1)))
-    assert "12 bits" in caplog.text and "value_range=" in caplog.text
 
 
 @pytest.mark.parametrize("progressive", [False, True])
@@ -76,27 +38,16 @@ def test_a_jpeg_may_lack_its_end_marker_but_nothing_more(tmp_path, progressive):
             ImageFolder(tmp_path)[0]
 
 
-def test_a_plugins_format_is_an_image(tmp_path, caplog, monkeypatch):
+def test_a_plugins_format_is_an_image(tmp_path, monkeypatch):
     class Phone(PpmImagePlugin.PpmImageFile):
         pass
 
     save(tmp_path / "a.jpg", picture(8, 8))
     (tmp_path / "b.heic").write_bytes(encoded(picture(8, 8), "PPM"))
-    assert len(ImageFolder(tmp_path)) == 1 and "install pillow-heif" in caplog.text
+    assert len(ImageFolder(tmp_path, missing="skip")) == 1
     monkeypatch.setitem(Image.EXTENSION, ".heic", "HEIF")
     monkeypatch.setitem(Image.OPEN, "HEIF", (Phone, None))
     assert ImageFolder(tmp_path)[1]["id"] == "b.heic"
-
-
-@pytest.mark.parametrize(
-    ("folders", "words"),
-    [(["train/a", "val/a"], "like splits"), (["1", "2", "10"], "'10' has the label 1"), (["x/a", "x/b"], "only class")],
-)
-def test_unlikely_class_folders_are_noted(tmp_path, caplog, folders, words):
-    for folder in folders:
-        save(tmp_path / folder / "a.jpg", picture(8, 8))
-    ImageFolder(tmp_path)
-    assert words in caplog.text
 
 
 def test_pairs_in_one_folder_and_in_two_unicode_forms(tmp_path):
@@ -148,13 +99,14 @@ def test_a_label_map_leaves_negative_values_alone(tmp_path):
     assert source[0]["mask"].tolist() == [[-1, 0, 2]]
 
 
-@pytest.mark.parametrize(("number", "ending"), [(0, r"channel=\.$"), (3, r"channel='alpha'\.$")])
-def test_an_error_that_names_an_option_does_not_blame_the_file(tmp_path, number, ending):
-    save(tmp_path / "images/a.jpg", picture(48, 64))
-    mask = save(tmp_path / "masks/a.png", in_channel(number))
+def test_an_error_that_names_an_option_does_not_blame_the_file(tmp_path):
+    for name in "ab":
+        save(tmp_path / f"images/{name}.jpg", picture(48, 64))
+    mask = save(tmp_path / "masks/a.png", DISC[..., None] * np.uint8([1, 0, 0]))
+    save(tmp_path / "masks/b.png", DISC)
     source = MaskFolder(tmp_path / "images", tmp_path / "masks")
-    for load in (source.__getitem__, mf.Loader(source, global_batch_size=1).batch):
-        with pytest.raises(mf.SampleError, match=ending):
+    for load in (source.__getitem__, mf.Loader(source, global_batch_size=2).batch):
+        with pytest.raises(mf.SampleError, match=r"channel=\.$"):
             load(0)
     mask.write_bytes(b"")
     with pytest.raises(mf.SampleError, match="Mend or remove the file"):

@@ -125,24 +125,6 @@ def test_torchs_wrappers_become_views_and_their_old_states_load(photos):
             mf.Loader(Subset(folder, range(1, 10)), **options).load_state_dict(new.state_dict())
 
 
-def test_joined_sources_with_other_classes_are_warned_of(photos, caplog):
-    mf.Loader(
-        ConcatDataset([ImageFolder(photos), ImageFolder(photos).map_classes({"class0": "z"})]), global_batch_size=1
-    )
-    assert "labels clash" in caplog.text
-
-
-def test_parts_that_give_one_class_two_labels_are_warned_of(photos, caplog):
-    folder = ImageFolder(photos)
-    other_names = folder.map_classes({"class0": "x", "class1": "y", "class2": "z"})
-    shared = folder.map_classes({"class0": None}, classes=folder)
-    mf.Loader({"all": folder, "other": other_names, "shared": shared}, global_batch_size=1)
-    assert not caplog.text
-
-    mf.Loader({"all": folder, "fewer": folder.map_classes({"class0": None})}, global_batch_size=1)
-    assert "'class1' has the label 1 in source 'all', but 0 in source 'fewer'" in caplog.text
-
-
 def test_a_stratified_split_that_leaves_a_class_out_of_training_is_warned_of(photos, caplog):
     folder = ImageFolder(photos)
     folder.split(0.9, stratify=True)

@@ -225,8 +225,13 @@ def test_what_mixing_would_leave_wrong_is_warned_of(caplog):
     items = [flat(number) for number in range(4)]
     load(items, [T.RandomCrop(8), T.CutMix(num_classes=4), T.Resize(6), T.RandomHorizontalFlip()])
     assert not caplog.records
-    load(items, [T.RandomApply([T.CutMix(num_classes=4)]), T.RandomApply([T.RandomResizedCrop((12, 16))])])
-    assert "RandomResizedCrop follows CutMix" in caplog.text
+
+
+@pytest.mark.parametrize("later", [T.RandomResizedCrop((12, 16)), T.CutMix(num_classes=4)])
+def test_nothing_may_change_the_areas_that_cutmix_has_labelled(later):
+    chain = [T.RandomApply([T.CutMix(num_classes=4)]), T.RandomApply([later])]
+    with pytest.raises(mf.MixfeedError, match=f"{type(later).__name__} follows CutMix"):
+        load([flat(number) for number in range(4)], chain)
 
 
 def test_parts_that_share_batches_need_soft_labels_alike():

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import redirected
 from mixfeed._base.seeding import generators_kept
 from mixfeed._batch.feed import Feed
 from mixfeed._pixels.decode.encoded import Decoding
@@ -21,7 +21,6 @@ from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import Draw, Setting
 from mixfeed.transforms._mixing import CutMix, Mixer
 
-_log = logging.getLogger("mixfeed")
 _PROBED_SAMPLES = 4
 
 
@@ -45,17 +44,20 @@ def check_demands(feed: Feed) -> None:
         for place, outer in enumerate(chain.steps):
             for step in Chain([outer]).every_step():
                 if step._has_demands:
-                    with generators_kept(feed.runs_user_code):
+                    with generators_kept(feed.runs_user_code), redirected(lambda warning: None):  # batches warn
                         _check(feed, step, _probes(feed, chain, chain.steps[:place]))
-                        if isinstance(step, CutMix) and step.num_classes is not None:
-                            _warn_of_later_crops(feed, Chain(chain.steps[place + 1 :]))
+                    if isinstance(step, CutMix) and step.num_classes is not None:
+                        _check_after_cutmix(feed, Chain(chain.steps[place + 1 :]))
 
 
-def _warn_of_later_crops(feed: Feed, rest: Chain) -> None:
-    crop = next((step for step in rest.every_step() if step._crops), None)
-    if crop is not None:
-        problem = "so the labels' shares will not be those of the pixels that are left. Crop first"
-        _log.warning("Source %r: %s follows CutMix, %s.", feed.name, type(crop).__name__, problem)
+def _check_after_cutmix(feed: Feed, rest: Chain) -> None:
+    for step in rest.every_step():
+        if step._crops or isinstance(step, CutMix):
+            advice = "Crop first" if step._crops else "Keep one, or put both in a RandomChoice"
+            raise MixfeedError(
+                f"Source {feed.name!r}: {type(step).__name__} follows CutMix, so the labels' shares would not be those "
+                f"of the pixels that are left. {advice}."
+            )
 
 
 def _check(feed: Feed, step: Step, samples: Iterator[LazySample]) -> None:
@@ -103,6 +105,6 @@ class _Probe(Setting):
     def through(self, steps: Sequence[Step]) -> LazySample:
         feed = self._feed
         read = feed.source._download([self._number]).read if feed.is_remote else read_blob
-        item = feed.read(self._number, self._number, self._chain, read, Decoding(), [])
+        item = feed.read(self._number, self._number, self._chain, read, Decoding())
         item = feed.transform(item, self._chain, Draw(self._number, self, []), steps)
         return item if type(item) is LazySample else adopt(as_values(item) or {}, feed.conventions)

@@ -10,7 +10,6 @@ from typing import Any
 from mixfeed._base.errors import BadFile, MixfeedError
 from mixfeed._base.keys import fold
 from mixfeed._base.retry import retrying
-from mixfeed._base.seeding import seed_generators
 from mixfeed._batch.failures import Substitutes, Unusable, may_be_bad_sample, may_pass
 from mixfeed._batch.feed import Feed
 from mixfeed._batch.heartbeat import Heartbeat
@@ -34,7 +33,7 @@ class Rows:
     Attributes:
         feeds: Each row's part.
         samples: Each row's sample, as substitutes have left it.
-        notes: Each part's warnings.
+        warnings: Those that loading has given, each under the name of the source at hand.
         read_others: The rows beyond the batch's own that were needed.
     """
 
@@ -51,9 +50,10 @@ class Rows:
         self.substitutes = Substitutes(job, self.feeds, self._own_count)
         self.samples = self.substitutes.samples
         self.chains = {feed: feed.chains.at(job.step) for feed in dict.fromkeys(self.feeds)}
-        self.notes: dict[Feed, list[str]] = {feed: [] for feed in self.chains}
+        self.warnings: dict[str, None] = {}
+        self._row_at_hand = 0
         self.read_others: set[int] = set()
-        self._decodings = {feed: feed.decoding(self.notes[feed]) for feed in self.chains}
+        self._decodings = {feed: feed.decoding() for feed in self.chains}
         self.reading_seconds = 0.0
         self._before_mixing: dict[tuple[int, int], LazySample] = {}
         self._downloads = {
@@ -69,7 +69,16 @@ class Rows:
         return sum(decoding.seconds for decoding in self._decodings.values())
 
     def begin(self, row: int) -> None:
+        self._row_at_hand = row
         self.heartbeat.beat(self.parts[row], self.samples[row])
+
+    def hear(self, warning: str) -> None:
+        self.warnings[f"Source {self.feeds[self._row_at_hand].name!r}: {warning}"] = None
+
+    def counts(self, row: int) -> bool:
+        """False for the filler rows and the substitutes of an evaluation."""
+        job = self._job
+        return job.valid is None or bool(job.valid[row] and job.sample[row] == self.samples[row])
 
     def read(self, row: int) -> Any:
         """A lazy sample from a built-in source, or a user's item."""
@@ -104,7 +113,7 @@ class Rows:
         """Wait out I/O errors that may pass. A user's dataset must fail twice before its sample counts as bad."""
         feed = self.feeds[row]
         read = self._remote_reader(feed) if feed.is_remote else read_blob
-        arguments = self.samples[row], self.keys[row], self.chains[feed], read, self._decodings[feed], self.notes[feed]
+        arguments = self.samples[row], self.keys[row], self.chains[feed], read, self._decodings[feed]
         try:
             try:
                 return feed.read(*arguments)
@@ -171,7 +180,7 @@ class Rows:
         draw.setting.mate = None if mate is None else self._drawn(mate, count - 1)
         self.begin(row)
         if feed.runs_user_code:
-            seed_generators(key)
+            feed.seed(key)
         return chain.run(sample, draw, last)
 
     def _drawn(self, row: int, count: int) -> LazySample:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,9 @@ from PIL import Image
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.keys import fold
+from mixfeed._base.log import redirected
 from mixfeed._base.seeding import seed_generators
+from mixfeed._batch.blanking import blank_item, blank_row
 from mixfeed._batch.failures import Replacement, describe, error_at
 from mixfeed._batch.feed import Feed
 from mixfeed._batch.heartbeat import Heartbeat
@@ -35,8 +37,8 @@ class Loaded(NamedTuple):
     """As loaded: with the substitutes' samples, and their rows no longer valid."""
     replacements: list[Replacement]
     seconds: dict[str, float]
-    notes: list[str]
-    """Warnings, each of which a loader gives once."""
+    warnings: list[str]
+    """A loader gives each of them once."""
     other_parts: list[int]
     """The part of each mate and partner that was loaded beside the batch's own rows."""
 
@@ -67,9 +69,10 @@ class Work:
         rows.heartbeat = heartbeat
         started = time.perf_counter()
         early = EarlyStacks(self._count, allocate) if self._items_pass_through() else None
-        items = self._items(early)
-        transforming = time.perf_counter() - started - rows.reading_seconds - rows.decoding_seconds
-        batch = self._collate(items, allocate, early)
+        with redirected(rows.hear):
+            items = self._items(early)
+            transforming = time.perf_counter() - started - rows.reading_seconds - rows.decoding_seconds
+            batch = self._collate(items, allocate, early)
 
         job = self.job._replace(sample=np.array(rows.samples[: self._count], np.int64), substitutes=None, others=None)
         replacements = rows.substitutes.replacements
@@ -82,8 +85,9 @@ class Work:
         seconds = {"read": rows.reading_seconds, "decode": rows.decoding_seconds}
         seconds["transform"] = 0.0 if early else max(0.0, transforming)
         seconds["assemble"] = max(0.0, time.perf_counter() - started - sum(seconds.values()))
-        notes = [f"Source {feed.name!r}: {note}" for feed, own in rows.notes.items() for note in dict.fromkeys(own)]
-        return Loaded(batch, job, replacements, seconds, notes, [rows.parts[row] for row in rows.read_others])
+        return Loaded(
+            batch, job, replacements, seconds, list(rows.warnings), [rows.parts[row] for row in rows.read_others]
+        )
 
     def _items_pass_through(self) -> bool:
         is_default = self._assembly.collate_fn is None and self._assembly.pad_to_multiple == 1
@@ -129,14 +133,10 @@ class Work:
 
     def _finish_sample(self, row: int, sample: LazySample) -> Any:
         feed = self._rows.feeds[row]
-        finished: Any = sample
-        if self._assembly.collate_fn is None:
-            feed.finish(sample)
-        else:
-            finished = {"source": feed.name, "index": self._rows.samples[row], **render(sample, placed=True)}
-        if sample.notes or sample.schema.branches:
-            self._rows.notes[feed] += [note for one in (sample, *(sample.branches or ())) for note in one.notes]
-        return finished
+        if self._assembly.collate_fn is not None:
+            return {"source": feed.name, "index": self._rows.samples[row], **render(sample, placed=True)}
+        feed.finish(sample)
+        return sample
 
     # The batch.
 
@@ -144,12 +144,11 @@ class Work:
         collate_fn, pad_to_multiple, convert_later, narrows = self._assembly
         if collate_fn is not None:
             seed_generators(fold(self._rows.keys[0], 2**32 + self.job.step))
-            return self._on_whole_batch(collate_fn, items)
+            return self._on_whole_batch(collate_fn, self._blanked(items))
         examples = self._examples(items) if early is None else {}
-        # DataLoader could not collate a PIL image, so there is no behaviour of its to keep.
-        are_plain_items = LazySample not in map(type, items) and not _holds_pil_image(items[0]) and pad_to_multiple == 1
+        are_plain_items = LazySample not in map(type, items) and _can_be_stacked(items[0]) and pad_to_multiple == 1
         if are_plain_items and not (examples and as_values(items[0])):
-            return self._on_whole_batch(collate_items, items, allocate, early)
+            return self._on_whole_batch(collate_items, self._blanked(items), allocate, early)
 
         options = {"examples": examples, "convert_later": convert_later, "pad_to_multiple": pad_to_multiple}
         table = None
@@ -159,10 +158,20 @@ class Work:
             failures = table.render(self._rows.begin)
             if not failures:
                 batch = self._on_whole_batch(table.complete)
+                for row in self._uncounted_rows():
+                    blank_row(batch, row, table.kinds | self._rows.feeds[row].kinds)
                 masks = [name for name, kind in table.kinds.items() if narrows and type(kind) is Mask and name in batch]
                 return batch | {name: Narrowed.of(batch[name]) for name in masks}
             for row in sorted(failures):  # a substitute's size may differ, so the batch is laid out again
                 items[row] = self._again(row, failures[row])
+
+    def _uncounted_rows(self) -> list[int]:
+        return [] if self.job.valid is None else [row for row in range(self._count) if not self._rows.counts(row)]
+
+    def _blanked(self, items: list[Any]) -> list[Any]:
+        for row in self._uncounted_rows():
+            items[row] = blank_item(items[row], self._rows.feeds[row].kinds)
+        return items
 
     def _examples(self, items: list[Any]) -> dict[str, Example]:
         """The fields that the batch must have although its rows may not."""
@@ -176,6 +185,8 @@ class Work:
 
     def _adopt(self, row: int, item: Any) -> LazySample:
         """A row that no chain has made a sample of."""
+
+        self._rows.begin(row)
 
         def adopted() -> LazySample:
             values = as_values(item)
@@ -203,5 +214,8 @@ class Work:
             batch.setdefault("valid", torch.from_numpy(job.valid.copy()))
 
 
-def _holds_pil_image(item: Any) -> bool:
-    return isinstance((as_values(item) or {}).get("image"), Image.Image)
+def _can_be_stacked(item: Any) -> bool:
+    """A PIL image is no array, and the number of boxes differs from image to image."""
+    values = as_values(item) or {}
+    has_boxes = isinstance(item, Mapping) and getattr(values.get("boxes"), "ndim", 0) == 2
+    return not (isinstance(values.get("image"), Image.Image) or has_boxes)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import redirected, warn
 from mixfeed._cli.opening import inspect_split
 from mixfeed._cli.output import Output
 from mixfeed._cli.overlaps import MOST_COMPARED_BY_CONTENT, compare_classes, shared_images
@@ -23,12 +24,17 @@ _LONGEST_BAR = 30
 
 def run(output: Output, recipe: Recipe, only_split: str | None, deep: bool) -> None:
     """Report on each split. With ``deep``, decode every file, and fail if any is bad."""
-    output.warnings.addFilter(lambda record: not hasattr(record, "notes"))  # the report has them
     decoded: dict[str, Findings] = {}
     reports = {}
     splits = {}
     for split in [only_split] if only_split else recipe.splits or ["train"]:
-        inspection = inspect_split(recipe, split)
+        warnings: list[str] = []
+        with redirected(warnings.append):
+            inspection = inspect_split(recipe, split)
+        titles = tuple(f"{part.title}: " for part in inspection.parts.values())
+        for warning in warnings:
+            if not (warning.startswith(titles) and "(first: " in warning):  # the report has the sources' notes
+                warn(warning)
         parts = {}
         for name, part in inspection.parts.items():
             # Parts often share a source. Any argument may change what is decoded, so all must be the same.

@@ -35,7 +35,6 @@ def run(output: Output, paths: list[str], out: Path, force: bool, images: str | 
     if images is not None and len(paths) > 1:
         raise MixfeedError("--images goes with one dataset. Run init for each, and join their parts.")
 
-    output.warnings.addFilter(lambda record: not hasattr(record, "notes"))  # many guesses are opened
     datasets: list[Dataset] = []
     found: dict[str, dict[str, Any]] = {}
     for given in paths:
@@ -87,8 +86,6 @@ def _open_training(node: Node, layout: Layout) -> _Opened:
         advice = " With init, that is --images." if re.search("Set (images|root)=|set images=", str(error)) else ""
         raise SourceError(f"{node} was taken for {layout.description}, but does not open. {error}{advice}") from error
     for what, (_, columns) in train.source._notes.items():
-        if what.startswith("masks were looked at, and each"):
-            raise SourceError(f"The {what}. Write the source yourself: {{type: MaskFolder, images: ..., masks: ...}}.")
         if what.startswith("columns were not read"):
             raise SourceError(
                 f"{train.source._title} has the columns {columns}, and it is not clear which hold its labels. "

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mixfeed._base.checks import check_flag, check_positive
+from mixfeed._base.log import warn
 from mixfeed._plan.spec import PartSpec
 from mixfeed.transforms import ResizeToBucket
-
-_log = logging.getLogger("mixfeed")
 
 
 def aspect_edges(group_by_aspect: Any) -> tuple[float, ...]:
@@ -42,13 +40,10 @@ def warn_of_rare_groups(parts: Sequence[PartSpec], edges: tuple[float, ...]) -> 
             batch_size = team[0].batch_size
             is_rare = images == 1 or sum(part.length for part in team) >= batch_size
             if 0 < rows < batch_size and is_rare:
-                _log.warning(
-                    "Source %s has only %d image(s) with a width / height from %.3g to %.3g, so a batch of %d from "
-                    "that aspect group repeats each about %.1f times. Use fewer edges or buckets in group_by_aspect, "
-                    "or leave those images out.",
-                    " with ".join(repr(part.name) for part in team),
-                    images,
-                    *bounds[group : group + 2],
-                    batch_size,
-                    batch_size / images,
+                names = " with ".join(repr(part.name) for part in team)
+                warn(
+                    f"Source {names} has only {images} image(s) with a width / height from {bounds[group]:.3g} to "
+                    f"{bounds[group + 1]:.3g}, so a batch of {batch_size} from that aspect group repeats each about "
+                    f"{batch_size / images:.1f} times. Use fewer edges or buckets in group_by_aspect, or leave those "
+                    "images out."
                 )

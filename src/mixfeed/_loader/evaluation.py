@@ -15,6 +15,7 @@ from mixfeed._batch.feed import Feed
 from mixfeed._loader.aspects import aspect_edges, aspect_groups
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
+from mixfeed._loader.label_spaces import check_one_label_space
 from mixfeed._loader.part import Part
 from mixfeed._loader.ranks import Ranks
 from mixfeed._plan.job import Job
@@ -22,6 +23,7 @@ from mixfeed._plan.plan import check_divisible
 from mixfeed._plan.schedule import Evaluation, EvaluationOrder
 from mixfeed._workers.choice import Workers
 from mixfeed.sources._columns import length_of, sizes_of
+from mixfeed.sources._indexed import Indexed
 from mixfeed.transforms._aside import SetMasksAside
 from mixfeed.transforms._chain import Chain, Chains
 
@@ -29,12 +31,14 @@ from mixfeed.transforms._chain import Chain, Chains
 class EvalLoader(BaseLoader):
     """One pass through a source, in order, each time that it is iterated.
 
-    Every rank takes the same number of steps, each of the full size. Filler rows, and substitutes for bad files, are
-    False in ``batch["valid"]`` and ``loader.last.valid``: the valid rows of all ranks are each sample exactly once.
+    On one rank, the last batch is short. On several, every rank takes the same number of steps, each of the full size.
+    Filler rows, and substitutes for bad files, have the label -100, an ignored mask and no objects. They are False in
+    ``batch["valid"]`` and ``loader.last.valid``: the valid rows of all ranks are each sample exactly once. Images with
+    no object are kept, unless the source was given ``keep_empty=False``.
     The other arguments are those of ``Loader``.
 
     Args:
-        group_by_aspect: Go through one aspect group after another, each in order and filled up to whole steps.
+        group_by_aspect: Go through one aspect group after another, each in order and in steps of its own.
         original_masks: Leave masks, instance masks and dense fields as the source has them, untouched by transforms.
             The batch then has a list with a tensor of its own size for each image.
 
@@ -75,6 +79,9 @@ class EvalLoader(BaseLoader):
     ) -> None:
         if isinstance(source, (Part, Mapping)):
             raise MixfeedError("An EvalLoader takes one source, not parts. Make a loader for each source.")
+        source = source._for_evaluation() if isinstance(source, Indexed) else source
+        if collate_fn is None:
+            check_one_label_space({"default": source}, output, can_separate=False)
         self._length = length_of("default", source)
         self._seed = check_int("seed", seed)
         self._batch_size = check_int("global_batch_size", global_batch_size, least=1)
@@ -103,6 +110,7 @@ class EvalLoader(BaseLoader):
         return self._order.first_steps[-1]
 
     def __iter__(self) -> Iterator[Any]:
+        self._ranks.check_not_left_alone()
         schedule = self._locate()
         for step in range(len(self)):
             yield self._deliver(schedule, step)

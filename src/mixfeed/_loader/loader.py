@@ -16,7 +16,8 @@ from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._batch.feed import Feed
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
-from mixfeed._loader.part import make_spec, name_parts, warn_if_labels_differ
+from mixfeed._loader.label_spaces import check_one_label_space
+from mixfeed._loader.part import make_spec, name_parts
 from mixfeed._loader.ranks import Ranks
 from mixfeed._loader.trainers import check_schedulers
 from mixfeed._plan import state as _state
@@ -28,7 +29,6 @@ from mixfeed._workers.choice import Workers
 from mixfeed.transforms._chain import Chains
 
 _MOST_DRAWS = 2**62
-_KEYS_WITHOUT_LABELS = {"image", "views", "boxes", "keypoints", "id", "index", "source", "size", "original_size"}
 
 
 class Loader(BaseLoader):
@@ -148,8 +148,8 @@ class Loader(BaseLoader):
             group_by_aspect=group_by_aspect,
         )
         spec = self._make_spec(seed=seed)
-        if not check_flag("separate_labels", separate_labels) and collate_fn is None and _may_hold_labels(output):
-            warn_if_labels_differ(self._parts)
+        if not check_flag("separate_labels", separate_labels) and collate_fn is None:
+            check_one_label_space({name: part.source for name, part in self._parts.items()}, output, can_separate=True)
         self._plan = Plan(spec)
         self._tally.clumps = [part.repeats * part.shuffle_runs for part in self._parts.values()]
         has_company = any(chain.mixes or chain.partners for feed in feeds for chain in feed.chains.all)
@@ -301,11 +301,6 @@ class Loader(BaseLoader):
         step = check_int("step", step, least=0, most=_MOST_DRAWS // largest_batch)
         self._plan.stage_at(step)  # refuses a step from before the run took over
         return step
-
-
-def _may_hold_labels(output: Any) -> bool:
-    """A function, or a key of the user's own, may deliver anything."""
-    return output is None or callable(output) or not _KEYS_WITHOUT_LABELS.issuperset(output)
 
 
 def _needs_at(feeds: Sequence[Feed], step: int) -> list[Needs]:

@@ -17,7 +17,7 @@ from mixfeed._base.log import warn
 from mixfeed._loader.aspects import aspect_edges, aspect_groups, warn_of_rare_groups
 from mixfeed._plan import factors
 from mixfeed._plan.spec import PartSpec, Spec, make_streams
-from mixfeed.sources._columns import class_names_of, identities_of, labels_of, length_of, sizes_of
+from mixfeed.sources._columns import identities_of, labels_of, length_of, sizes_of
 from mixfeed.sources._dataset import Dataset
 from mixfeed.sources._indexed import is_built_in
 
@@ -154,6 +154,7 @@ def make_spec(
                 weights=weights[name],
                 streams=streams,
                 former_identities=tuple(former),
+                earlier_reading=getattr(part.source, "_earlier_reading", ""),
                 has_written_weight=part.weight is not None,
             )
         )
@@ -171,24 +172,6 @@ def _warn_if_sorted(name: str, part: Part) -> None:
                 f"Source {name!r} is sorted by class, so under shuffle_runs a batch holds few classes. Shuffle it.",
                 once=True,
             )
-
-
-def warn_if_labels_differ(parts: dict[str, Part]) -> None:
-    """A class with two labels is right only for a model with a head for each part, which we cannot see."""
-    if len(parts) == 1:
-        return
-    first_seen: dict[str, tuple[str, int]] = {}
-    for name, part in parts.items():
-        labels = {class_name: label for label, class_name in enumerate(class_names_of(part.source))}
-        for class_name, label in labels.items():
-            other, other_label = first_seen.setdefault(class_name, (name, label))
-            if other_label != label:
-                warn(
-                    f"The class {class_name!r} has the label {other_label} in source {other!r}, but {label} in source "
-                    f"{name!r}. Give both the same classes=, unless your model keeps their labels apart.",
-                    once=True,
-                )
-                return
 
 
 def factors_of(name: str, part: Part) -> np.ndarray | None:

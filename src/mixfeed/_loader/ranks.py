@@ -10,13 +10,14 @@ import torch.distributed
 
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.log import warn
 from mixfeed._base.slurm import is_interactive_shell
 
 # Slurm's step variables are set by srun alone. A batch script has SLURM_NTASKS too, though it is one process.
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),  # MPICH and Intel MPI
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 
@@ -55,10 +56,9 @@ class Ranks:
         """For a loader's first loop, by when a trainer has had its chance to start the process group."""
         announced = os.environ.get("WORLD_SIZE", "").strip()
         if self == Ranks() and announced not in ("", "1") and self.look_up() == (0, 1):
-            warn(
-                f"WORLD_SIZE is {announced}, but nothing says which rank this is, so this process loads every sample. "
-                "Set RANK, start torch.distributed before the first loop, or pass rank= and world_size=.",
-                once=True,
+            raise MixfeedError(
+                f"WORLD_SIZE is {announced}, but nothing says which rank this is. Set RANK, start torch.distributed "
+                "before the first loop, or pass rank= and world_size=. To load every sample here, pass world_size=1."
             )
 
     def _discover(self) -> tuple[int, int]:
@@ -70,11 +70,17 @@ class Ranks:
             return distributed.get_rank(group), distributed.get_world_size(group)
         for names in _LAUNCHERS:
             rank, world_size = (os.environ.get(name, "").strip() for name in names)
-            if rank and world_size and not (names[0].startswith("SLURM") and is_interactive_shell()):
+            if rank and world_size and not _are_of_a_shell(names[0]):
                 if not (rank.isdigit() and world_size.isdigit()):
                     raise MixfeedError(f"{' and '.join(names)} must be numbers, not {rank!r} and {world_size!r}.")
                 return int(rank), int(world_size)
         return 0, 1
+
+
+def _are_of_a_shell(variable: str) -> bool:
+    """Whether a launcher's variables are only those that ``srun --pty bash`` gives its one process."""
+    is_from_srun = variable == "SLURM_PROCID" or (variable == "PMI_RANK" and "MPI_LOCALNRANKS" not in os.environ)
+    return is_from_srun and is_interactive_shell()
 
 
 def from_every_rank(value: Any) -> list[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -11,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import SampleError
+from mixfeed._base.log import warn
 from mixfeed._batch.work import Loaded
 
 _ALWAYS_ALLOWED = 10
 _FALSE_ALARMS = 1e-3  # the most that a whole job risks, however long it is, when its bad share is just the budget
-_log = logging.getLogger("mixfeed")
 
 
 class Tally:
@@ -33,17 +32,17 @@ class Tally:
         self._batches = np.zeros(len(names), np.int64)
         self._replaced = np.zeros(len(names), np.int64)
         self._seconds: Counter[str] = Counter()
-        self._given_notes: set[str] = set()
+        self._given_warnings: set[str] = set()
 
     def warn(self, loaded: Loaded) -> None:
-        """Warn of each bad sample that a batch has a substitute for, and give each of its notes once."""
+        """Warn of each bad sample that a batch has a substitute for, and give each of its other warnings once."""
         last = {replacement.row: replacement.substitute for replacement in loaded.replacements}
         for replacement in loaded.replacements:
-            _log.warning("%s Sample %d replaces it.", replacement.error, last[replacement.row])
-        for note in loaded.notes:
-            if note not in self._given_notes:
-                self._given_notes.add(note)
-                _log.warning("%s", note)
+            warn(f"{replacement.error} Sample {last[replacement.row]} replaces it.")
+        for warning in loaded.warnings:
+            if warning not in self._given_warnings:
+                self._given_warnings.add(warning)
+                warn(warning)
 
     def add(self, loaded: Loaded, waited: float, world_size: int) -> None:
         """Count a batch. If it would overdraw a source's budget, raise and count nothing."""

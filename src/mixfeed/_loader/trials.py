@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixfeed._base.errors import BadFile
+from mixfeed._base.log import redirected
 from mixfeed._base.progress import track
 from mixfeed._batch.feed import Feed
 from mixfeed._loader.evaluation import EvalLoader
@@ -45,13 +46,12 @@ class Findings:
     """Heights and widths."""
     mask_classes: Counter[int] = field(default_factory=Counter)
     """The number of masks that hold each label."""
-    masks_with_ignored: int = 0
     notes: list[Note] = field(default_factory=list)
 
 
 def decode_all(feed: Feed) -> Findings:
     total = Findings()
-    doubts: dict[str, list[str]] = {}
+    files_by_note: dict[str, list[str]] = {}
     loader = EvalLoader(_Trials(feed), global_batch_size=_SAMPLES_PER_BATCH, collate_fn=list, rank=0, world_size=1)
     with loader:
         for batch in track(loader, f"Decoding {feed.name}"):
@@ -60,13 +60,9 @@ def decode_all(feed: Feed) -> Findings:
                 total.bad += findings.bad
                 total.sizes += findings.sizes
                 total.mask_classes.update(findings.mask_classes)
-                total.masks_with_ignored += findings.masks_with_ignored
                 for note in findings.notes:
-                    doubts.setdefault(note.what, []).append(note.first)
-    total.notes = [Note(len(files), what, files[0]) for what, files in doubts.items()]
-    if total.masks_with_ignored and len(total.mask_classes) == 1:
-        what = "masks hold only one class and ignore_index: if that marks the object, pass label_map={255: 1}"
-        total.notes.append(Note(total.masks_with_ignored, what, feed.source._file(0) or "sample 0"))
+                    files_by_note.setdefault(note.what, []).append(note.first)
+    total.notes = [Note(len(files), what, files[0]) for what, files in files_by_note.items()]
     return total
 
 
@@ -81,25 +77,27 @@ class _Trials:
 
     def __getitem__(self, index: int) -> Findings:
         source = self._feed.source
-        doubts: list[str] = []
+        warnings: list[str] = []
         try:
-            sample = source._load(index, notes=doubts) if self._feed.built_in else self._load_item(index, doubts)
+            with redirected(warnings.append):
+                sample = source._load(index) if self._feed.built_in else self._load_item(index)
         except Exception as error:
             return Findings(bad=[self._blame(index, error)])
         file = source._file(index) or f"sample {index}"
-        findings = Findings(notes=[Note(1, f"images are in doubt. {doubt.rstrip('.')}", file) for doubt in {*doubts}])
+        findings = Findings(
+            notes=[Note(1, f"samples gave a warning: {text.rstrip('.')}", file) for text in {*warnings}]
+        )
         if self._feed.built_in:
             findings.sizes.append(tuple(sample["size"].tolist()))
             if "mask" in sample:
                 labels = set(sample["mask"].unique().tolist())
                 ignored = {getattr(source, "ignore_index", None)}
                 findings.mask_classes.update(labels - ignored)
-                findings.masks_with_ignored = len(labels & ignored)
         return findings
 
-    def _load_item(self, index: int, doubts: list[str]) -> dict[str, Any]:
+    def _load_item(self, index: int) -> dict[str, Any]:
         feed = self._feed
-        item = feed.read_item(index, feed.chains.at(0), Decoding(notes=doubts), notes=[])
+        item = feed.read_item(index, feed.chains.at(0), Decoding())
         values = as_values(item, feed.conventions.kinds) or {}
         for value in values.values():
             if isinstance(value, Picture):

@@ -41,11 +41,11 @@ def plan_company(spec: Spec, batch: Picks, own: range, needs: Sequence[Needs]) -
     places = list(own)
     rows = {place: row for row, place in enumerate(places)}
     for place in places:  # which grows: a mate on another rank is loaded here too
-        neighbour = neighbours.get(place)
-        if neighbour is not None and neighbour not in rows:
+        neighbour = neighbours.item(place)
+        if neighbour >= 0 and neighbour not in rows:
             rows[neighbour] = len(places)
             places.append(neighbour)
-    mates = {rows[place]: rows[neighbours[place]] for place in places if place in neighbours}
+    mates = {rows[place]: rows[neighbours.item(place)] for place in places if neighbours.item(place) >= 0}
     picks = Picks(*(column[places] for column in batch))
 
     parts = picks.part.tolist()
@@ -65,19 +65,18 @@ def plan_company(spec: Spec, batch: Picks, own: range, needs: Sequence[Needs]) -
     return Company(Picks(*(column[len(own) :] for column in picks)), mates, partners)
 
 
-def _neighbours(spec: Spec, batch: Picks, needs: Sequence[Needs]) -> dict[int, int]:
-    """Each row's mate, by their places in the batch. A row that is left over takes one that has a mate already."""
-    neighbours = {}
+def _neighbours(spec: Spec, batch: Picks, needs: Sequence[Needs]) -> np.ndarray:
+    """The place of each row's mate in the batch, or -1. A row that is left over takes one that has a mate already."""
+    neighbours = np.full(len(batch.part), -1)
     for part in np.unique(batch.part).tolist():
         if needs[part].mate:
             places = np.flatnonzero(batch.part == part)
-            places = places[np.argsort(batch.position[places])].tolist()
+            places = places[np.argsort(batch.position[places])]
             stride = spec.parts[part].streams[0].repeats  # the rows between are repeats of the same image
-            for number, place in enumerate(places):
-                looks_ahead = number // stride % 2 == 0 and number + stride < len(places)
-                other = number + stride if looks_ahead else number - stride
-                if other >= 0:
-                    neighbours[place] = places[other]
+            numbers = np.arange(len(places))
+            looks_ahead = (numbers // stride % 2 == 0) & (numbers + stride < len(places))
+            others = np.where(looks_ahead, numbers + stride, numbers - stride)
+            neighbours[places[others >= 0]] = places[others[others >= 0]]
     return neighbours
 
 

@@ -56,7 +56,7 @@ class Training:
 
 @dataclass(frozen=True, eq=False)
 class EvaluationOrder:
-    """One pass through each aspect group in turn. A group's last step is filled up with rows that are not valid."""
+    """One pass through each aspect group in turn. On several ranks, filler rows complete a group's last step."""
 
     groups: Sequence[np.ndarray | range]
     """Each group's samples, in order. None is empty."""
@@ -86,10 +86,12 @@ class Evaluation:
         group = order.groups[number]
         rows = order.batch_size // self.world_size
         positions = (step - order.first_steps[number]) * order.batch_size + self.rank * rows + np.arange(rows)
+        if self.world_size == 1:  # only ranks that wait for each other need batches of one size
+            positions = positions[positions < len(group)]
         samples = _members(group, positions)
         keys = fold(named_key(self.seed, "evaluation"), samples.astype(np.uint64))
         substitutes = _members(group, _substitute_keys(keys)) if self.replace else None
-        return Job(step, np.zeros(rows, np.int64), samples, keys, substitutes, valid=positions < len(group))
+        return Job(step, np.zeros(len(samples), np.int64), samples, keys, substitutes, valid=positions < len(group))
 
 
 class Schedule(Protocol):

@@ -31,6 +31,8 @@ class PartSpec:
     """One for each aspect group."""
     former_identities: tuple[str, ...] = ()
     """What states of earlier releases hold for the same source."""
+    earlier_reading: str = ""
+    """The argument that makes the source what it was in earlier releases, if it is now read otherwise."""
     has_written_weight: bool = True
     """False if its weight follows from its length."""
 

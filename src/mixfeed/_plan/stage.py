@@ -14,6 +14,8 @@ from mixfeed._base.keys import fold, named_key
 from mixfeed._plan.mixture import Mixture
 from mixfeed._plan.spec import PartSpec, Spec
 
+_FARTHEST_RESTART = 2**60  # which leaves room in int64 for the longest run
+
 
 class Cursor(NamedTuple):
     """How far a part has got."""
@@ -22,6 +24,13 @@ class Cursor(NamedTuple):
     """Batches that it has had to itself."""
     positions: tuple[int, ...]
     """Draws taken from each of its streams."""
+
+    @classmethod
+    def restarted(cls, part: PartSpec, step: int) -> Cursor:
+        """At the start of a far-off pass, so that the part has an order and draw keys that it has not had before."""
+        far = named_key("restart", part.name, step) % _FARTHEST_RESTART
+        spans = [stream.pass_length * stream.repeats for stream in part.streams]
+        return cls(batches=0, positions=tuple(far - far % span for span in spans))
 
     @classmethod
     def at_start(cls, part: PartSpec) -> Cursor:

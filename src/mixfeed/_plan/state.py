@@ -7,11 +7,11 @@ the structure of a fresh state and silently drops whatever that lacks.
 from __future__ import annotations
 
 import json
-import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mixfeed._base.errors import StateError
+from mixfeed._base.log import warn
 from mixfeed._plan.plan import History, Plan
 from mixfeed._plan.spec import PartSpec, Spec
 from mixfeed._plan.stage import Cursor
@@ -27,8 +27,6 @@ _PART_FIELDS = {
     "weight": "weight",
 }
 _OWN_ORDER = ("length", "identity", "sampling")
-
-_log = logging.getLogger("mixfeed")
 
 
 def encode(step: int, **content: Any) -> dict[str, Any]:
@@ -77,7 +75,11 @@ def restore(spec: Spec, state: Mapping[str, Any], *, allow_changes: bool) -> tup
                 saved["parts"][part.name]["identity"] = part.identity
         changes = _changes(spec, saved)
         if changes and not allow_changes:
-            raise changed(changes, "pass allow_changes=True to let each unchanged source go on from where it was")
+            raise changed(
+                changes,
+                _earlier_readings(spec, saved)
+                + "pass allow_changes=True to let each unchanged source go on from where it was",
+            )
         history = _taken_over(spec, saved, step) if changes else _history(saved)
         return Plan(spec, history), step
     except (KeyError, TypeError, ValueError, IndexError) as error:
@@ -133,6 +135,16 @@ def _changes(spec: Spec, saved: dict[str, Any]) -> list[str]:
     return changes
 
 
+def _earlier_readings(spec: Spec, saved: dict[str, Any]) -> str:
+    """Clauses on the arguments with which changed sources are read as they were when older states were saved."""
+    then = saved["parts"]
+    return "".join(
+        f"give the source of {part.name!r} {part.earlier_reading} if the state is from an earlier release, or "
+        for part in spec.parts
+        if part.earlier_reading and part.name in then and then[part.name]["identity"] != part.identity
+    )
+
+
 def _cursor(saved: list) -> Cursor:
     batches, positions = saved
     return Cursor(int(batches), tuple(map(int, positions)))
@@ -154,11 +166,13 @@ def _taken_over(spec: Spec, saved: dict[str, Any], step: int) -> History:
     cursors = tuple(
         _cursor(saved["cursors"][part.name])
         if part.name in then and all(then[part.name][key] == now[part.name][key] for key in _OWN_ORDER)
+        else Cursor.restarted(part, step)
+        if step
         else Cursor.at_start(part)
         for part in spec.parts
     )
     if saved["settings"]["seed"] != spec.seed:
-        _log.warning(
+        warn(
             "The seed has changed, so each source is shuffled anew in mid-pass. Until its pass ends, some samples come "
             "again and others not at all."
         )
@@ -166,15 +180,35 @@ def _taken_over(spec: Spec, saved: dict[str, Any], step: int) -> History:
 
 
 def _weights_taken_over(spec: Spec, saved: dict[str, Any], step: int) -> dict[int, tuple[float, ...]]:
-    """Weights set during the run outlive other changes, but not a new part or a change to the written weights."""
+    """A weight that was set during the run stays, unless its part is new or has another written weight."""
+    if not saved["weights"]:
+        return {}
     then = saved["parts"]
-    changed = [
-        part.name
+    were_set = {max(first, step): dict(zip(sorted(then), values)) for first, values in saved["weights"]}
+    rewritten = {
+        part.name: part
         for part in spec.parts
         if part.name not in then or (part.has_written_weight and then[part.name]["weight"] != _describe(part)["weight"])
-    ]
-    if saved["weights"] and changed:
-        _log.warning("The weights from set_weights are dropped, since %r is new or has another weight.", changed[0])
-        return {}
-    by_name = {max(first, step): dict(zip(sorted(then), values)) for first, values in saved["weights"]}
-    return {first: tuple(weights[part.name] for part in spec.parts) for first, weights in by_name.items()}
+    }
+    _check_weights_compare(rewritten.values(), were_set.values(), then)
+    later_stages = {first for part in rewritten.values() for first in part.weights if first > min(were_set)}
+
+    weights = {}
+    in_force: dict[str, float] = {}
+    for first in sorted({*were_set, *later_stages}):
+        in_force = were_set.get(first, in_force) | {name: part.weight_at(first) for name, part in rewritten.items()}
+        weights[first] = tuple(in_force[part.name] for part in spec.parts)
+    return weights
+
+
+def _check_weights_compare(
+    new_parts: Iterable[PartSpec], were_set: Iterable[dict[str, float]], then: dict[str, Any]
+) -> None:
+    """A part with no written weight has its size for one, which says nothing beside weights such as 0.3 and 0.7."""
+    unweighted = [part.name for part in new_parts if not part.has_written_weight]
+    are_sizes = all(weight in (0, then[name]["weight"].get("0")) for each in were_set for name, weight in each.items())
+    if unweighted and not are_sizes:
+        raise StateError(
+            f"The state holds weights from set_weights, but the new part {unweighted[0]!r} has no weight to compare "
+            "with them. Give every part a weight=."
+        )

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from mixfeed._base.errors import nearest
+from mixfeed._base.log import warn
 from mixfeed._loader.evaluation import EvalLoader
+from mixfeed._loader.label_spaces import find_clash
 from mixfeed._loader.loader import Loader
 from mixfeed._recipe.build import build
 from mixfeed._recipe.file import read_recipe
+from mixfeed._recipe.migrations import from_format_1
 from mixfeed._recipe.place import Place, as_mapping
 from mixfeed._recipe.signatures import annotated_roles
 
-VERSION = 1
-
-_log = logging.getLogger("mixfeed")
+VERSION = 2
 
 
 def from_recipe(path: str | os.PathLike[str], split: str = "train", **overrides: Any) -> Loader | EvalLoader:
@@ -40,13 +40,18 @@ class Recipe:
         file = Path(os.path.abspath(os.path.expanduser(path)))
         self._top = Place(file)
         self._content = as_mapping(read_recipe(file), self._top, "splits, such as train and val")
-        version = self._content.pop("version", VERSION)
-        if version not in (VERSION, str(VERSION), f"{VERSION}.0") or version is True:
+        version = self._content.pop("version", 1)  # only format 1 could leave it out
+        self._version = next(
+            (known for known in range(1, VERSION + 1) if str(version) in (f"{known}", f"{known}.0")), 0
+        )
+        if not self._version:
             raise self._top.key("version").error(
-                f"is {version!r}, but this mixfeed reads version {VERSION}. Correct it, or upgrade mixfeed."
+                f"is {version!r}, but this mixfeed reads versions up to {VERSION}. Correct it, or upgrade mixfeed."
             )
         if _is_split(self._content):
             raise self._top.error("must hold splits. Put these keys under one, such as `train:`.")
+        if self._version == 1:
+            self._content = from_format_1(self._content)
 
     @property
     def splits(self) -> list[str]:
@@ -61,7 +66,17 @@ class Recipe:
         maker = EvalLoader if "source" in written and "parts" not in written else Loader
         if overrides.get("global_batch_size") is not None and maker is Loader:
             written = _without_own_batch_sizes(written)
-        return build(maker, written, place, annotated_roles(maker), overrides)
+        loader = build(maker, written, place, annotated_roles(maker), overrides)
+        if self._version == 1 and maker is Loader and "separate_labels" not in overrides:
+            self._warn_of_separate_labels(loader)
+        return loader
+
+    def _warn_of_separate_labels(self, loader: Loader) -> None:
+        if clash := find_clash({name: part.source for name, part in loader._parts.items()}):
+            warn(
+                f"{self._top.file} has version 1, which takes it that the model keeps its parts' labels apart. {clash} "
+                f"Write `version: {VERSION}`, with `separate_labels: true` or with one list of classes."
+            )
 
     def source_as_written(self, split: str, part: str) -> Any:
         """The description of a part's source, in a split that builds. An evaluation split has only one source."""
@@ -80,7 +95,7 @@ def _without_own_batch_sizes(split: dict[str, Any]) -> dict[str, Any]:
     if None in sizes.values():
         return split
     if len(set(map(repr, sizes.values()))) > 1:
-        _log.warning("global_batch_size takes the place of the recipe's sizes for every part, which were %s.", sizes)
+        warn(f"global_batch_size takes the place of the recipe's sizes for every part, which were {sizes}.")
     return split | {"parts": {name: part | {"global_batch_size": None} for name, part in parts.items()}}
 
 

@@ -7,12 +7,12 @@ be credentials.
 
 from __future__ import annotations
 
-import logging
 import re
 from typing import Any
 
 import yaml
 
+from mixfeed._base.log import warn
 from mixfeed._recipe.limits import MAX_DEPTH, MAX_VALUES
 
 
@@ -84,8 +84,5 @@ def _check_repeated_keys(mapping: yaml.MappingNode) -> None:
             line = key.start_mark.line + 1
             if key.value != "<<":
                 raise ValueError(f"the key {key.value!r} on line {line} is given twice")
-            logging.getLogger("mixfeed").warning(
-                "A recipe repeats `<<` on line %d. Some versions of PyYAML merge only the last. Write `<<: [*a, *b]`.",
-                line,
-            )
+            warn(f"A recipe repeats `<<` on line {line}. Some PyYAMLs merge only the last. Write `<<: [*a, *b]`.")
         seen.add(key.value)

@@ -40,8 +40,6 @@ def join_objects(sample: LazySample, others: Sequence[LazySample]) -> None:
         values = [one.values[name] for one in everyone if one.values.get(name) is not None]
         if values:
             sample.add(name, kind, kind._join(values, sample, name))
-    for other in others:
-        sample.notes += other.notes
     lefts, tops, rights, bottoms = zip(*(one.placement.content for one in everyone))
     sample.place(sample.placement._replace(content=Rectangle(min(lefts), min(tops), max(rights), max(bottoms))))
 

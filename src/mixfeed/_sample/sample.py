@@ -42,7 +42,6 @@ class LazySample:
         moved: Whether any geometric step has run.
         may_lack_fields: Whether its target is empty, and so does not show which fields its dataset has.
         conventions: For a sample from user code: how its fields were read, and so how those that are added will be.
-        notes: Warnings for the user, which the loader gives once each.
     """
 
     def __init__(self, schema: Schema, values: dict[str, Any], height: int, width: int) -> None:
@@ -59,7 +58,6 @@ class LazySample:
         self.moved = False
         self.may_lack_fields = False
         self.conventions: Any = None
-        self.notes: list[str] = []
         self._owns_schema = False
         self._placement: Placement | None = None
         self._stages: list[Window | Warp] = []  # those since ``_placement``, which is worked out only when needed
@@ -105,7 +103,7 @@ class LazySample:
         self._owns_schema = False
         twin = copy.copy(self)
         twin.window = self.window.copy()
-        for name in ("values", "operations", "held", "notes", "_stages"):
+        for name in ("values", "operations", "held", "_stages"):
             setattr(twin, name, getattr(self, name).copy())
         return twin
 
@@ -113,8 +111,6 @@ class LazySample:
         """Carry on from the sample that user code was given. ``in_place`` says that it moved nothing."""
         self.original_size = earlier.original_size
         self.moved = earlier.moved
-        self.notes += earlier.notes
-        earlier.notes = self.notes
         self.place(earlier.placement if in_place and self.size == earlier.size else None)
 
     def count_objects(self, group: str = "") -> int:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._pixels.decode.picture import Picture, Planes
 from mixfeed._sample.kind import Kind, Schema
 from mixfeed._sample.sample import LazySample
@@ -88,17 +90,18 @@ def conventions_after(sample: LazySample) -> Conventions:
 
 
 def drop_alpha(sample: LazySample) -> None:
-    """Take undeclared four-channel 8-bit images for RGBA, since the chain needs RGB."""
+    """Take an opaque fourth channel of an undeclared 8-bit image for alpha, since the chain needs RGB."""
     for name in sample.schema.images:
         picture = sample.values[name]
         if sample.schema[name]._inferred and type(picture) is Planes and picture.channels == 4:
             planes = as_array(picture.values)
             if planes.dtype == np.uint8:
+                if planes[3].min() < 255:
+                    raise MixfeedError(
+                        f"{name!r} has a fourth channel that holds values, but the chain needs RGB. Convert it in the "
+                        f"dataset. {_keep(name)}"
+                    )
                 sample.values[name] = Planes(planes[:3])
-                sample.notes.append(
-                    f"{name!r} has 4 channels, and the fourth was dropped as alpha because the chain needs RGB. "
-                    f"{_keep(name)}"
-                )
 
 
 def _keep(name: str) -> str:
@@ -116,9 +119,10 @@ class _Guess(Kind):
     def _enter(self, sample: LazySample, name: str, value: Any) -> None:
         self.kind._enter(sample, name, value)
         if self.kind._moves:
-            sample.notes.append(
+            warn(
                 f"{name!r} has the image's height and width, so it moves with the image as {self.kind!r}. Declare it "
-                f"with sources.Dataset(fields={{{name!r}: fields.{self.kind!r}}}), or as Plain() to leave it alone."
+                f"with sources.Dataset(fields={{{name!r}: fields.{self.kind!r}}}), or as Plain() to leave it alone.",
+                once=True,
             )
 
 
@@ -144,7 +148,7 @@ def _begin(values: dict[str, Any], kinds: Mapping[str, Kind], size: Any) -> tupl
     sample = LazySample.empty(picture.height, picture.width)
     kind._enter(sample, name, picture)
     if kind._inferred and getattr(value, "mode", None) == "F":
-        sample.notes.append(f"{name!r} is a PIL image of floats, which became 8-bit RGB. {_keep(name)}")
+        warn(f"{name!r} is a PIL image of floats, which became 8-bit RGB. {_keep(name)}", once=True)
     return sample, 1 if is_raster(value) and len(shape_of(value)) == 2 else picture.channels
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from mixfeed._base.checks import check_choice
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._sample.kind import Kind, Stage
 from mixfeed.fields._arrays import as_numbers, plain_tensor, torchvision_type
 from mixfeed.fields._per_object import Numbers
@@ -131,8 +132,8 @@ def _warn_of_other_formats(sample: LazySample, name: str, boxes: np.ndarray, for
     if not np.isfinite(boxes).all():
         raise MixfeedError(f"{name!r} holds a value that is not finite. Mend or remove that box.")
     if (sides < 0).any():
-        sample.notes.append(f"{name!r} is read as {format}, but then a box ends before it begins. {declare}")
+        warn(f"{name!r} is read as {format}, but then a box ends before it begins. {declare}", once=True)
     elif 0 < boxes.max() <= 1 and far_corner.min() > 8:
-        sample.notes.append(f"{name!r} is read in pixels, but runs only from 0 to 1. Multiply by the image's size.")
+        warn(f"{name!r} is read in pixels, but runs only from 0 to 1. Multiply by the image's size.", once=True)
     elif format == "xywh" and (boxes[:, 2:] > far_corner).any() and (sides > boxes[:, :2]).all():
-        sample.notes.append(f"{name!r} is read as xywh, but leaves the image and would fit as xyxy. {declare}")
+        warn(f"{name!r} is read as xywh, but leaves the image and would fit as xyxy. {declare}", once=True)

@@ -8,6 +8,7 @@ import numpy as np
 import PIL.Image
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._pixels.decode.header import Undecodable
 from mixfeed._pixels.decode.picture import Picture, Planes
 from mixfeed._pixels.decode.pillow import to_rgb
 from mixfeed._sample.kind import Kind, Stage
@@ -64,7 +65,7 @@ class Image(Kind):
             )
         if isinstance(value, PIL.Image.Image):
             is_deep = value.mode[0] in "FI" and not self._inferred
-            picture: Picture | Planes = Planes(as_array(value)[None]) if is_deep else Picture(to_rgb(value))
+            picture: Picture | Planes = Planes(as_array(value)[None]) if is_deep else _from_pillow(name, value)
         else:
             picture = _from_tensor(value) if is_tensor(value) else self._from_array(as_array(value))
         if not picture.height or not picture.width:
@@ -96,6 +97,17 @@ class Image(Kind):
 
     def _shrink(self, value: Layer, shrinker: Shrinker) -> Layer:
         return shrinker.image(value)
+
+
+def _from_pillow(name: str, image: PIL.Image.Image) -> Picture:
+    try:
+        return Picture(to_rgb(image))
+    except Undecodable as error:
+        lowest, highest = image.getextrema()[:2]
+        raise MixfeedError(
+            f"{name!r} is a PIL image with values from {lowest} to {highest}, so its black and white are not known. "
+            f"Scale it, or keep its values with sources.Dataset(fields={{{name!r}: fields.Image()}})."
+        ) from error
 
 
 def _from_tensor(tensor: Any) -> Planes:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._pixels.decode.encoded import Decoding, EncodedPicture
 from mixfeed._pixels.decode.picture import Picture
 from mixfeed._sample.kind import Kind
@@ -45,7 +46,7 @@ def as_values(item: Any, kinds: Mapping[str, Kind] = {}) -> dict[str, Any] | Non
     return {"image": image, "mask": second} if len(shape_of(second)) == 2 else None
 
 
-def with_image(item: Any, kinds: Mapping[str, Kind], decoding: Decoding | None, notes: list[str]) -> Any:
+def with_image(item: Any, kinds: Mapping[str, Kind], decoding: Decoding | None) -> Any:
     """The item, after all has been tried that can make ``as_values`` find an image in it. Files are read here."""
     if isinstance(item, (tuple, list)) and len(item) == 2:
         if type(item[1]) is int and is_raster(item[0]):
@@ -62,9 +63,10 @@ def with_image(item: Any, kinds: Mapping[str, Kind], decoding: Decoding | None, 
         others = [key for key in values if str(key).lower() in ("image", *_OTHER_IMAGE_KEYS)]
         if len(others) == 1:
             values["image"] = values.pop(others[0])
-            notes.append(
+            warn(
                 f"Its items have no 'image', so {others[0]!r} is taken for it and delivered as 'image'. "
-                f"To say so yourself, use sources.Dataset(rename={{{others[0]!r}: 'image'}})."
+                f"To say so yourself, use sources.Dataset(rename={{{others[0]!r}: 'image'}}).",
+                once=True,
             )
     by_name = {"image": IMAGE, "mask": _MASK} | ({"target": IMAGE} if _is_file(values.get("target")) else {})
     for name, kind in {**by_name, **kinds}.items():

@@ -9,6 +9,7 @@ import numpy as np
 
 from mixfeed._base.checks import is_sequence
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._sample.kind import Kind, Stage
 from mixfeed.fields._arrays import as_array, as_numbers, torchvision_type
 from mixfeed.fields._per_object import Numbers
@@ -56,7 +57,7 @@ class Keypoints(Numbers):
         if points.ndim not in (2, 3) or points.shape[-1] not in (2, 3):
             raise MixfeedError(f"{name!r} must be (n, K, 3): x, y, visibility. They are {points.shape}.")
         if points.size and 0 < points[..., :2].max() <= 1 and min(sample.size) > 8:
-            sample.notes.append(f"{name!r} is read in pixels, but runs only from 0 to 1. Multiply by the image's size.")
+            warn(f"{name!r} is read in pixels, but runs only from 0 to 1. Multiply by the image's size.", once=True)
         centre = 0.5 if torchvision_type(value) else self._centre
         sample.add(name, self._with(_per_object=points.ndim == 3, _centre=centre), points)
 
@@ -83,7 +84,7 @@ class Keypoints(Numbers):
         mirror = self._mirror or mirror_of(count, None, self.swap)
         if len(mirror.order) != count:
             raise MixfeedError(f"There are {count} keypoints to an object, but {len(mirror.order)} names for them.")
-        _report(mirror, sample)
+        _report(mirror)
         return mirror.order
 
     def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
@@ -155,7 +156,7 @@ class ClassKeypoints(Keypoints):
             raise MixfeedError(f"Left and right keypoints differ by class here, so a flip needs {self._class_field!r}.")
         mirrors = [self._mirrors[label] for label in as_array(sample.values[self._class_field]).tolist()]
         for mirror in mirrors:
-            _report(mirror, sample)
+            _report(mirror)
         return np.array([mirror.order for mirror in mirrors])
 
     def __repr__(self) -> str:
@@ -166,9 +167,10 @@ def _has(names: Sequence[str], pair: Sequence[str | int]) -> bool:
     return all(isinstance(member, int) or member in names for member in pair)
 
 
-def _report(mirror: Mirror, sample: LazySample) -> None:
+def _report(mirror: Mirror) -> None:
     if mirror.doubt:
-        sample.notes.append(
+        warn(
             f"An image was mirrored, but its keypoints {mirror.doubt}, so those did not change places. Name the pairs "
-            "with Coco(swap=[(a, b), ...]) or fields.Keypoints(swap=), or pass swap=[] if there are none."
+            "with Coco(swap=[(a, b), ...]) or fields.Keypoints(swap=), or pass swap=[] if there are none.",
+            once=True,
         )

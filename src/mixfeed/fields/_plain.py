@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._sample.kind import Kind
 from mixfeed.fields._arrays import as_array, has_rows, is_array, is_tensor
 
@@ -55,8 +56,9 @@ class Label(Plain):
 
     def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
         if _is_whole(values[0]):
-            sample.notes.append(
-                f"Several images were joined, and {name!r} is only the first one's. To mix labels, use MixUp or CutMix."
+            warn(
+                f"Several images were joined, and {name!r} is only the first one's. For labels, use MixUp or CutMix.",
+                once=True,
             )
         return values[0]
 
@@ -149,16 +151,17 @@ class Unmovable(Plain):
 
     def _enter(self, sample: LazySample, name: str, value: Any) -> None:
         sample.add(name, self, value)
-        sample.notes.append(
+        warn(
             f"{name!r} looks like an annotation, but mixfeed cannot read its form, so it does not move with the image. "
-            f"Give it a kind from mixfeed.fields with sources.Dataset(fields=); if it should stay, that is Plain()."
+            f"Give it a kind from mixfeed.fields with sources.Dataset(fields=); if it should stay, that is Plain().",
+            once=True,
         )
 
 
 def warn_if_per_object(sample: LazySample, name: str, count: int) -> None:
     value: Any = sample.values.get(name)
     if has_rows(value) and len(value) == count:
-        sample.notes.append(did_not_follow(name))
+        warn(did_not_follow(name), once=True)
 
 
 def did_not_follow(name: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import sys
 from typing import Any
 
@@ -13,8 +12,6 @@ from mixfeed.sources._splitting import check_rows
 from mixfeed.sources._table.hugging_face import plain_arguments
 from mixfeed.sources._table.source import Table
 from mixfeed.sources._view import View
-
-_log = logging.getLogger("mixfeed")
 
 
 def as_source(name: str, dataset: Any) -> Indexed | Dataset:
@@ -49,17 +46,6 @@ def as_built_in(dataset: Any) -> Indexed | None:
     if view is not None:
         view._former_identities = ("",)  # that of any user's dataset
     return view
-
-
-def warn_of_clashing_classes(name: str, source: Any) -> None:
-    """Joined sources keep their own labels, so one label may stand for two classes."""
-    if not isinstance(source, View):
-        return
-    for member in source._members:
-        warn_of_clashing_classes(name, member)
-    spaces = sorted((list(member.classes) for member in source._members), key=len)
-    if any(space != spaces[-1][: len(space)] for space in spaces):
-        _log.warning("Source %r joins sources whose classes differ, so its labels clash. Give all one classes=.", name)
 
 
 def as_table(dataset: Any) -> Table | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 import mmap
 import os
 from typing import Any
@@ -15,6 +14,7 @@ from mixfeed._base.errors import MixfeedError, SourceError
 from mixfeed._index.classes import LabelSpace, check_classes, numbered_classes
 from mixfeed._index.index import Index
 from mixfeed._sample.record import Record
+from mixfeed._storage import files as storage
 from mixfeed.fields import Image
 from mixfeed.fields._arrays import as_array, is_tensor
 from mixfeed.fields._plain import NO_LABEL
@@ -24,8 +24,6 @@ _IMAGE = Image()
 _DTYPES = ("uint8", "uint16", "float16", "bfloat16", "float32", "float64")
 _IMAGES_LOOKED_AT = 16
 _BRIGHTEST_USUAL_FLOAT = 10  # images that are normalised already stay below this
-
-_log = logging.getLogger("mixfeed")
 
 
 class Arrays(Indexed):
@@ -48,7 +46,11 @@ class Arrays(Indexed):
         self, images: ArrayOrPath, labels: ArrayOrPath | None = None, *, classes: Classes | None = None
     ) -> None:
         super().__init__()
-        self._images = _checked_images(_opened("images", images))
+        opened = _opened("images", images)
+        self._images = _checked_images(opened)
+        is_read_only_file = isinstance(opened, np.memmap) and opened.mode == "r" and opened.filename
+        self._path = os.fspath(opened.filename) if is_read_only_file else None
+        self._stamp = self._path and storage.stamp(self._path)
         self._title = f"Arrays({images if _is_path(images) else ' x '.join(map(str, self._images.shape))})"
         columns = {} if labels is None else {"labels": _checked_labels(_opened("labels", labels), len(self._images))}
         facts = {"identity": _identity_of(self._images, columns.get("labels"))}
@@ -58,11 +60,9 @@ class Arrays(Indexed):
         rows = _some_rows(self._images) if "float" in str(self._images.dtype) else []
         brightest = max((_as_floats(self._images[row]).max() for row in rows), default=0)
         if brightest > _BRIGHTEST_USUAL_FLOAT:
-            _log.warning(
-                "%s holds floats up to %g, but ToFloat, Normalize and colour transforms take floats from 0 to 1. "
-                "Give it uint8, or divide by 255.",
-                self._title,
-                brightest,
+            raise SourceError(
+                f"{self._title} holds floats up to {brightest:g}, but must hold them from 0 to 1. Give it uint8, or "
+                "divide by 255. For other measurements, use sources.Dataset(fields={'image': fields.Image()})."
             )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -77,6 +77,9 @@ class Arrays(Indexed):
         return len(self._images)
 
     def _record(self, row: int) -> Record:
+        # A mapping would show the new data, and reading past the end of a shorter file kills the process.
+        if self._path and storage.stamp(self._path) not in (self._stamp, None):
+            raise SourceError(f"{self._path} has changed since the source was opened. Restore it, or open it again.")
         record = {"image": _IMAGE._picture("image", self._images[row]), "id": row}
         labels = self._index.columns.get("labels")
         if labels is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 from collections.abc import Mapping
 from itertools import chain
@@ -94,11 +95,16 @@ class Dataset(Source):
 
     @property
     def _identity(self) -> str:
-        return self.dataset._identity if isinstance(self.dataset, Source) else ""
+        if isinstance(self.dataset, Source):
+            return self.dataset._identity
+        labels = self._column("labels")
+        if labels is None:
+            return ""
+        return hashlib.sha256(np.concatenate([labels.values, labels.offsets]).astype("<i8").data).hexdigest()[:16]
 
     @property
     def _former_identities(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.dataset._former_identities if isinstance(self.dataset, Source) else ()
+        return self.dataset._former_identities if isinstance(self.dataset, Source) else ("",)
 
     @property
     def _has_one_label(self) -> bool:

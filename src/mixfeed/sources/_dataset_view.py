@@ -107,6 +107,10 @@ class DatasetView(Dataset):
         return view_identity(self.dataset._identity, self._chosen, self._relabelling)
 
     @property
+    def _former_identities(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(view_identity(whole, self._chosen, self._relabelling) for whole in self.dataset._former_identities)
+
+    @property
     def _has_one_label(self) -> bool:
         return self.dataset._has_one_label and not (self._relabelling and self._relabelling.table is None)
 

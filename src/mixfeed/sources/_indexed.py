@@ -13,7 +13,6 @@ import numpy as np
 
 from mixfeed._base.checks import check_flag, check_number, check_positive, check_range
 from mixfeed._base.errors import BadFile, SampleError
-from mixfeed._base.log import warn
 from mixfeed._base.text import check_encoding
 from mixfeed._index.archives import ZipDirectory
 from mixfeed._index.build_log import BuildLog
@@ -32,6 +31,7 @@ from mixfeed._storage.locations import Locations
 from mixfeed.fields import Mask
 from mixfeed.fields._conventions import KINDS
 from mixfeed.sources._base import Source
+from mixfeed.sources._depth_survey import check_depth
 from mixfeed.sources._relabelling import Relabelling
 from mixfeed.sources._sizes import read_sizes
 
@@ -46,7 +46,7 @@ storage_options: fsspec's options for URLs, such as credentials.
 disk_cache: Bytes of local disk for what is read from URLs.
 encoding: That of the text files, such as ``"gbk"``, if they are not Unicode.
 exif: Whether images are turned upright as their EXIF data says.
-value_range: The stored values of black and white in grey images of more than 8 bits, such as ``(0, 4095)``."""
+value_range: The stored values of black and white in images of more than 8 bits, such as ``(0, 4095)``."""
 
 
 class Storage(TypedDict, total=False):
@@ -69,6 +69,7 @@ class Indexed(Source):
     _schema: Schema
     _complete: Callable[[Record], None] | None = None
     _to_values: ToValues | None = None
+    _is_depth_checked = False
 
     def __init__(
         self,
@@ -184,10 +185,6 @@ class Indexed(Source):
     def _notes(self) -> dict[str, tuple[int, str]]:
         return self._index.notes
 
-    def _remedy(self) -> dict[str, Any]:
-        """Further arguments that the dataset plainly needs, for ``mixfeed init`` to write."""
-        return self._index.facts.get("remedy", {})
-
     def _view(self, how: str, rows: np.ndarray | None, relabelling: Relabelling | None) -> Source:
         # Both are built on this class.
         from mixfeed.sources._dataset import Dataset
@@ -196,6 +193,16 @@ class Indexed(Source):
         if is_built_in(self):
             return View(f"{self._title}.{how}", [self], rows, relabelling)
         return Dataset(self)._view(how, rows, relabelling)
+
+    def _check_depth(self) -> None:
+        """For when pixels are first wanted, so that merely opening a source reads no image."""
+        if not self._is_depth_checked:
+            check_depth(self)
+            self._is_depth_checked = True
+
+    def _for_evaluation(self) -> Indexed:
+        """The source as an ``EvalLoader`` reads it."""
+        return self
 
     def _record(self, row: int) -> Record:
         raise NotImplementedError
@@ -251,30 +258,21 @@ class Indexed(Source):
             for blob in joined(blobs_to_read(entry.record, False)):
                 entry.disk_cache.spoil(blob)
 
-    def _load(
-        self,
-        row: int,
-        transform: Callable[[LazySample], LazySample] = lambda sample: sample,
-        notes: list[str] | None = None,
-    ) -> dict[str, Any]:
-        """Doubts about the files go to ``notes``, or else to the log."""
+    def _load(self, row: int, transform: Callable[[LazySample], LazySample] = lambda sample: sample) -> dict[str, Any]:
         # These need torch and Numba, which merely opening a source should not wait for.
         from mixfeed._pixels.decode.encoded import Decoding
         from mixfeed._sample.opening import open_record
         from mixfeed._sample.render import render
 
+        self._check_depth()
         read = self._download([row]).read if self._is_remote else read_blob
-        decoding = Decoding(notes=[] if notes is None else notes)
         try:
-            sample = render(transform(open_record(self._entry(row), read, decoding)))
+            return render(transform(open_record(self._entry(row), read, Decoding())))
         except BadFile as error:
             self._forget_download(row)
             advice = "" if error.advises_option else " Mend or remove the file."
             message = f"Sample {row} of {self._title}: {error}.{advice}"
             raise SampleError(message, self._title, row, error.file) from error
-        for note in decoding.notes if notes is None else ():
-            warn(f"{self._title}: {note}", once=True)
-        return sample
 
 
 def is_built_in(source: Any) -> bool:

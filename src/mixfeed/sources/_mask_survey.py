@@ -1,114 +1,147 @@
-"""Looking at a few of a source's masks, to catch values that are legal but plainly not meant."""
+"""Settling, from a few of a source's masks, what their stored values mean."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
+import io
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from mixfeed._base.errors import BadFile
+from mixfeed._base.errors import BadFile, SourceError
+from mixfeed._base.log import warn
+from mixfeed._base.progress import track
 from mixfeed._index.build_log import BuildLog
-from mixfeed._index.index import log_notes, open_index
+from mixfeed._index.index import open_index
 from mixfeed._pixels.decode import pillow
 from mixfeed._pixels.decode.header import Undecodable
+from mixfeed._sample.kind import Schema
 from mixfeed._sample.record import PictureFile
 from mixfeed.fields import Mask
+from mixfeed.sources._depth_survey import spread_rows
 from mixfeed.sources._indexed import Indexed
+from mixfeed.sources._mask_values import ALPHA, Palette, mask_kind
 
-_MASKS_LOOKED_AT = 8
-_MOST_VALUES = 256
-_SHARE_OF_BLACK_AND_WHITE = 0.75
-_MANY_LEVELS = 16
 _WHITE = 255
+_NEARLY = 32  # how far JPEG's ringing takes a level
+_MANY_LEVELS = 16
+_BLOCK = 8
 
 
-class Survey(NamedTuple):
-    masks: int
-    """How many were looked at."""
-    first: str
-    pixels: list[tuple[int, int]]
-    """The commonest stored values, each with its number of pixels."""
-    is_jpeg: bool
-    problem: str
-    """Why none could be read, if so. It reads on from a file's name."""
+@dataclass
+class Survey:
+    """What some masks store."""
 
-
-class Doubt(NamedTuple):
-    notes: dict[str, tuple[int, str]]
-    remedy: dict[str, Any]
-    """The arguments that would settle it."""
+    first: str = ""
+    values: list[int] = field(default_factory=list)
+    """The distinct ones, sorted."""
+    share_black_or_white: float = 0
+    has_grey_areas: bool = False
+    """Whether any grey lies elsewhere than on an edge."""
+    is_jpeg: bool = False
+    lies_in_alpha: bool = False
+    problem: str = ""
+    """Why the last one that could not be read could not. It begins with the file's name."""
 
 
 def look_at_masks(source: Indexed) -> None:
-    """Warn of what looks wrong with the source's ``mask``, and leave that for ``check`` and ``init`` to find."""
+    """Give the source's ``mask`` the labels that its values plainly stand for, or refuse it."""
+    kind: Any = source._schema["mask"]
+    is_open = kind._table is None and not isinstance(source._to_values, Palette)
+    key = source._key and ["masks", source._key, source._index.stamps, repr(source._to_values), is_open]
 
     def build(build_log: BuildLog) -> tuple[dict[str, Any], dict[str, Any]]:
-        rows = range(0, source._count, -(-source._count // _MASKS_LOOKED_AT))
-        return {}, _survey([source._record(row)["mask"] for row in rows])._asdict()
+        return {}, asdict(_survey(source, is_open))
 
-    key = source._key and ["masks", source._key, source._index.stamps, repr(source._to_values)]
     survey = Survey(**open_index(source._title, key, build, source._locations).facts)
-    kind: Any = source._schema["mask"]
-    doubt = _doubt_about(survey, kind, len(source.classes))
-    log_notes(source._title, doubt.notes)
-    source._index.notes |= doubt.notes
-    takes = inspect.signature(type(source)).parameters
-    source._index.facts["remedy"] = source._remedy() | {
-        key: value for key, value in doubt.remedy.items() if key in takes
-    }
+    if not survey.values and survey.problem.endswith("="):
+        raise SourceError(f"{source._title}: {survey.problem}.")
+    if survey.lies_in_alpha:  # so that a mask which is opaque all over is read there too
+        source._to_values = ALPHA
+    if is_open and (plain := _plain_reading(survey, kind, len(source.classes))):
+        kind = plain
+        source._schema = Schema({**source._schema, "mask": kind}, source._schema.texts)
+        source._earlier_reading = "label_map={}"
+    _check_labels(source, survey, kind)
 
 
-def _survey(chosen: Sequence[PictureFile]) -> Survey:
+def _survey(source: Indexed, looks_for_other_values: bool) -> Survey:
+    """Masks of 0 and 255 may be of one object, or the ignored parts of rare ones. Only all of them can tell."""
+    survey = Survey()
     pixels: Counter[int] = Counter()
-    is_jpeg = False
-    problem = ""
-    for file in chosen:
+    for row in spread_rows(source._count):
+        _add_mask(source._record(row)["mask"], survey, pixels)
+    if looks_for_other_values and pixels and pixels.keys() <= {0, _WHITE}:
+        for row in track(range(source._count), "Reading masks"):
+            _add_mask(source._record(row)["mask"], survey, pixels)
+            if not pixels.keys() <= {0, _WHITE}:
+                break
+    survey.values = sorted(pixels)
+    survey.share_black_or_white = (pixels[0] + pixels[_WHITE]) / max(1, pixels.total())
+    return survey
+
+
+def _add_mask(file: PictureFile, survey: Survey, pixels: Counter[int]) -> None:
+    survey.first = survey.first or str(file.blob)
+    try:
         with contextlib.suppress(BadFile):  # which a loader reports, with the step that draws it
             data = file.blob.read()
-            is_jpeg |= data[:2].tobytes() == b"\xff\xd8"
-            try:
-                values, counts = np.unique(
-                    pillow.decode(data, 1, file.to_values or pillow.to_labels), return_counts=True
-                )
-                pixels.update(dict(zip(values.tolist(), counts.tolist())))
-            except Undecodable as error:
-                problem = str(error)
-    return Survey(
-        len(chosen), str(chosen[0].blob), pixels.most_common(_MOST_VALUES), is_jpeg, "" if pixels else problem
-    )
+            mask = pillow.decode(data, 1, file.to_values or pillow.to_labels)
+            with Image.open(io.BytesIO(data.data)) as image:
+                survey.is_jpeg |= image.format == "JPEG"
+                survey.lies_in_alpha |= file.to_values is None and pillow.lies_in_alpha(image)
+            values, counts = np.unique(mask, return_counts=True)
+            pixels.update(dict(zip(map(int, values), counts.tolist())))
+            survey.has_grey_areas |= len(values) > 2 and _has_grey_areas(mask)
+    except Undecodable as error:
+        survey.problem = f"{file.blob} {error}"
 
 
-def _doubt_about(survey: Survey, kind: Mask, class_count: int) -> Doubt:
-    """What looks wrong, now that the source's options have made labels of the values."""
+def _has_grey_areas(mask: np.ndarray) -> bool:
+    height, width = (length // _BLOCK for length in mask.shape)
+    blocks = mask[: height * _BLOCK, : width * _BLOCK].reshape(height, _BLOCK, width, _BLOCK)
+    darkest, brightest = blocks.min(axis=(1, 3)), blocks.max(axis=(1, 3))
+    return bool(((darkest > _NEARLY) & (brightest < _WHITE - _NEARLY) & (brightest - darkest <= 2)).any())
 
-    def doubt(what: str, **remedy: Any) -> Doubt:
-        return Doubt({f"masks were looked at, and {what}": (survey.masks, survey.first)}, remedy)
 
-    if survey.problem:
-        return doubt(f"each {survey.problem}", **({"channel": "alpha"} if "'alpha'" in survey.problem else {}))
-    pixels = {int(value): count for value, count in survey.pixels}
+def _plain_reading(survey: Survey, kind: Mask, class_count: int) -> Mask | None:
+    """That of masks which show one object in white on black."""
+    is_exact = _WHITE in survey.values and set(survey.values) <= {0, _WHITE} and class_count <= _WHITE
+    is_blurred = _is_blurred(survey) and survey.values[-1] > _WHITE - _NEARLY and not survey.has_grey_areas
+    return mask_kind(kind.ignore_index, None, threshold=128) if is_exact or is_blurred else None
+
+
+def _is_blurred(survey: Survey) -> bool:
+    """Whether compression or soft edges have made values that nobody meant."""
+    nearly_white = [value for value in survey.values if _WHITE - _NEARLY <= value <= _WHITE]
+    is_soft = survey.share_black_or_white > 0.75 and len(survey.values) > _MANY_LEVELS and len(nearly_white) > 3
+    return is_soft or (survey.is_jpeg and len(survey.values) > 2)
+
+
+def _check_labels(source: Indexed, survey: Survey, kind: Mask) -> None:
     table = np.arange(0) if kind._table is None else kind._table
-    labels = {table.item(value) if 0 <= value < len(table) else value for value in pixels}
-    black_and_white = pixels.get(0, 0) + pixels.get(_WHITE, 0)
-    is_soft = _WHITE in pixels and black_and_white > _SHARE_OF_BLACK_AND_WHITE * sum(pixels.values())
-    is_soft &= len(labels) > _MANY_LEVELS and len(pixels.keys() & range(_WHITE - 32, _WHITE)) > 2
-    if survey.is_jpeg and len(labels) > 2:
-        what = "they are JPEGs, whose lossy edges become classes: pass threshold=128 for one object, or use PNG"
-        return doubt(what, **({"threshold": 128} if max(pixels) > 200 else {}))
-    if is_soft:
-        return doubt(
-            "they are black and white with soft edges, which become classes: pass threshold=128", threshold=128
+    labels = {table.item(value) if 0 <= value < len(table) else value for value in survey.values}
+    masks = f"{source._title}: its masks, such as {survey.first},"
+    is_as_stored = len(table) > 0 and bool((table == np.arange(len(table))).all())
+    if _is_blurred(survey) and len(labels) > (2 if survey.is_jpeg else _MANY_LEVELS) and not is_as_stored:
+        cause = "are JPEGs, whose lossy edges" if survey.is_jpeg else "have soft edges, which"
+        one_object = (
+            "For one object, pass threshold=. " if "threshold" in inspect.signature(type(source)).parameters else ""
         )
-    if pixels.keys() == {0, _WHITE} and _WHITE in labels and kind._table is None:
-        meaning = "is ignored" if kind.ignore_index == _WHITE else "is its own label"
-        return doubt(f"they hold only 0 and 255, which {meaning}: pass label_map={{255: 1}}", label_map={_WHITE: 1})
-    if len(pixels) > 1 and len(labels) == 1:
-        return doubt(f"their values, up to {max(pixels)}, all become the label {min(labels)}: check the options")
-    unnamed = sorted(label for label in labels if label >= class_count and label != kind.ignore_index)
-    if class_count and unnamed:
-        return doubt(f"they hold the label {unnamed[0]}, but there are only {class_count} classes: check label_map=")
-    return Doubt({}, {})
+        raise SourceError(
+            f"{masks} {cause} would become {len(labels)} classes. {one_object}Save exact masks as PNG, or pass "
+            "label_map={} to keep every value."
+        )
+    names_masks = not {"label", "classes", "tags"} & source._schema.keys()
+    class_count = len(source.classes) if names_masks else 0
+    if class_count and (unnamed := [label for label in labels if label >= class_count and label != kind.ignore_index]):
+        raise SourceError(
+            f"{masks} hold the label {min(unnamed)}, but classes= names only {class_count}. Name them all, or map the "
+            "stored values to labels with label_map=."
+        )
+    if len(survey.values) > 1 and len(labels) == 1:
+        warn(f"{masks} hold values up to {survey.values[-1]}, but the options give them all the label {min(labels)}.")

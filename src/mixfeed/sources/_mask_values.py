@@ -31,6 +31,9 @@ class Channel:
         return np.asarray(image.convert("RGBA").getchannel(self.number))
 
 
+ALPHA = Channel(_CHANNELS.index("alpha"))
+
+
 class Palette:
     """Gives each pixel its colour's value.
 

@@ -53,7 +53,8 @@ class MaskFolder(Masked):
     """A folder of images and a folder of masks with the same names, as in Pascal VOC and ADE20K.
 
     Samples have ``image``, ``id`` (the image's relative path) and ``mask``, int64 ``(H, W)``. Palette, grey and 16-bit
-    masks all give the values that they store.
+    masks all give the values that they store. Masks that are only black and white, as JPEGs or with soft edges too,
+    give 0 and 1.
 
     Args:
         images: The folder of images, at any depth.
@@ -64,8 +65,8 @@ class MaskFolder(Masked):
         colours: For masks that are painted: each label's ``(red, green, blue)`` or ``"#rrggbb"``, as a list; or a
             mapping from colours to labels, or from classes' names to colours. Any other colour is an error.
         channel: ``"red"``, ``"green"``, ``"blue"`` or ``"alpha"``, for masks that lie in one channel.
-        threshold: For soft or JPEG masks of one object: values from this up become 1, and the others 0.
-        label_map: Stored value -> label. Values that it lacks are unchanged.
+        threshold: Values from this up become 1, and the others 0.
+        label_map: Stored value -> label. Values that it lacks are unchanged, so ``{}`` keeps them all.
         reduce_zero_label: Ignore the value 0 and lower the others by one, as ADE20K needs. ``label_map`` comes first.
         ignore_index: The label of padding.
         classes: The name of each label.

@@ -83,6 +83,19 @@ class View(Indexed):
     def _notes(self) -> dict[str, tuple[int, str]]:
         return {what: note for member in self._members for what, note in member._notes.items()}
 
+    def _check_depth(self) -> None:
+        for member in self._members:
+            member._check_depth()
+
+    def _for_evaluation(self) -> View:
+        """A selection names rows of its member as that is, so it stays."""
+        if self._chosen is not None and self._relabelling is None:
+            return self
+        members = [member._for_evaluation() for member in self._members]
+        if members == list(self._members):
+            return self
+        return View(self._title, members, None, self._relabelling)
+
     def _origin(self, row: int) -> tuple[Indexed, int]:
         if self._chosen is not None:
             row = self._chosen.item(row)

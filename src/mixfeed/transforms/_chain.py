@@ -149,16 +149,13 @@ def _run_on_other(step: Step, item: Any, draw: Draw, conventions: Conventions) -
     """Run a step on something that is not a lazy sample."""
     if isinstance(step, Function):
         return step.call(item)
-    notes: list[str] = []
-    values = as_values(with_image(item, conventions.kinds, None, notes), conventions.kinds)
+    values = as_values(with_image(item, conventions.kinds, None), conventions.kinds)
     if values is None:
         raise MixfeedError(
             f"{step!r} needs a dict with 'image', an image or (image, label), but got {_describe(item)}. "
             "Name the image with sources.Dataset(rename=), or put a function that makes one first in the list."
         )
-    sample = adopt(values, conventions)
-    sample.notes += notes
-    return step._run(sample, draw)
+    return step._run(adopt(values, conventions), draw)
 
 
 def _describe(item: Any) -> str:

@@ -24,7 +24,7 @@ class SanitizeBoxes(Geometry):
         from_masks: First make each box the tightest around its instance mask. A crop can leave a box far too large.
 
     Example:
-        ``SanitizeBoxes(min_size=2, min_visibility=0.1)`` is Ultralytics' rule.
+        ``SanitizeBoxes(min_size=2, min_visibility=0.1)`` is Ultralytics' rule for labels that are boxes.
     """
 
     _needs_levels = False

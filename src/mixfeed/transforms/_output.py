@@ -20,6 +20,7 @@ from mixfeed.transforms._draw import Draw
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
+_BRIGHTEST_FLOAT = 2  # which leaves room for noise, and for a filter's overshoot
 _DTYPES = {
     **dict.fromkeys(("float32", "fp32", torch.float32), torch.float32),
     **dict.fromkeys(("float16", "fp16", torch.float16), torch.float16),
@@ -105,12 +106,22 @@ class Normalize(Transform):
             sample.format = replace(self._after(sample.earlier_format), luma=False)
         else:
             sample.format = self._format
-        if (
-            sample.conventions
-            and self.mean == _IMAGENET_MEAN
-            and type(root_of(sample.values[sample.schema.images[0]])) is Planes
-        ):
-            _warn_of_large_floats(sample)
+        if sample.conventions:
+            self._check_floats(sample)
+
+    def _check_floats(self, sample: LazySample) -> None:
+        """Only a user's undeclared floats can be on another scale unawares."""
+        name = sample.schema.images[0]
+        picture = root_of(sample.values[name])
+        if type(picture) is not Planes or not sample.schema[name]._inferred:
+            return
+        values = planes_of(picture)
+        if values.dtype.kind == "f" and values.max() > _BRIGHTEST_FLOAT * max(1, *self.std):
+            raise MixfeedError(
+                f"Normalize takes float images from 0 to 1, but {name!r} holds {values.max():g}. Divide it by 255, or "
+                "remove the Normalize if it is normalised already. If those values are meant, declare "
+                f"sources.Dataset(fields={{{name!r}: fields.Image()}})."
+            )
 
     def _after(self, before: FloatFormat) -> FloatFormat:
         if any(before.shift) or set(before.divisor) != {255.0}:
@@ -137,12 +148,3 @@ def _per_channel(mean: Any, std: Any) -> tuple[list[Any], list[Any]]:
 def _as_list(values: Any) -> list[Any]:
     values = values.tolist() if hasattr(values, "tolist") else values
     return list(values) if is_sequence(values) else [values]
-
-
-def _warn_of_large_floats(sample: LazySample) -> None:
-    values = planes_of(root_of(sample.values[sample.schema.images[0]]))
-    if values.dtype.kind == "f" and (values.max() > 2 or values.min() < -1):
-        sample.notes.append(
-            "Normalize takes float images from 0 to 1, but one lies far outside that. Divide it by 255, or remove "
-            "the Normalize if it is normalised already."
-        )

@@ -8,6 +8,7 @@ from typing import Any
 
 from mixfeed import sources
 from mixfeed._base.errors import SourceError, remedy_of
+from mixfeed._base.log import redirected
 from mixfeed._cli.layouts import classification, detection, foreign, restoration, segmentation, tables
 from mixfeed._cli.layouts.tree import Guess, Layout, Node, named
 from mixfeed._index.archives import ZipDirectory
@@ -98,14 +99,15 @@ def _open_with_remedies(guess: Guess) -> tuple[Guess, Any]:
     arguments = {key: _plain(value) for key, value in guess.items()}
     source_class = getattr(sources, arguments.pop("type"))
     try:
-        source = source_class(**arguments)
+        with redirected(lambda warning: None):  # many guesses are opened, and init reports the chosen one's notes
+            source = source_class(**arguments)
+        source._check_depth()
+        return guess, source
     except SourceError as error:
         mended = guess | remedy_of(error)
         if mended == guess:
             raise
         return _open_with_remedies(mended)
-    mended = guess | source._remedy()
-    return (guess, source) if mended == guess else _open_with_remedies(mended)
 
 
 def _plain(value: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
@@ -27,8 +27,6 @@ class Decoding:
     marks_of: Callable[[object, np.ndarray], Marks] | None = None
     """Looks a file and its bytes up in the block index, if there is one."""
     seconds: float = 0.0
-    notes: list[str] = field(default_factory=list)
-    """Warnings for the user."""
 
 
 class EncodedPicture(Picture):
@@ -112,8 +110,12 @@ class EncodedPicture(Picture):
         if type(fast) is Jpeg:
             is_whole = bottom - top == self.height and right - left == self.width
             patch = fast.decode(top, bottom, left, right, reduction, None if is_whole else self._marks())
+        elif type(fast) is Png:
+            patch = fast.decode(top, bottom, right)
+            if patch and not self._labels and fast.may_be_transparent and pillow.is_flat(patch.pixels):
+                patch = None  # the picture may lie in its alpha channel alone
         else:
-            patch = fast.decode(top, bottom, right) if type(fast) is Png else None
+            patch = None
         if patch is None:
             patch = Patch(self._decode_with_pillow(), 0, 0, 1)
         self._decoding.seconds += perf_counter() - started
@@ -128,14 +130,20 @@ class EncodedPicture(Picture):
         marks_of = self._decoding.marks_of
         return NO_MARKS if marks_of is None else marks_of(self.file, self.data)
 
-    def _converter(self) -> ToValues:
-        if not self._labels:
-            return lambda image: pillow.to_rgb(image, self._interpretation.value_range, self._decoding.notes)
-        return self._labels if callable(self._labels) else pillow.to_labels
+    def _whole_from_pillow(self) -> np.ndarray:
+        if self._labels:
+            return pillow.decode(
+                self.data, self._orientation, self._labels if callable(self._labels) else pillow.to_labels
+            )
+        value_range = self._interpretation.value_range
+        values = None if value_range is None else pillow.deep_values(self.data, self._orientation)
+        if values is not None:
+            return pillow.deep_to_rgb(values, value_range)
+        return pillow.decode(self.data, self._orientation, pillow.to_rgb)
 
     def _decode_with_pillow(self) -> np.ndarray:
         try:
-            pixels = pillow.decode(self.data, self._orientation, self._converter())
+            pixels = self._whole_from_pillow()
             if pixels.shape[:2] != (self.height, self.width):
                 raise Undecodable("does not have the size that its header states")
         except Undecodable as error:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import io
+import sys
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import simplejpeg
@@ -18,6 +19,7 @@ _NEEDS_PLUGIN = {
     "HEIC": ("pillow-heif", (b"ftyphei", b"ftypmif1")),
     "JPEG XL": ("pillow-jxl-plugin", (b"JXL \r\n",)),
 }
+_OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B" if sys.byteorder == "little" else ";16L"}
 _ORIENTATION = 0x0112
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -49,6 +51,9 @@ def read_header(file: BinaryIO) -> tuple[int, int, int]:
         # Pillow turns a TIFF upright by itself, and would decode a whole PNG in search of EXIF after the pixels.
         if image.format != "TIFF":
             with contextlib.suppress(Exception):  # broken metadata does not make the pixels unusable
+                # Pillow would fall back on XMP, which OpenCV, browsers and so labelling tools pass over.
+                image.info.pop("xmp", None)
+                image.info.pop("XML:com.adobe.xmp", None)
                 orientation = Image.Image.getexif(image).get(_ORIENTATION, 1)
         return image.height, image.width, int(orientation) if orientation in _UPRIGHT else 1
 
@@ -63,27 +68,76 @@ def decode(data: bytes | np.ndarray, orientation: int, convert: ToValues) -> np.
             if opened.format in ("JPEG", "MPO"):  # Pillow would keep quiet about the decoder's errors too
                 simplejpeg.decode_jpeg(data, "CMYK" if opened.mode == "CMYK" else "RGB", strict=False)
         stretch = {"L;2": 85, "L;4": 17}.get(str(opened.tile[0][3]), 1) if opened.format == "PNG" else 1
+        _check_is_no_stack(opened)
         opened.load()
         image = opened.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else opened
         # Pillow has multiplied grey values of fewer than 8 bits.
         return convert(image) // stretch if stretch > 1 and convert is to_labels else convert(image)
 
 
-def to_rgb(
-    image: Image.Image, value_range: tuple[float, float] | None = None, notes: list[str] | None = None
-) -> np.ndarray:
-    """(h, w, 3) uint8. ``notes`` gains a warning if deep values do not suit the range that they are read in."""
+def deep_values(data: bytes | np.ndarray, orientation: int = 1) -> np.ndarray | None:
+    """The (h, w) or (h, w, 3) values of a file that has more than 8 bits. None for any other."""
+    with _opened(io.BytesIO(memoryview(data))) as image:  # type: ignore[arg-type]
+        if image.mode[0] in "IF":
+            return decode(data, orientation, np.asarray)
+        mode = _raw_mode(image.tile[0][3]) if image.tile else ""
+        if not (mode.startswith("RGB") and mode.endswith(tuple(_OTHER_BYTE))):
+            return None
+        # Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
+        image.tile = [_with_other_byte(tile) for tile in image.tile]
+        image.load()
+        low = image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
+        return decode(data, orientation, _colours).astype(np.uint16) << 8 | _colours(low)
+
+
+def to_rgb(image: Image.Image) -> np.ndarray:
+    """(h, w, 3) uint8."""
     if image.mode[0] in "IF":  # Pillow's own conversion would clip these at 255
-        grey = to_levels(np.asarray(image), value_range, [] if notes is None else notes)
-        return np.repeat(grey[:, :, None], 3, axis=2)
+        return deep_to_rgb(np.asarray(image), None)
+    colours = _colours(image)
+    if image.has_transparency_data and is_flat(colours):
+        return _on_contrasting_ground(image.convert("RGBA"), colours)
+    return colours
+
+
+def deep_to_rgb(values: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
+    levels = to_levels(values, value_range)
+    return levels if levels.ndim == 3 else np.repeat(levels[:, :, None], 3, axis=2)
+
+
+def is_flat(pixels: np.ndarray) -> bool:
+    """Whether all pixels have one colour. The middle row settles it for nearly any photograph."""
+    first = pixels[0, 0]
+    return bool((pixels[len(pixels) // 2] == first).all() and (pixels == first).all())
+
+
+def _colours(image: Image.Image) -> np.ndarray:
     if image.mode == "P":
         image = image.convert("RGBA")  # going straight to RGB warns about some kinds of transparency
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
+def _on_contrasting_ground(drawing: Image.Image, colours: np.ndarray) -> np.ndarray:
+    """For a picture of one colour, which can lie only in its transparency."""
+    if is_flat(np.asarray(drawing.getchannel("A"))):
+        return colours
+    ground = Image.new("RGBA", drawing.size, "white" if colours[0, 0].mean() < 128 else "black")
+    return _colours(Image.alpha_composite(ground, drawing))
+
+
+def lies_in_alpha(image: Image.Image) -> bool:
+    """Whether a mask is of one colour, and partly or wholly transparent."""
+    if image.mode[-1] != "A":
+        return False
+    values = np.asarray(image)
+    return is_flat(values[:, :, :-1]) and bool(values[:, :, -1].min() < 255)
+
+
 def to_labels(image: Image.Image) -> np.ndarray:
     """The (h, w) values that are stored."""
     values = np.asarray(image)
+    if lies_in_alpha(image):
+        return values[:, :, -1].copy()
     if values.ndim == 3:
         colours = values[:, :, :-1] if image.mode[-1] == "A" else values[:, :, :3]
         if (colours != colours[:, :, :1]).any():
@@ -91,12 +145,35 @@ def to_labels(image: Image.Image) -> np.ndarray:
                 "is a colour picture, not a mask of class indices. Save it as a palette or grey PNG, or give "
                 "MaskFolder colours= or channel="
             )
-        if image.mode[-1] == "A" and np.ptp(values[:, :, -1]) and not np.ptp(colours):
-            raise Undecodable("is of one colour, and holds its mask as transparency. Give MaskFolder channel='alpha'")
         values = values[:, :, 0]
     if values.dtype == bool:
         return (values != 0).astype(np.uint8)
     return values.astype(values.dtype.newbyteorder("="))
+
+
+def _check_is_no_stack(image: ImageFile.ImageFile) -> None:
+    """Smaller further pages are only thumbnails, or a pyramid."""
+    if image.format == "TIFF" and getattr(image, "is_animated", False):
+        size = image.size
+        image.seek(1)
+        if image.size == size:
+            raise Undecodable(
+                "is a stack of several pages, not one picture. Save each page as a file, or read it in a dataset of "
+                "your own"
+            )
+        image.seek(0)
+
+
+def _raw_mode(arguments: Any) -> str:
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _with_other_byte(tile: Any) -> Any:
+    *place, arguments = tile
+    mode = _raw_mode(arguments)
+    other = mode[:-4] + _OTHER_BYTE[mode[-4:]]
+    arguments = (other, *arguments[1:]) if isinstance(arguments, tuple) else other
+    return getattr(type(tile), "_make", tuple)([*place, arguments])  # a named tuple from Pillow 11 on
 
 
 @contextlib.contextmanager

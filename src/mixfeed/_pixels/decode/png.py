@@ -73,6 +73,10 @@ class Png:
         palette = palette if colour_type == _PALETTE else _GREY_RAMP
         return cls(stream[2:stream_length], height, width, _CHANNELS[colour_type], palette, labels)
 
+    @property
+    def may_be_transparent(self) -> bool:
+        return self._channels in (2, 4) or self._palette is not _GREY_RAMP
+
     def decode(self, top: int, bottom: int, right: int) -> Patch | None:
         """Scratch pixels that cover the given rows, from the left edge. None if the stream is odd."""
         channels = self._channels

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._sample.render import render
 from mixfeed._sample.sample import LazySample
 from mixfeed.fields._adoption import adopt, conventions_after
@@ -70,8 +71,9 @@ class Function(Foreign):
                 raise wrong_size(name, sample.size, result.size)
             is_unchanged = new is old or (kind._covers_image and is_old_size)
             if kind._inferred and (kind._moves or name in sample.held) and is_unchanged:
-                result.notes.append(
-                    f"{self!r} changed the image's size, but left {name!r} as it was. Move that too, or remove it."
+                warn(
+                    f"{self!r} changed the image's size, but left {name!r} as it was. Move that too, or remove it.",
+                    once=True,
                 )
 
 

@@ -9,6 +9,7 @@ import torch
 from mixfeed._base.annotations import ImageFunction
 from mixfeed._base.checks import check_flag
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._draw import Draw
 from mixfeed.transforms._foreign.library import Library, Targets, leaves, to_pillow
@@ -57,7 +58,7 @@ class OnImage(Library):
         if targets and any(self._may_move):
             raise MixfeedError(f"{self!r} would move the image but not its {targets[0]}. Use mixfeed's own transform.")
         if targets and None in self._may_move:
-            sample.notes.append(f"{self!r} leaves {targets[0]!r} where it is. Make sure that it only changes colours.")
+            warn(f"{self!r} leaves {targets[0]!r} where it is. Make sure that it only changes colours.", once=True)
         result = super()._run(sample, draw)
         if targets and result.size != sample.size:
             raise MixfeedError(

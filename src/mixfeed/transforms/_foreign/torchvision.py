@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._draw import Draw
 from mixfeed.transforms._foreign.library import Library, Targets, leaves, to_pillow
@@ -50,7 +51,7 @@ class TorchvisionV1(Library):
             )
             if not (kind._inferred and name in sample.held):
                 raise MixfeedError(problem)
-            sample.notes.append(problem)
+            warn(problem, once=True)
             del sample.held[name]
 
     def _move(self, image: torch.Tensor, targets: Targets, key: int) -> tuple[Any, Targets]:

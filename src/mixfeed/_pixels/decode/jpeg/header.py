@@ -40,19 +40,6 @@ def _exif_may_turn(tiff: np.ndarray) -> bool:
     return False
 
 
-@section
-def _may_be_turned(segment: np.ndarray) -> bool:
-    """Whether an EXIF or XMP segment may ask for a turn. Pillow settles any doubt."""
-    if segment[0] == ord("E"):
-        return _exif_may_turn(segment[6:])
-    for i in range(len(segment) - 15):
-        if segment[i] == ord(":") and segment[i + 1] == ord("O") and segment[i + 11] == ord("n"):
-            value_at = i + (13 if segment[i + 12] == ord(">") else 14)  # :Orientation>6 or :Orientation="6"
-            if ord("2") <= segment[value_at] <= ord("8"):
-                return True
-    return False
-
-
 @kernel(array(uint8, 1))
 def read_header(data: np.ndarray) -> tuple[int, int, int]:
     """Height, width and where the frame's header is (0 unless the file is one scan). All 0 for an unusual file."""
@@ -76,7 +63,7 @@ def read_header(data: np.ndarray) -> tuple[int, int, int]:
             if frame or marker > markers.PROGRESSIVE_FRAME or length < 8 or data[at + markers.PRECISION_AT] != 8:
                 return 0, 0, 0
             frame = at
-        if marker == markers.APP1 and _may_be_turned(data[at + 4 : at + 2 + length]):
+        if marker == markers.APP1 and data[at + 4] == ord("E") and _exif_may_turn(data[at + 10 : at + 2 + length]):
             return 0, 0, 0
         at += 2 + length
     components = data[frame + markers.COMPONENTS_AT] if frame else 0

@@ -1,0 +1,60 @@
+"""Whether the sources that feed one model give each class one label."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch.utils.data import ConcatDataset, Subset
+
+from mixfeed._base.errors import MixfeedError
+from mixfeed.sources._dataset import Dataset
+from mixfeed.sources._indexed import Indexed
+
+_KEYS_WITH_LABELS = ("label", "tags", "classes", "mask")
+_KEYS_WITHOUT_LABELS = {"image", "views", "boxes", "keypoints", "id", "index", "source", "size", "original_size"}
+
+
+def check_one_label_space(sources: Mapping[str, Any], output: Any, *, can_separate: bool) -> None:
+    """Refuse sources whose labels clash, unless ``output`` leaves all labels out."""
+    if output is not None and not callable(output) and _KEYS_WITHOUT_LABELS.issuperset(output):
+        return
+    if clash := find_clash(sources):
+        other_way = " If your model keeps their labels apart, pass separate_labels=True." if can_separate else ""
+        raise MixfeedError(f"{clash} Give both the same classes=.{other_way}")
+
+
+def find_clash(sources: Mapping[str, Any]) -> str | None:
+    """A sentence on the first label that two sources deliver under one key, for different classes."""
+    first_seen: dict[tuple[str, int], tuple[str, str]] = {}
+    for title, source in (member for name in sources for member in _members(f"source {name!r}", sources[name])):
+        for key in _keys_with_labels(source):
+            for label, name in enumerate(_class_names(source)):
+                other_title, other_name = first_seen.setdefault((key, label), (title, name))
+                if other_name != name:
+                    return f"The label {label} means {other_name!r} in {other_title}, but {name!r} in {title}."
+    return None
+
+
+def _members(title: str, source: Any) -> Iterator[tuple[str, Any]]:
+    """Joined datasets each keep their own labels."""
+    if isinstance(source, ConcatDataset):
+        for number, member in enumerate(source.datasets):
+            yield from _members(f"dataset {number} of {title}", member)
+    elif isinstance(source, (Subset, Dataset)) and not _class_names(source):
+        yield from _members(title, source.dataset)
+    else:
+        yield title, source
+
+
+def _keys_with_labels(source: Any) -> list[str]:
+    while isinstance(source, Dataset):
+        source = source.dataset
+    return [key for key in _KEYS_WITH_LABELS if key in source._schema] if isinstance(source, Indexed) else ["label"]
+
+
+def _class_names(source: Any) -> list[str]:
+    """Empty if the source does not name its classes, or names them only by their labels."""
+    classes = getattr(source, "classes", None)
+    names = [str(name) for name in classes] if isinstance(classes, (list, tuple)) else []
+    return [] if names == [str(label) for label in range(len(names))] else names
