@@ -24,7 +24,7 @@ SECTIONS = {
     "Tutorials": ["docs/tutorials/fine-tuning.md", "docs/tutorials/co-training.md"],
     "Manual": [],
     "Look-up": ["docs/gallery.md", "docs/reference.md", "docs/api.md", "examples/index.md"],
-    "Development": ["CONTRIBUTING.md", "docs/architecture.md", "LICENSE.md"],
+    "Development": ["CHANGELOG.md", "CONTRIBUTING.md", "docs/architecture.md", "LICENSE.md"],
 }
 LANGUAGES = {".py": "python", ".yaml": "yaml"}
 

@@ -104,9 +104,7 @@ def test_inline_user_code_at_any_depth_leaves_the_trainer_s_generator_alone(nest
 
 
 def counting(**options):
-    return mf.Loader(
-        mf.Part(range(99), shuffle=False), global_batch_size=1, num_workers=1, **options
-    )
+    return mf.Loader(mf.Part(range(99), shuffle=False), global_batch_size=1, num_workers=1, **options)
 
 
 def run_ahead(loader, steps):

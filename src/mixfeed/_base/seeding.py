@@ -62,7 +62,7 @@ def seed_held_generators(generators: Iterable[Any], key: int) -> None:
             generator.bit_generator.state = type(generator.bit_generator)(seed).state
         elif isinstance(generator, torch.Generator):
             generator.manual_seed(seed)
-        elif isinstance(generator, _GENERATORS):
+        elif isinstance(generator, (random.Random, np.random.RandomState)):
             generator.seed(seed >> 32)
         else:
             generator.set_random_seed(seed >> 32)

@@ -36,18 +36,24 @@ def strip(template: str, name: str) -> str | None:
     return None
 
 
-def list_sides(places: tuple[str, str], templates: tuple[str, str], build_log: BuildLog) -> tuple[Side, Side]:
+def list_sides(
+    places: tuple[str, str], templates: tuple[str, str], missing: str, build_log: BuildLog
+) -> tuple[Side, Side]:
     """The images of two folders. Where those are one, or one lies in the other, each file is on one side only."""
     if places[0] == places[1]:
-        names = _shared_out(list_images(places[0], build_log), templates)
+        names = _shared_out(list_images(places[0], build_log, missing=missing), templates)
     else:
-        names = _own_images(places[0], places[1], build_log), _own_images(places[1], places[0], build_log)
+        names = (
+            _own_images(places[0], places[1], missing, build_log),
+            _own_images(places[1], places[0], missing, build_log),
+        )
     return Side(places[0], names[0]), Side(places[1], names[1])
 
 
-def _own_images(place: str, other: str, build_log: BuildLog) -> list[str]:
+def _own_images(place: str, other: str, missing: str, build_log: BuildLog) -> list[str]:
     nested = other.removeprefix(f"{place}/") + "/" if other.startswith(f"{place}/") else None
-    return [name for name in list_images(place, build_log) if not (nested and name.startswith(nested))]
+    names = list_images(place, build_log, missing=missing)
+    return [name for name in names if not (nested and name.startswith(nested))]
 
 
 def _shared_out(names: list[str], templates: tuple[str, str]) -> tuple[list[str], list[str]]:

@@ -8,6 +8,7 @@ from typing import Any
 from torch.utils.data import ConcatDataset, Subset
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed.sources._columns import class_names_of
 from mixfeed.sources._dataset import Dataset
 from mixfeed.sources._indexed import Indexed
 
@@ -55,6 +56,5 @@ def _keys_with_labels(source: Any) -> list[str]:
 
 def _class_names(source: Any) -> list[str]:
     """Empty if the source does not name its classes, or names them only by their labels."""
-    classes = getattr(source, "classes", None)
-    names = [str(name) for name in classes] if isinstance(classes, (list, tuple)) else []
+    names = class_names_of(source)
     return [] if names == [str(label) for label in range(len(names))] else names

@@ -17,8 +17,10 @@ def _select(source: Any, indices: Any = None, start: int | None = None, stop: in
     return as_source("select", source).select(slice(start, stop) if indices is None else indices)
 
 
-def _split(source: Any, share: float, seed: int = 0, stratify: bool = False, take: str = "first") -> Source:
-    first, rest = as_source("split", source).split(share, seed, stratify)
+def _split(
+    source: Any, share: float, seed: int = 0, stratify: bool = False, take: str = "first", groups: Any = None
+) -> Source:
+    first, rest = as_source("split", source).split(share, seed, stratify, groups)
     return first if check_choice("take", take, ("first", "rest")) == "first" else rest
 
 

@@ -25,6 +25,12 @@ def identities_of(name: str, source: Any) -> tuple[str, ...]:
     return source._identity, *source._former_identities
 
 
+def class_names_of(source: Any) -> list[str]:
+    """The name of each label. Empty if the source does not say."""
+    classes = getattr(source, "classes", None)
+    return [str(name) for name in classes] if isinstance(classes, (list, tuple)) else []
+
+
 def sizes_of(name: str, source: Any) -> np.ndarray:
     """(n, 2) heights and widths."""
     sizes = _column(source, "sizes")

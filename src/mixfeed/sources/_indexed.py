@@ -82,8 +82,8 @@ class Indexed(Source):
         value_range: Sequence[float] | None = None,
     ) -> None:
         self.classes = []
-        self._locations = Locations(storage_options, ZipDirectory)
         self._encoding = check_encoding(encoding)
+        self._locations = Locations(storage_options, functools.partial(ZipDirectory, encoding=self._encoding))
         self._interpretation = Interpretation(check_flag("exif", exif), _check_value_range(value_range))
         self._cache_bytes = int(check_number("cache, in bytes,", cache or 0, least=0, most=2**46))
         self._disk_cache_bytes = int(check_number("disk_cache, in bytes,", disk_cache or 0, least=0))

@@ -78,7 +78,7 @@ class Paired(Indexed):
     def _build(
         self, template: str, gt_template: str, listing: str | None, missing: str, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
-        targets, inputs = sides = self._sides((gt_template, template), build_log)
+        targets, inputs = sides = self._sides((gt_template, template), missing, build_log)
 
         def input_of(target: str | None) -> str | None:
             core = target and strip(gt_template, bare(target))
@@ -108,10 +108,10 @@ class Paired(Indexed):
         columns |= pack_strings("names", target_names) | pack_strings("inputs", input_names)
         return columns, {"identity": identity_of(columns, "names")}
 
-    def _sides(self, templates: tuple[str, str], build_log: BuildLog) -> tuple[Side, Side]:
+    def _sides(self, templates: tuple[str, str], missing: str, build_log: BuildLog) -> tuple[Side, Side]:
         if self._databases:
             return self._side(self._gt, build_log), self._side(self._lq, build_log)
-        return list_sides((self._gt, self._lq), templates, build_log)
+        return list_sides((self._gt, self._lq), templates, missing, build_log)
 
     def _side(self, place: str, build_log: BuildLog) -> Side:
         if place not in self._databases:

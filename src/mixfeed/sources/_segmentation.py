@@ -119,7 +119,7 @@ class MaskFolder(Masked):
     def _build(
         self, listing: str | None, templates: tuple[str, str], missing: str, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
-        images, masks = sides = list_sides((self._images, self._masks), templates, build_log)
+        images, masks = sides = list_sides((self._images, self._masks), templates, missing, build_log)
         image_template, template = templates
         if images.names is masks.names:
             raise SourceError("its images and its masks are the same files. Tell them apart with template='{}_mask'.")
