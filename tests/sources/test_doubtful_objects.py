@@ -166,6 +166,13 @@ def test_a_yolo_file_is_read_as_ultralytics_reads_it(tmp_path):
     assert len(source.classes) == 5 and source[0]["classes"].tolist() == [3] and len(source[0]["keypoints"]) == 1
 
 
+def test_repeated_lines_still_count_in_the_identity_that_stored_states_hold(tmp_path):
+    for number in range(6):
+        write(tmp_path, {f"{number}.jpg": None, f"{number}.txt": "0 .5 .5 .2 .2\n1 .4 .4 .2 .2\n0 .5 .5 .2 .2\n"})
+    source = Yolo(tmp_path)
+    assert counts(source) == [2] * 6 and source._identity == "1cecc3d6ef25629b"  # as release 0.1 gave it
+
+
 def test_panoptic_segments_with_grey_ids_and_no_boxes(tmp_path):
     save(tmp_path / "a.jpg", picture(2, 4))
     save(tmp_path / "p/a.png", np.array([[9, 700, 700, 0]] * 2, np.uint16))

@@ -66,8 +66,8 @@ class Split:
         pairs = [Pair(prefix + name, self._label_of(prefix + name)) for name in names]
         _check_one_image_each(pairs)
         apart = self._labels_folder(prefix)
-        labels = {*self._labels_beside(pairs), *(self._labels_in(apart) if apart != prefix else ())}
-        self._settle_strays(pairs, labels - {pair.label for pair in pairs if pair.label})
+        present = {*self._labels_beside(pairs), *(self._labels_in(apart) if apart != prefix else ())}
+        self._settle_strays(pairs, present - {pair.label for pair in pairs if pair.label})
         return pairs
 
     def _listed(self, entry: str) -> list[str]:

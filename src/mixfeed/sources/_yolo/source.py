@@ -93,7 +93,7 @@ class Yolo(Annotated):
         if swap is not None and not keypoints:
             raise SourceError("swap pairs keypoints, so it needs keypoints=True.")
 
-        key = ["Yolo", located, self._images, self._split, self._masks, self._keypoints]
+        key: list[Any] = ["Yolo", located, self._images, self._split, self._masks, self._keypoints]
         key += [self._style, self._given_names]
         self._open_annotations(located, key, choices, swap)
         self._root = self._images or self._base_of(self._index.facts["base"])
