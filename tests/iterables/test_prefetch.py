@@ -62,6 +62,22 @@ def test_empty_and_abandoned_loops_leave_no_thread():
     assert threads() == before
 
 
+def test_an_iterator_loses_no_batch_and_no_error_between_loops():
+    def failing():
+        yield from range(7)
+        raise KeyError("batch 7")
+
+    ahead = mf.prefetch(failing(), depth=3)
+    seen = []
+    with pytest.raises(KeyError, match="batch 7"):
+        for _ in range(8):
+            for batch in ahead:
+                seen.append(batch)
+                time.sleep(0.01)
+                break
+    assert seen == list(range(7))
+
+
 def test_state_is_that_of_the_batch_delivered_and_leaving_early_loses_nothing(photos):
     loader = mf.Loader(mf.sources.ImageFolder(photos), global_batch_size=2, num_workers=0)
     ahead = mf.prefetch(loader, depth=4)

@@ -93,7 +93,7 @@ class AsDelivered(Generic[_T]):
             vars(instance)[self._name] = _Cell(value)
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     """An item, or the exception that ended the items, with what was assigned to ``AsDelivered`` on the way."""
 
     item: Any
@@ -133,7 +133,7 @@ class Background(Generic[_T]):
             self._room.put(None)
         self._values: dict[_Cell, Any] = {}
         self._changes: dict[_Cell, Any] = {}
-        self._ready: deque[_Entry] = deque()
+        self._ready: deque[Entry] = deque()
         self._call: Callable[[], Any] | None = None
         self._answers: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         self._wake_consumer: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -172,6 +172,10 @@ class Background(Generic[_T]):
     def has_undelivered(self) -> bool:
         """Whether an item or an error has been fetched, but not handed out."""
         return bool(self._ready) and not isinstance(self._ready[0].ending, StopIteration)
+
+    def undelivered(self) -> list[Entry]:
+        """Those items and that error, once the thread has ended."""
+        return [entry for entry in self._ready if not isinstance(entry.ending, StopIteration)]
 
     def wait_until_idle(self) -> None:
         """Return once the thread can do no more before the next item is taken."""
@@ -219,7 +223,7 @@ class Background(Generic[_T]):
     def _put(self, item: Any = None, ending: BaseException | None = None) -> None:
         changes = self._changes
         self._changes = {}
-        self._ready.append(_Entry(item, ending, changes))
+        self._ready.append(Entry(item, ending, changes))
         self._wake_consumer.put(None)
 
     def _fill(self, items: Iterator[_T], consumers: tuple[Background, ...]) -> None:

@@ -6,12 +6,13 @@ import copy
 import math
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
-from mixfeed._base.background import CLOSE_SECONDS, Background
+from mixfeed._base.background import CLOSE_SECONDS, Background, Entry
 from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._loader.device import InFlight, Transfer
@@ -64,6 +65,7 @@ class Prefetched:
         self._loop: object | None = None
         self._ahead: Background[_Fetched] | None = None
         self._state: Any = None
+        self._left_over: deque[Entry] = deque()
         self.last = None
         """The iterable's ``last``, if it has one, as of the batch delivered."""
 
@@ -123,6 +125,11 @@ class Prefetched:
                 self._rewind(ahead)
 
     def _fetch(self, send: Callable[[Any], InFlight]) -> Iterator[_Fetched]:
+        while self._left_over:
+            entry = self._left_over.popleft()
+            if entry.ending is not None:
+                raise entry.ending
+            yield entry.item
         for batch in self._iterable:
             yield _Fetched(send(batch), self._snapshot(), getattr(self._iterable, "last", None))
 
@@ -151,6 +158,10 @@ class Prefetched:
     def _rewind(self, ahead: Background[_Fetched]) -> None:
         for inner in list(ahead.to_rewind.values()):
             inner.load_state_dict(inner.state_dict())
+        # An iterator cannot give its batches again, unless they came from a loader of ours, which has gone back.
+        undelivered = ahead.undelivered()
+        if isinstance(self._iterable, Iterator) and not any(entry.changes for entry in undelivered):
+            self._left_over.extendleft(reversed(undelivered))
 
 
 class _StatefulPrefetched(Prefetched):
