@@ -118,6 +118,7 @@ def test_columns(table, text, options, key, wanted):
         ("path,text\na.jpg,一只黑猫".encode("gbk"), "line 2.*encoding="),
         ("path;label\na.jpg;1.200\nb.jpg;950", "'1.200' in 'label'.*thousands"),
         ("path,label\na.jpg,cat\nb.jpg,cat.", "'cat' and 'cat.'"),
+        ("path\tlabel\na.jpg\t950\nb.jpg\t1.200", "thousands"),
         ("path,label\n,1", "line 2 .* names no image"),
         ("path,label,class\na.jpg,1,2", "Choose one with label="),
         ("path,label\na.jpg,1\nz.jpg,1", r"'z.jpg' \(line 3\)"),

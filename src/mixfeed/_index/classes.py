@@ -137,8 +137,8 @@ def doubt_near_twins(names: Sequence[str], build_log: BuildLog) -> None:
         first = firsts.setdefault(as_retyped(name), name)
         if first != name and len(name) > 1:
             build_log.doubt(
-                f"its classes {first!r} and {name!r} differ only in letter case or spacing. Spell them alike, or pass "
-                "classes=: a mapping from names to labels can merge them, and a list keeps them apart."
+                f"its classes {first!r} and {name!r} differ only in letter case, spacing or the like. Spell them "
+                "alike, or pass classes=: a mapping from names to labels can merge them, and a list keeps them apart."
             )
             return
 

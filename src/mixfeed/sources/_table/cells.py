@@ -82,7 +82,7 @@ class Numbers:
 
 
 class ThousandsPoints:
-    """Watches a column of a table with semicolons, which is how spreadsheets that write 1200 as ``1.200`` save one."""
+    """Watches a column for 1200 written as ``1.200``. Spreadsheets that do so save with semicolons or tabs."""
 
     def __init__(self) -> None:
         self._in_doubt: str | None = None

@@ -64,7 +64,7 @@ class Delimited(Sheet):
             raise SourceError(f"{self.name} has two columns called {repeated!r}. Rename one.")
         places = [self.columns.index(column) for column in columns]
         rows = ((number, [cells[place].strip() for place in places]) for number, cells in self._all_cells())
-        return self._without_thousands_points(rows, columns) if self._header.separator == ";" else rows
+        return self._without_thousands_points(rows, columns) if self._header.separator in ";\t" else rows
 
     def _without_thousands_points(self, rows: Iterator[_Row], columns: Sequence[str]) -> Iterator[_Row]:
         watchers = [ThousandsPoints() for _ in columns]
