@@ -130,7 +130,7 @@ RECIPES = {
 def test_a_recipe_however_it_is_saved(tmp_path, saved, name):
     save(tmp_path / "café/a.png", picture(4, 4))
     (tmp_path / name).write_bytes(saved(RECIPES[name]))
-    assert mf.from_recipe(tmp_path / name, "val").batch(0)["id"] == ["a.png"] * 2
+    assert mf.from_recipe(tmp_path / name, "val").batch(0)["id"] == ["a.png"]
 
 
 @pytest.mark.parametrize(

@@ -291,6 +291,7 @@ def test_a_remote_parquet_sample_is_one_request(hugging_face, photos, tmp_path):
     server = Server(tmp_path)
     try:
         source = Table(f"{server.url}/t.parquet")
+        source[0]  # the first read also looks at the depth of a few images
         before = server.requests
         assert torch.equal(source[7]["image"], ImageFolder(photos)[7]["image"]) and server.requests == before + 1
     finally:
