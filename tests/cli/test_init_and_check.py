@@ -98,17 +98,27 @@ def test_init_writes_the_options_that_the_files_need(tmp_path):
     assert 1 in first_batch(init(tmp_path / "cells"))["mask"]
 
 
+def test_init_gives_datasets_whose_labels_would_clash_one_list_of_classes(tmp_path):
+    for name in ("pets/cat", "pets/dog", "traffic/bus", "traffic/van"):
+        save(tmp_path / name / "a.jpg", picture(9, 9))
+    records("init", tmp_path / "pets", tmp_path / "traffic", "-o", tmp_path / "r.yaml")
+    loader = mf.from_recipe(tmp_path / "r.yaml", global_batch_size=2)
+    batches = [loader.batch(step) for step in range(2)]
+    labels = {id[:3]: int(label) for batch in batches for id, label in zip(batch["id"], batch["label"])}
+    assert labels == {"cat": 0, "dog": 1, "bus": 2, "van": 3}
+
+
 def test_check_compares_the_splits(tmp_path):
     write_folder(tmp_path / "train", 3)
-    save(tmp_path / "val/class2/other.jpg", picture(9, 9))
-    shutil.copy(tmp_path / "train/class2/002.jpg", tmp_path / "val/class2/copy.jpg")
-    train, val = ({"type": "ImageFolder", "root": root} for root in ("train", "val"))
+    save(tmp_path / "held/class2/other.jpg", picture(9, 9))
+    shutil.copy(tmp_path / "train/class2/002.jpg", tmp_path / "held/class2/copy.jpg")
+    train, val = ({"type": "ImageFolder", "root": root} for root in ("train", "held"))
     splits = {"train": {"parts": {"p": {"source": train}}}, "val": {"source": val}}
     (tmp_path / "r.json").write_text(json.dumps({name: own | {"global_batch_size": 1} for name, own in splits.items()}))
     [report] = records("check", tmp_path / "r.json")
     assert report["class_differences"][0]["moved"] == ["class2"]
     assert report["shared_images"][0]["files"] == [
-        [f"{tmp_path}/train/class2/002.jpg", f"{tmp_path}/val/class2/copy.jpg"]
+        [f"{tmp_path}/train/class2/002.jpg", f"{tmp_path}/held/class2/copy.jpg"]
     ]
 
 

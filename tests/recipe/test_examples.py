@@ -177,7 +177,7 @@ def test_a_recipe_s_splits_are_drawn(examples, name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "key", "shape"), [("basicsr", "target", (1, 3, 160, 192)), ("megatron", "mask", (8, 256, 512))]
+    ("name", "key", "shape"), [("basicsr", "target", (1, 3, 160, 192)), ("megatron", "mask", (3, 256, 512))]
 )
 def test_a_validation_split_gives_whole_images(examples, name, key, shape):
     assert mf.from_recipe(examples / f"{name}.yaml", "val").batch(0)[key].shape == shape

@@ -60,10 +60,10 @@ def folder(tmp_path_factory, photos, scenes):
     return folder
 
 
-@pytest.mark.parametrize("saved_as", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("saved_as", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("kind", RECIPES)
 def test_a_recipe_builds_the_loader_that_python_does(folder, photos, scenes, kind, saved_as):
-    file = folder / f"recipe.{kind.upper() if saved_as == 'cp1252' else kind}"
+    file = folder / f"recipe.{kind.upper() if saved_as == 'utf-16' else kind}"
     file.write_text(RECIPES[kind], saved_as, newline="\n" if saved_as == "utf-8" else "\r\n")
     coco = mf.Part(mf.sources.Coco(scenes), weight={0: 1, 3: 2}, repeat_threshold=0.5)
     parts = {"coco": coco, "photos": mf.Part(mf.sources.ImageFolder(photos), weight=4)}

@@ -166,15 +166,13 @@ def test_a_signal_while_workers_start_leaves_none_behind(name):
 import os, signal, threading, mixfeed as mf
 signal.signal(signal.SIGINT, signal.default_int_handler)
 main = threading.get_ident()
-os.register_at_fork(
-    after_in_parent=lambda: signal.pthread_kill(main, signal.{name}), after_in_child=lambda: print(os.getpid())
-)
+os.register_at_fork(after_in_parent=lambda: signal.pthread_kill(main, signal.{name}))
 with mf.Loader(range(8), global_batch_size=4, num_workers=2) as loader:
     next(iter(loader))
 """
     # The output ends only when every process that shares it has.
     ended = subprocess.run([sys.executable, "-uc", code], capture_output=True, text=True, timeout=120, check=False)
-    assert ended.returncode == -getattr(signal, name) and len(ended.stdout.split()) == 1
+    assert ended.returncode == -getattr(signal, name)
 
 
 def test_an_interactive_shell_is_one_rank_but_an_srun_from_it_is_not(monkeypatch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shlex
@@ -14,6 +15,7 @@ from mixfeed._cli.layouts.tree import Guess, Layout, Node
 from mixfeed._cli.output import Output
 from mixfeed._cli.recipe_text import Dataset, recipe_text
 from mixfeed._index.names import TEST, VALIDATION
+from mixfeed._loader.label_spaces import find_clash
 
 _CLASSES_FROM_SAMPLES = ("ImageFolder", "Table", "Tar", "Voc")
 _DROP_EMPTY_IMAGES = ("Coco", "Voc")
@@ -36,6 +38,7 @@ def run(output: Output, paths: list[str], out: Path, force: bool, images: str | 
         raise MixfeedError("--images goes with one dataset. Run init for each, and join their parts.")
 
     datasets: list[Dataset] = []
+    sources: dict[str, Any] = {}
     found: dict[str, dict[str, Any]] = {}
     for given in paths:
         node = locate(given)
@@ -60,13 +63,35 @@ def run(output: Output, paths: list[str], out: Path, force: bool, images: str | 
             found[name]["val"] = f"val_{name}" if any(earlier.val for earlier in datasets) else "val"
         found[name]["samples"] = dataset.samples
         datasets.append(dataset._replace(val_split=found[name]["val"]))
+        sources[name] = train.source
 
-    out.write_text(recipe_text(datasets, os.path.dirname(os.path.abspath(out))), encoding="utf-8")
+    with_masks = {name: source for name, source in sources.items() if "mask" in source._schema}
+    datasets = _with_one_label_space(datasets, {name: sources[name] for name in sources if name not in with_masks})
+    clash = find_clash(with_masks)
+    if clash:
+        output.say(f"{clash} So the recipe has separate_labels: true. To share labels, use map_classes.", "yellow")
+    out.write_text(recipe_text(datasets, os.path.dirname(os.path.abspath(out)), bool(clash)), encoding="utf-8")
     rows = [[name, part["layout"], part["samples"], part["val"] or ""] for name, part in found.items()]
     output.table(["Part", "Layout", ">Samples", "Validation split"], rows)
     recipe = shlex.quote(str(out))
     output.say(f"Wrote {out}. Next: `mixfeed check {recipe}`, and `mixfeed preview {recipe}`.")
     output.record({"recipe": str(out), "parts": found})
+
+
+def _with_one_label_space(datasets: list[Dataset], sources: dict[str, Any]) -> list[Dataset]:
+    """The datasets whose labels clash with another's get one list of all their classes."""
+    pairs = itertools.combinations(sources, 2)
+    clashing = {name for pair in pairs if find_clash({name: sources[name] for name in pair}) for name in pair}
+    names: list[str] = []
+    for dataset in datasets:
+        if dataset.name in clashing:
+            listed = dataset.train.get("classes")
+            names += listed if isinstance(listed, list) else sources[dataset.name].classes
+    shared = {"classes": list(dict.fromkeys(names))}
+    return [
+        one._replace(train=one.train | shared, val=one.val and one.val | shared) if one.name in clashing else one
+        for one in datasets
+    ]
 
 
 def _unused_name(node: Node, taken: dict[str, Any]) -> str:
@@ -102,11 +127,9 @@ def _other_rows(train: _Opened) -> list[Guess]:
 
 
 def _open_validation(layout: Layout, train: _Opened) -> _Opened:
-    """It is read as the training data turned out to need. Images with no object count in an evaluation."""
+    """It is read as the training data turned out to need."""
     needed = {key: value for key, value in train.guess.items() if all(key not in guess for guess in layout.train)}
     needed = {key: value for key, value in needed.items() if key not in ("missing", "where")}
-    if train.guess["type"] in _DROP_EMPTY_IMAGES:
-        needed["keep_empty"] = True
     val = _Opened(
         *first_that_opens({key: v for key, v in guess.items() if key != "classes"} | needed for guess in layout.val)
     )

@@ -64,12 +64,10 @@ _DEFAULTS = {
 }
 _REASONS = {
     "missing": "some files are absent or unpaired: `mixfeed check` counts them",
-    "crowds": "every object in the file is marked as a crowd",
+    "crowds": "many objects in the file are marked as crowds",
     "reduce_zero_label": "0 means unlabelled",
     "template": "a name, with {} for what it shares with its partner's",
     "keep_empty": "images with no object count in an evaluation",
-    "label_map": "the masks hold only 0 and 255",
-    "threshold": "the masks are black and white, with blurred edges",
 }
 _HEAD = f"""\
 # A mixfeed recipe. Its keys are the arguments of Loader, Part, the sources and the transforms.
@@ -78,11 +76,13 @@ version: {VERSION}
 train:
   seed: 0
   # on_error: replace  # puts a logged substitute in a bad file's place
-  parts:
 """
+_SEPARATE_LABELS = (
+    "  separate_labels: true  # the parts' masks have different classes, so the model needs a head for each\n"
+)
 
 
-def recipe_text(datasets: list[Dataset], folder: str) -> str:
+def recipe_text(datasets: list[Dataset], folder: str, separate_labels: bool) -> str:
     """``folder`` is the recipe's."""
     parts = []
     validation_splits = []
@@ -103,7 +103,7 @@ def recipe_text(datasets: list[Dataset], folder: str) -> str:
             *defaults.hints,
         ]
         parts.append(textwrap.indent(_block(heading, train, settings, defaults.train), "    "))
-    return _HEAD + "".join(parts) + "".join(validation_splits)
+    return _HEAD + _SEPARATE_LABELS * separate_labels + "  parts:\n" + "".join(parts) + "".join(validation_splits)
 
 
 def _source_lines(source: Guess, folder: str) -> dict[str, str]:

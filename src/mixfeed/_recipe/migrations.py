@@ -15,7 +15,7 @@ def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_text_order(written: Any, done: dict[int, Any]) -> Any:
-    """A copy in which numbered class folders are sorted as text. ``done`` keeps YAML's aliases from multiplying."""
+    """A copy in which numbered classes are sorted as text. ``done`` keeps YAML's aliases from multiplying."""
     if not isinstance(written, (dict, list)) or id(written) in done:
         return done.get(id(written), written)
     copy: Any
@@ -23,7 +23,7 @@ def _with_text_order(written: Any, done: dict[int, Any]) -> Any:
         copy = [_with_text_order(value, done) for value in written]
     else:
         copy = {key: _with_text_order(value, done) for key, value in written.items()}
-        if copy.get("type") == "ImageFolder" and copy.get("classes") is None:
+        if copy.get("type") in ("ImageFolder", "Voc") and copy.get("classes") is None:
             copy["classes"] = "text"
     done[id(written)] = copy
     return copy

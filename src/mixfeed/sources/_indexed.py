@@ -185,6 +185,10 @@ class Indexed(Source):
     def _notes(self) -> dict[str, tuple[int, str]]:
         return self._index.notes
 
+    def _remedy(self) -> dict[str, Any]:
+        """Further arguments that the dataset plainly needs, for ``mixfeed init`` to write."""
+        return self._index.facts.get("remedy", {})
+
     def _view(self, how: str, rows: np.ndarray | None, relabelling: Relabelling | None) -> Source:
         # Both are built on this class.
         from mixfeed.sources._dataset import Dataset

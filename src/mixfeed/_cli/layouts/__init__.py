@@ -102,12 +102,13 @@ def _open_with_remedies(guess: Guess) -> tuple[Guess, Any]:
         with redirected(lambda warning: None):  # many guesses are opened, and init reports the chosen one's notes
             source = source_class(**arguments)
         source._check_depth()
-        return guess, source
     except SourceError as error:
         mended = guess | remedy_of(error)
         if mended == guess:
             raise
         return _open_with_remedies(mended)
+    mended = guess | source._remedy()
+    return (guess, source) if mended == guess else _open_with_remedies(mended)
 
 
 def _plain(value: Any) -> Any:
