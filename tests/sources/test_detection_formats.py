@@ -309,3 +309,14 @@ def test_an_empty_line_among_names_needs_labels_that_tell_what_it_is(tmp_path, t
         with pytest.raises(mf.SourceError, match="'dog' may be class 1 or 2"):
             Yolo(tmp_path)
     assert Yolo(tmp_path, names=list("abcd")).classes == list("abcd")
+
+
+def test_numbered_lines_in_a_file_of_names_give_their_own_order(tmp_path):
+    save(tmp_path / "images/a.jpg", picture(8, 8))
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/a.txt").write_text("0 0.5 0.5 0.5 0.5\n")
+    (tmp_path / "classes.txt").write_text("1: dog\n0: cat\n")
+    assert mf.sources.Yolo(tmp_path).classes == ["cat", "dog"]
+    (tmp_path / "classes.txt").write_text("1: cat\n2: dog\n")
+    with pytest.raises(mf.SourceError, match="not once each from 0"):
+        mf.sources.Yolo(tmp_path)

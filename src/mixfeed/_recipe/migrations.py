@@ -23,7 +23,7 @@ def _with_text_order(written: Any, done: dict[int, Any]) -> Any:
         copy = [_with_text_order(value, done) for value in written]
     else:
         copy = {key: _with_text_order(value, done) for key, value in written.items()}
-        if copy.get("type") in ("ImageFolder", "Voc") and copy.get("classes") is None:
+        if copy.get("type") in ("ImageFolder", "Tar", "Voc") and copy.get("classes") is None:
             copy["classes"] = "text"
     done[id(written)] = copy
     return copy

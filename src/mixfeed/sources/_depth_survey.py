@@ -51,8 +51,10 @@ def _survey(blobs: Sequence[Blob], build_log: BuildLog) -> tuple[dict[str, Any],
             return {}, {}
     if are_all_dark(deep.values()):
         white = 2 ** max(8, max(int(values.max()) for values in deep.values()).bit_length()) - 1
+        file, values = next(iter(deep.items()))
         build_log.doubt(
-            f"its 16-bit images, such as {next(iter(deep))}, stay below {white + 1:,}, so they would be nearly black. "
+            f"its {8 * values.itemsize}-bit images, such as {file}, stay below {white + 1:,}, "
+            "so they would be nearly black. "
             f"Name their black and white, as in value_range=(0, {white}).",
             value_range=[0, white],
         )

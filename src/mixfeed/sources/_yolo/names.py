@@ -11,6 +11,7 @@ from mixfeed._index.lists import meaningful_lines, read_text, unquote
 from mixfeed._storage import files as storage
 
 NAMES_FILE = re.compile(r".*\.names|classes\.txt|labels\.txt|_darknet\.labels|predefined_classes\.txt", re.I)
+_NUMBERED_NAME = re.compile(r"([0-9]+)\s*:\s+(.+)")  # as a data.yaml has them
 
 
 def files_of_names(folders: Iterable[str], build_log: BuildLog) -> list[str]:
@@ -44,10 +45,19 @@ def agreed_names(files: list[str], used: Collection[int], count: int | None, bui
     return lists[longest]
 
 
+def _by_number(file: str, pairs: list[tuple[int, str]]) -> list[str]:
+    if sorted(number for number, _ in pairs) != list(range(len(pairs))):
+        raise SourceError(f"{file} numbers its classes, but not once each from 0. Correct it, or pass names=.")
+    return [name for _, name in sorted(pairs)]
+
+
 def _read_names(file: str, used: Collection[int], count: int | None, build_log: BuildLog) -> list[str]:
     """An empty line may be mere spacing, or a class with no name, which is then ""."""
     text = read_text(file, build_log)
     named = {number: unquote(line) for number, line in meaningful_lines(text)}
+    numbered = [_NUMBERED_NAME.fullmatch(line) for line in named.values()]
+    if numbered and all(numbered):
+        return _by_number(file, [(int(match[1]), unquote(match[2])) for match in numbered if match])
     lines = text.split("\n")[: max(named, default=0)]
     closed = list(named.values())
     spaced = [named.get(number, "") for number, line in enumerate(lines, 1) if number in named or not line.strip()]
