@@ -44,7 +44,7 @@ class InFlight(NamedTuple):
             stream = torch.cuda.current_stream(self.device)
             stream.wait_event(self.copied)
             # Without this, the side stream could be given a freed batch's memory while this stream still reads it.
-            map_batch(self.batch, functools.partial(_record_stream, stream))
+            _record_stream(stream, self.batch)
         return self.batch if self.finish is None else self.finish(self.batch)
 
 
@@ -141,9 +141,13 @@ class Transfer:
             return map_batch(batch, lay_out if self._channels_last else move, move_other)
 
 
-def _record_stream(stream: Any, tensor: torch.Tensor) -> None:
-    if tensor.is_cuda and is_dense(tensor):
-        tensor.record_stream(stream)
+def _record_stream(stream: Any, batch: Any) -> None:
+    """For each tensor that the side stream has copied. ``_move_objects`` has yet to move the rest."""
+    map_batch(
+        batch,
+        lambda tensor: tensor.record_stream(stream) if is_dense(tensor) else None,
+        lambda value: value if moves_itself(value) else NotImplemented,
+    )
 
 
 def _move_objects(device: torch.device | None, batch: Any) -> Any:
