@@ -1,7 +1,7 @@
 """Sources whose labels would clash are refused."""
 
 import pytest
-from support import picture, save
+from support import picture, save, write_json
 from torch.utils.data import ConcatDataset
 
 import mixfeed as mf
@@ -43,3 +43,27 @@ def test_one_list_of_classes_settles_it(folder):
 def test_labels_under_different_keys_do_not_clash(folder, scenes):
     loader = mf.Loader({"a": folder("cat", "dog"), "b": mf.sources.Coco(scenes)}, global_batch_size=2)
     assert {loader.draws(step).source[0] for step in range(20)} == {"a", "b"}
+
+
+@pytest.mark.parametrize("layout", ["{}/images", "seg_{0}/seg_{0}"])
+def test_a_validation_folder_is_compared_with_training_at_any_level(tmp_path, layout):
+    for split, classes in (("train", ("cat", "dog", "fox")), ("test", ("cat", "fox"))):
+        for name in classes:
+            save(tmp_path / layout.format(split) / name / "a.jpg", picture(8, 8))
+    with pytest.raises(mf.SourceError, match="'fox' would have the label 1 here and 2 there"):
+        mf.sources.ImageFolder(tmp_path / layout.format("test"))
+
+
+def test_a_validation_file_that_lists_fewer_categories_is_refused(tmp_path):
+    save(tmp_path / "a.jpg", picture(8, 8))
+    for split, ids in (("train", (1, 2, 3)), ("val", (1, 3))):
+        write_json(
+            tmp_path / f"instances_{split}.json",
+            images=[{"id": 1, "file_name": "a.jpg"}],
+            annotations=[{"image_id": 1, "category_id": 3, "bbox": [1, 1, 4, 4]}],
+            categories=[{"id": id, "name": f"class{id}"} for id in ids],
+        )
+    with pytest.raises(mf.SourceError, match="'class3' would have the label 1 here and 2 there"):
+        mf.sources.Coco(tmp_path / "instances_val.json")
+    train = mf.sources.Coco(tmp_path / "instances_train.json")
+    assert mf.sources.Coco(tmp_path / "instances_val.json", classes=train)[0]["classes"].tolist() == [2]

@@ -57,6 +57,15 @@ def test_a_state_from_when_255_was_ignored_names_the_argument_that_resumes_it(tm
         mf.Loader(masked(tmp_path, []), global_batch_size=1).load_state_dict(state)
 
 
+def test_an_object_that_is_1_here_and_255_there_is_refused(tmp_path):
+    with pytest.raises(mf.SourceError, match=r"00\.png.*01\.png.*label_map=\{255: 1\}"):
+        masked(tmp_path, [DISC, DISC * 255])
+
+
+def test_a_white_that_is_a_little_off_is_the_object_too(tmp_path):
+    assert all(np.array_equal(sample["mask"], DISC) for sample in masked(tmp_path, [DISC * 255, DISC * 254]))
+
+
 def three_levels():
     levels = DISC * 255
     levels[8:32, 40:] = 128
@@ -68,6 +77,7 @@ def three_levels():
     [
         (three_levels(), "jpg", {}, "JPEGs.*threshold="),
         (DISC * 9, "jpg", {}, "JPEGs"),
+        (DISC, "jpg", {}, "JPEGs"),
         (DISC * 255, "jpg", {"label_map": {255: 1}}, "JPEGs"),
         (DISC * 38, "png", {"classes": ["ground", "cat"]}, "label 38.*label_map="),
         (DISC[..., None] * np.uint8([200, 0, 9]), "png", {}, "colours= or channel="),

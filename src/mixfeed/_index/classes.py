@@ -39,8 +39,9 @@ class LabelSpace(NamedTuple):
         unknown = [names[place] for place in sorted(used) if labels[place] < 0]
         if unknown:
             raise SourceError(
-                f"it has classes that are not in classes=: {some(unknown)}. Add them to that list, or drop them with "
-                f"map_classes. For {unknown[0]!r}: {nearest(unknown[0], list(self.labels))}"
+                f"it has classes that are not in classes=: {some(unknown)}. Add them to that list; or open it without "
+                f"classes=, and call map_classes({{{unknown[0]!r}: None}}, classes=...). "
+                f"For {unknown[0]!r}: {nearest(unknown[0], list(self.labels))}"
             )
         return labels
 

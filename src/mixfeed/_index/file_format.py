@@ -16,7 +16,7 @@ from mixfeed._index.columns import Columns
 from mixfeed._index.mapping import forget_copy, map_steadily
 from mixfeed._storage import files as storage
 
-VERSION = 8
+VERSION = 9
 """Goes up when the format changes, or what a build makes of the same files."""
 
 _MAGIC = b"mixfeed\0"

@@ -74,18 +74,25 @@ def doubt_unreadable(names: Sequence[str], missing: str | None, build_log: Build
     )
 
 
-def training_sibling(path: str) -> str | None:
-    """The training split beside a file or folder that is named like another split: ``d/train`` for ``d/val``."""
-    name = storage.name_of(path)
-    if split_in(name) in (None, "train"):
+def training_sibling(path: str, levels: int = 3) -> str | None:
+    """What stands in the training split's place of a file or folder of another split, if that exists.
+
+    The last few names of the path count: ``d/train/images`` for ``d/val/images``, or ``train.csv`` for ``val.csv``.
+    """
+    parent, name = storage.parent(path), storage.name_of(path)
+    training_parent = training_sibling(parent, levels - 1) if levels > 1 else None
+    is_held_out = split_in(name) not in (None, "train")
+    if not (is_held_out or training_parent):
         return None
+    folder = training_parent or parent
     try:
-        listing = storage.scan(storage.parent(path))
+        listing = storage.scan(folder)
     except (OSError, BadFile, SourceError):  # the right to read one split need not reach the folder above it
         return None
     for other in listing.folders + listing.files if listing else ():
-        if split_in(other) == "train" and _without_split(other) == _without_split(name):
-            return storage.join(storage.parent(path), other)
+        is_training = split_in(other) == "train" and _without_split(other) == _without_split(name)
+        if is_training if is_held_out else other == name:
+            return storage.join(folder, other)
     return None
 
 

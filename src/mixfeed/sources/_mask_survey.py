@@ -36,9 +36,13 @@ _BLOCK = 8
 class Survey:
     """What some masks store."""
 
-    first: str = ""
     values: list[int] = field(default_factory=list)
     """The distinct ones, sorted."""
+    files: dict[str, str] = field(default_factory=dict)
+    """For each of those, the first mask that holds it."""
+    has_white_on_black: bool = False
+    """Whether a mask holds 0 and 255 alone."""
+    has_white_beside_labels: bool = False
     share_black_or_white: float = 0
     has_grey_areas: bool = False
     """Whether any grey lies elsewhere than on an edge."""
@@ -86,7 +90,6 @@ def _survey(source: Indexed, looks_for_other_values: bool) -> Survey:
 
 
 def _add_mask(file: PictureFile, survey: Survey, pixels: Counter[int]) -> None:
-    survey.first = survey.first or str(file.blob)
     try:
         with contextlib.suppress(BadFile):  # which a loader reports, with the step that draws it
             data = file.blob.read()
@@ -96,6 +99,9 @@ def _add_mask(file: PictureFile, survey: Survey, pixels: Counter[int]) -> None:
                 survey.lies_in_alpha |= file.to_values is None and pillow.lies_in_alpha(image)
             values, counts = np.unique(mask, return_counts=True)
             pixels.update(dict(zip(map(int, values), counts.tolist())))
+            survey.files = dict.fromkeys((str(int(value)) for value in values), str(file.blob)) | survey.files
+            survey.has_white_on_black |= values.tolist() == [0, _WHITE]
+            survey.has_white_beside_labels |= _WHITE in values and not set(values.tolist()) <= {0, _WHITE}
             survey.has_grey_areas |= len(values) > 2 and _has_grey_areas(mask)
     except Undecodable as error:
         survey.problem = f"{file.blob} {error}"
@@ -110,7 +116,8 @@ def _has_grey_areas(mask: np.ndarray) -> bool:
 
 def _plain_reading(survey: Survey, kind: Mask, class_count: int) -> Mask | None:
     """That of masks which show one object in white on black."""
-    is_exact = _WHITE in survey.values and set(survey.values) <= {0, _WHITE} and class_count <= _WHITE
+    is_exact = _WHITE in survey.values and class_count <= _WHITE - _NEARLY
+    is_exact &= all(value == 0 or _WHITE - _NEARLY < value <= _WHITE for value in survey.values)
     is_blurred = _is_blurred(survey) and survey.values[-1] > _WHITE - _NEARLY and not survey.has_grey_areas
     return mask_kind(kind.ignore_index, None, threshold=128) if is_exact or is_blurred else None
 
@@ -119,29 +126,42 @@ def _is_blurred(survey: Survey) -> bool:
     """Whether compression or soft edges have made values that nobody meant."""
     nearly_white = [value for value in survey.values if _WHITE - _NEARLY <= value <= _WHITE]
     is_soft = survey.share_black_or_white > 0.75 and len(survey.values) > _MANY_LEVELS and len(nearly_white) > 3
-    return is_soft or (survey.is_jpeg and len(survey.values) > 2)
+    return is_soft or (survey.is_jpeg and len(survey.values) > 1)
 
 
 def _check_labels(source: Indexed, survey: Survey, kind: Mask) -> None:
     table = np.arange(0) if kind._table is None else kind._table
-    labels = {table.item(value) if 0 <= value < len(table) else value for value in survey.values}
-    masks = f"{source._title}: its masks, such as {survey.first},"
+    label_of_each = [table.item(value) if 0 <= value < len(table) else value for value in survey.values]
+    labels = set(label_of_each)
+    masks = f"{source._title}: its masks"
     is_as_stored = len(table) > 0 and bool((table == np.arange(len(table))).all())
-    if _is_blurred(survey) and len(labels) > (2 if survey.is_jpeg else _MANY_LEVELS) and not is_as_stored:
+    most_labels = _MANY_LEVELS if not survey.is_jpeg else 2 if len(table) else 1
+    if _is_blurred(survey) and len(labels) > most_labels and not is_as_stored:
         cause = "are JPEGs, whose lossy edges" if survey.is_jpeg else "have soft edges, which"
         one_object = (
             "For one object, pass threshold=. " if "threshold" in inspect.signature(type(source)).parameters else ""
         )
         raise SourceError(
-            f"{masks} {cause} would become {len(labels)} classes. {one_object}Save exact masks as PNG, or pass "
+            f"{masks} {cause} would get wrong labels. {one_object}Save exact masks as PNG, or pass "
             "label_map={} to keep every value."
+        )
+    if (
+        not len(table)
+        and survey.values == [0, 1, _WHITE]
+        and survey.has_white_on_black
+        and not survey.has_white_beside_labels
+    ):
+        raise SourceError(
+            f"{masks} hold either 1, as {survey.files['1']} does, or 255, as {survey.files['255']} does. If both mark "
+            "the object, pass label_map={255: 1}. If 255 is to be ignored, pass label_map={}."
         )
     names_masks = not {"label", "classes", "tags"} & source._schema.keys()
     class_count = len(source.classes) if names_masks else 0
-    if class_count and (unnamed := [label for label in labels if label >= class_count and label != kind.ignore_index]):
-        raise SourceError(
-            f"{masks} hold the label {min(unnamed)}, but classes= names only {class_count}. Name them all, or map the "
-            "stored values to labels with label_map=."
-        )
+    for value, label in zip(survey.values, label_of_each):
+        if class_count and label >= class_count and label != kind.ignore_index:
+            raise SourceError(
+                f"{source._title}: {survey.files[str(value)]} holds the label {label}, but classes= names only "
+                f"{class_count}. Name them all, or map the stored values to labels with label_map=."
+            )
     if len(survey.values) > 1 and len(labels) == 1:
         warn(f"{masks} hold values up to {survey.values[-1]}, but the options give them all the label {min(labels)}.")

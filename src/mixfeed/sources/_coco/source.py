@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,9 +10,11 @@ from typing_extensions import Unpack
 
 from mixfeed._base.annotations import Classes, PathOrUrl
 from mixfeed._base.checks import check_choice, check_flag, check_int
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import BadFile, SourceError
 from mixfeed._index.build_log import BuildLog
+from mixfeed._index.classes import doubt_shifted_labels
 from mixfeed._index.columns import Columns
+from mixfeed._index.listing import training_sibling
 from mixfeed._storage import files as storage
 from mixfeed.sources._coco.file import read_file
 from mixfeed.sources._coco.images import captions_of, class_lists_of, classes_of, images_of
@@ -21,6 +24,8 @@ from mixfeed.sources._indexed import Storage, with_storage_arguments
 from mixfeed.sources._objects.boxes import BoxStyle
 from mixfeed.sources._objects.builder import Choices, build_index
 from mixfeed.sources._objects.source import Annotated, check_field_names
+
+_LARGEST_COMPARED = 64 << 20  # bytes. Reading a larger training file would slow the opening of its validation file.
 
 
 @with_storage_arguments
@@ -116,6 +121,8 @@ class Coco(Annotated):
         tables = Tables(file, build_log)
         if self._choices.missing == "error":
             tables.doubt_strays()
+        if self._choices.space is None:
+            _compare_with_training(self._path, classes_of(tables).names, build_log)
         boxes = boxes_of(tables, options.style)
         images = images_of(tables, self._root)
         images.class_lists = class_lists_of(tables, boxes.is_object)
@@ -129,3 +136,14 @@ class Coco(Annotated):
         if not self._gives_keypoints:
             columns.pop("keypoints", None)
         return columns, facts
+
+
+def _compare_with_training(path: str, names: list[str], build_log: BuildLog) -> None:
+    """Some tools list in each split's file only the categories that it uses, and labels count those that are listed."""
+    training = training_sibling(path)
+    stamp = training and storage.kind_of(training) == "file" and build_log.watch(training)
+    if training and stamp and stamp.size <= _LARGEST_COMPARED:
+        with contextlib.suppress(SourceError, BadFile):  # which opening that file reports
+            own_log = BuildLog(build_log.encoding)
+            theirs = classes_of(Tables(read_file(training, own_log), own_log)).names
+            doubt_shifted_labels(names, theirs, training, build_log)

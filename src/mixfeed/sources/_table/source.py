@@ -255,8 +255,7 @@ def _find_tables(given: Any, locations: Any) -> list[str]:
 
 def _training_table(path: str) -> str | None:
     """``train.csv`` for ``val.csv``, or ``train/metadata.csv`` for ``val/metadata.csv``."""
-    folder = training_sibling(storage.parent(path))
-    found = training_sibling(path) or (folder and storage.join(folder, storage.name_of(path)))
+    found = training_sibling(path)
     return found if found and storage.kind_of(found) == "file" else None
 
 
