@@ -39,10 +39,11 @@ def noisy(sample):
 
 
 MIX = T.RandomChoice([T.MixUp(0.8, num_classes=5, label_smoothing=0.1), T.CutMix(num_classes=5)])
+MAYBE_MIXUP = T.RandomApply([T.MixUp(0.8, num_classes=5, label_smoothing=0.1)])
 MOSAIC = [T.Mosaic(8, p=0.8), T.RandomAffine(20, scale=(0.6, 1.4), interpolation="bilinear", size=12)]
 CHAINS = [
     [*MOSAIC, T.RandomHSV(), T.Normalize(), T.RandomErasing(value="random"), T.PerStep(MIX)],
-    [T.RandomResizedCrop(12), noisy, MIX, noisy, T.CopyPaste(), T.RandomApply([MIX]), T.RandomHorizontalFlip()],
+    [T.RandomResizedCrop(12), noisy, MIX, noisy, T.CopyPaste(), MAYBE_MIXUP, T.RandomHorizontalFlip()],
     [T.RandomCrop(12), T.CopyPaste(), *MOSAIC, T.PerStep(T.RandomChoice([T.Resize(8), T.Resize(16)]), every=2), MIX],
 ]
 schedules = st.builds(lambda first, then: {0: first, 2: then}, st.sampled_from(CHAINS), st.sampled_from(CHAINS))

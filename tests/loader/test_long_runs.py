@@ -96,7 +96,7 @@ def test_set_weights_keeps_the_work_ahead_that_still_holds(monkeypatch, device):
     assert len(starts) == 2
 
 
-def test_changes_keep_set_weights_or_say_that_they_do_not(caplog):
+def test_changes_keep_set_weights_and_tell_of_a_new_seed(caplog):
     def make(seed=0, **sizes):
         return mf.Loader({name: range(size) for name, size in sizes.items()}, global_batch_size=4, seed=seed)
 
@@ -106,8 +106,10 @@ def test_changes_keep_set_weights_or_say_that_they_do_not(caplog):
     grown = make(b=101, c=200)
     grown.load_state_dict(loader.state_dict(), allow_changes=True)
     assert {name for name, _ in drawn(grown, range(10, 60))} == {"c"} and not caplog.text
-    make(seed=1, a=100, b=100, d=5).load_state_dict(loader.state_dict(), allow_changes=True)
-    assert "set_weights are dropped" in caplog.text and "shuffled anew" in caplog.text
+    reseeded = make(seed=1, a=100, b=100, d=100)
+    reseeded.load_state_dict(loader.state_dict(), allow_changes=True)
+    assert {name for name, _ in drawn(reseeded, range(10, 60))} == {"a", "d"}
+    assert "shuffled anew" in caplog.text
 
 
 @pytest.mark.parametrize("options", [{"reduce_zero_label": True}, {"ignore_index": 7}, {"channel": "red"}])

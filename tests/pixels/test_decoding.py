@@ -50,7 +50,7 @@ def test_every_real_format_gives_pillow_s_rgb_or_a_clear_error(data):
         image = ImageOps.exif_transpose(Image.open(file))
         if image.mode.startswith("I"):
             image = Image.fromarray((np.asarray(image) // 256).astype(np.uint8))
-        if file.name == "tm3n3p02.png":  # one blue, at four levels of transparency
+        if file.name == "tm3n3p02.png" or file.name.startswith("gopher-doc.with-alpha"):  # drawn in alpha alone
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         assert np.array_equal(sample["image"].permute(1, 2, 0), image.convert("RGB")), file
         assert_windows_match(file.read_bytes(), np.asarray(image.convert("RGB")), rng)
