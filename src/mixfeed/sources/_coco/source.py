@@ -122,7 +122,7 @@ class Coco(Annotated):
         if self._choices.missing == "error":
             tables.doubt_strays()
         if self._choices.space is None:
-            _compare_with_training(self._path, classes_of(tables).names, build_log)
+            _compare_with_training(self._path, classes_of(tables).names or [], build_log)
         boxes = boxes_of(tables, options.style)
         images = images_of(tables, self._root)
         images.class_lists = class_lists_of(tables, boxes.is_object)
@@ -145,5 +145,5 @@ def _compare_with_training(path: str, names: list[str], build_log: BuildLog) -> 
     if training and stamp and stamp.size <= _LARGEST_COMPARED:
         with contextlib.suppress(SourceError, BadFile):  # which opening that file reports
             own_log = BuildLog(build_log.encoding)
-            theirs = classes_of(Tables(read_file(training, own_log), own_log)).names
+            theirs = classes_of(Tables(read_file(training, own_log), own_log)).names or []
             doubt_shifted_labels(names, theirs, training, build_log)
