@@ -1,0 +1,7 @@
+#include "jpeg.hpp"
+
+namespace mixfeed::jpeg {
+
+std::optional<Decoded> decode(Bytes, Region, int, Marks) { return {}; }
+
+}  // namespace mixfeed::jpeg
