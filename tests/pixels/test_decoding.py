@@ -1,29 +1,39 @@
 """The fast decoders against Pillow, whole and by windows, on sound and on damaged files."""
 
+import contextlib
 import io
+import random
 import shutil
+import struct
+import zlib
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from support import ROOT, cut_out, picture, python, save
+from support import cut_out, picture, python, save
 
 import mixfeed as mf
 from mixfeed import transforms as T
 from mixfeed._base.errors import BadFile
+from mixfeed._pixels.decode import pillow
 from mixfeed._pixels.decode.encoded import EncodedPicture
-from mixfeed._pixels.decode.jpeg import NO_MARKS
+from mixfeed._pixels.decode.header import Undecodable
 
 
-def opened(data):
-    return EncodedPicture(np.frombuffer(data, np.uint8).copy(), "file")
+def opened(data, labels=False):
+    return EncodedPicture(np.frombuffer(data, np.uint8).copy(), "file", labels)
 
 
 def encoded(pixels, format, mode="RGB", **options):
     Image.fromarray(pixels).convert(mode).save(file := io.BytesIO(), format, **options)
     return file.getvalue()
+
+
+def without_pillow():
+    return mock.patch.object(pillow, "decode", side_effect=AssertionError("the file went to Pillow"))
 
 
 def assert_windows_match(data, expected, rng):
@@ -71,10 +81,22 @@ kinds = st.one_of(
 @given(st.integers(17, 300), st.integers(17, 300), kinds)
 def test_ordinary_files_take_the_fast_path_and_any_window_is_pillow_s(height, width, options):
     data = encoded(picture(height, width), **options)
-    fast = opened(data)._fast
-    crop = (0, height // 2, width) if options["format"] == "PNG" else (0, height // 2, 0, width, 1, NO_MARKS)
-    assert fast.decode(*crop) is not None
-    assert_windows_match(data, np.asarray(Image.open(io.BytesIO(data)).convert("RGB")), np.random.default_rng(width))
+    expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+    with without_pillow():
+        assert_windows_match(data, expected, np.random.default_rng(width))
+
+
+@given(st.integers(1, 1200), st.integers(1, 1200))
+def test_a_mask_that_inflates_a_thousandfold_takes_the_fast_path(height, width):
+    mask = np.full((height, width), 7, np.uint8)
+    with without_pillow():
+        assert np.array_equal(opened(encoded(mask, "PNG", "L"), labels=True).whole(), mask)
+
+
+def test_a_png_s_patch_outlives_the_next():
+    pixels = picture(20, 30)
+    first, second = (opened(encoded(each, "PNG")).patch(0, 20, 0, 30) for each in (pixels, ~pixels))
+    assert np.array_equal(first.pixels, pixels) and np.array_equal(second.pixels, ~pixels)
 
 
 @given(st.sampled_from(["JPEG", "PNG"]), st.floats(0, 0.995))
@@ -104,16 +126,54 @@ def test_exif_rotation_is_applied(tmp_path, format, orientation):
     assert source._sizes().tolist() == [[expected.height, expected.width]]
 
 
-def test_damaged_files_and_odd_windows_stay_in_bounds(tmp_path):
-    python(
-        ROOT / "tests/scripts/fuzz_decoders.py",
-        0,
-        6000,
-        env={"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)},
-    )
+def with_checksums_mended(data):
+    """Without this, damage would seldom get past the checksums to the code behind them."""
+    at = 8
+    while at + 12 <= len(data) and (end := at + 8 + struct.unpack_from(">I", data, at)[0]) + 4 <= len(data):
+        data[end : end + 4] = struct.pack(">I", zlib.crc32(data[at + 4 : end]))
+        at = end + 4
+    return data
 
 
-def test_kernels_run_where_nothing_can_be_written(tmp_path, photos):
+def damaged(original, rng):
+    data = bytearray(original)
+    for _ in range(rng.randint(1, 3)):
+        at = rng.randrange(min(len(data), rng.choice([40, 700, 10**6])) or 1)
+        value = rng.choice([0, 1, 2, 3, 4, 255, rng.randrange(256)])
+        data[at : at + rng.choice([0, 1, 1, 1, 1, 4, 10**6])] = bytes([value] * rng.choice([0, 1, 1, 1, 1, 2]))
+    return bytes(with_checksums_mended(data) if data[1:4] == b"PNG" else data)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"format": "PNG", "mode": mode} for mode in ("RGB", "RGBA", "L", "LA", "P")),
+        {"format": "PNG", "mode": "P", "compress_level": 0},
+        {"format": "JPEG"},
+        {"format": "JPEG", "progressive": True},
+        {"format": "JPEG", "restart_marker_rows": 1},
+        {"format": "JPEG", "mode": "L", "xmp": b'<x tiff:Orientation="1"/>'},
+    ],
+)
+def test_a_damaged_file_is_an_error_or_gives_pillow_s_pixels(options):
+    original, rng, compared = encoded(picture(21, 37), **options), random.Random(0), 0
+    for _ in range(500):
+        data, labels = damaged(original, rng), rng.random() < 0.2
+        with contextlib.suppress(BadFile, Undecodable):
+            file = opened(data, labels)
+            if file.height * file.width > 10**6:
+                continue
+            top, bottom = sorted(rng.sample(range(file.height + 1), 2))
+            left, right = sorted(rng.sample(range(file.width + 1), 2))
+            pixels = cut_out(file.patch(top, bottom, left, right), top, bottom, left, right)
+            expected = pillow.decode(data, 1, pillow.to_labels if labels else pillow.to_rgb)
+            assert np.array_equal(pixels, expected[top:bottom, left:right]), data
+            compared += 1
+    assert compared > 5
+
+
+def test_files_are_decoded_where_nothing_can_be_written(tmp_path, photos):
     # Permissions do not bind root, so every folder that a cache could go in is blocked by a file.
     package = shutil.copytree(mf.__path__[0], tmp_path / "mixfeed", ignore=shutil.ignore_patterns("__pycache__"))
     for folder in [package, *package.glob("*/")]:
@@ -121,7 +181,7 @@ def test_kernels_run_where_nothing_can_be_written(tmp_path, photos):
             (folder / "__pycache__").touch()
     (blocked := tmp_path / "home").touch()
     code = f"import mixfeed as mf; print(mf.__file__, int(mf.sources.ImageFolder({str(photos)!r})[0]['image'].sum()))"
-    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "MIXFEED_CACHE_DIR", "NUMBA_CACHE_DIR"], str(blocked))
+    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "MIXFEED_CACHE_DIR"], str(blocked))
     done = python("-c", code, cwd=tmp_path, env=homes)
     assert done.stdout.split() == [
         str(package / "__init__.py"),

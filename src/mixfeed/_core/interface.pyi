@@ -42,3 +42,25 @@ class Program:
 # JPEG
 
 # PNG
+
+class PngChunks:
+    """png/chunks.hpp explains it."""
+
+    end: int
+    checksum: int
+    is_ordinary: bool
+    height: int
+    width: int
+    channels: int
+    is_indexed: bool
+    stream_size: int
+
+def read_png(file: np.ndarray, stream: np.ndarray, /) -> PngChunks | None: ...
+
+class PngRows:
+    """png/rows.hpp explains it. ``out`` is (h, w, 1) or (h, w, 3)."""
+
+    def __init__(self, chunks: PngChunks, top: int, out: np.ndarray, /) -> None: ...
+    @property
+    def missing(self) -> int: ...
+    def feed(self, piece: bytes, /) -> bool: ...
