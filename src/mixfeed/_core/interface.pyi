@@ -41,6 +41,12 @@ class Program:
 
 # JPEG
 
+def probe_jpeg(file: np.ndarray, /) -> tuple[int, int, bool] | None: ...  # height, width, and whether it is baseline
+def find_jpeg_marks(file: np.ndarray, most: int, /) -> tuple[bytes, int]: ...  # int64 cursors, and their spacing
+def decode_jpeg(
+    file: np.ndarray, region: Region, reduction: int, cursors: np.ndarray, spacing: int, out: np.ndarray, /
+) -> bool: ...
+
 # PNG
 
 class PngChunks:

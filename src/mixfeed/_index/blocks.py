@@ -26,6 +26,7 @@ from mixfeed._storage.cache_folder import cache_folder
 NO_ENTRY = -1
 """In the table: the file was read, and does not suit."""
 
+_FORMAT = 2  # of a mark. It is part of the files' names, so that an index in another format is never opened.
 _CHECKSUM = struct.Struct("<I")  # of the rest of the entry
 _HEADER = struct.Struct("<III")  # the file's checksum, the spacing of the marks, and their number
 HEADER_BYTES = _CHECKSUM.size + _HEADER.size
@@ -40,7 +41,7 @@ class Paths(NamedTuple):
     @classmethod
     def of(cls, title: str) -> Paths:
         """Sources that differ only in their options have one title, and so share an index."""
-        stem = os.path.join(cache_folder(), cache_name(["blocks", title]))
+        stem = os.path.join(cache_folder(), cache_name(["blocks", _FORMAT, title]))
         return cls(f"{stem}.blocks-table", f"{stem}.blocks")
 
 
