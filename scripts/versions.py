@@ -12,12 +12,12 @@ TESTS = [  # those that need only the extra `test`
     "tests/batch",
     "tests/cli/test_init_and_check.py",
     "tests/cli/test_cli.py",
+    "tests/core",
     "tests/index/test_index.py",
     "tests/iterables",
     "tests/loader/test_loader.py",
     "tests/pixels/test_decoding.py",
     "tests/plan",
-    "tests/pixels/test_splicing.py",
     "tests/recipe/test_recipes.py",
     "tests/sources/test_detection_formats.py",
     "tests/sources/test_paired.py",
@@ -37,18 +37,11 @@ def passes(name, python, constraints):
     uv = [sys.executable, "-m", "uv", "--quiet"]
     folder = ROOT / f".venv-{name}"
     subprocess.run([*uv, "venv", "--allow-existing", "--python", python, folder], check=True)
-    (folder / "constraints.txt").write_text("\n".join(constraints))
-    install = [
-        "pip",
-        "install",
-        "--python",
-        folder,
-        "--constraint",
-        folder / "constraints.txt",
-        "--editable",
-        ".[test]",
-    ]
-    subprocess.run([*uv, *install], check=True, cwd=ROOT)
+    pins = folder / "constraints.txt"
+    pins.write_text("\n".join(constraints))
+    pinned = ["--constraints", pins, "--build-constraints", pins]
+    rebuilt = ["--reinstall-package", "mixfeed"]  # uv would not see that the sources have changed
+    subprocess.run([*uv, "pip", "install", "--python", folder, *pinned, *rebuilt, ".[test]"], check=True, cwd=ROOT)
     return subprocess.run([folder / "bin/pytest", "--quiet", "--numprocesses", "2", *TESTS], cwd=ROOT).returncode == 0
 
 

@@ -31,7 +31,12 @@ void scatter(Diagonal diagonal, uint8_t* first, ptrdiff_t gap) {
 
 // Each row's pixel goes to the row below, and the first row takes `entering`.
 Diagonal moved_down(Diagonal diagonal, uint32_t entering) {
-  return Diagonal(__builtin_shufflevector(Pixels{}, Pixels(diagonal), 3, 4, 5, 6) | Pixels{entering});
+#ifdef __clang__
+  Pixels moved = __builtin_shufflevector(Pixels{}, Pixels(diagonal), 3, 4, 5, 6);
+#else
+  Pixels moved = __builtin_shuffle(Pixels{}, Pixels(diagonal), Pixels{3, 4, 5, 6});
+#endif
+  return Diagonal(moved | Pixels{entering});
 }
 
 Diagonal min(Diagonal a, Diagonal b) { return a < b ? a : b; }
