@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# The cells of a heartbeat. Its owner writes the first, and the worker the rest.
+# The cells of a heartbeat. Its owner writes the first, and the worker the rest. _core/program.hpp has the same.
 _FIRST_WANTED, _SERIAL, _STEP, _PART, _SAMPLE, _SINCE = range(6)
 
 
@@ -35,7 +35,8 @@ class Heartbeat:
     def __init__(self, memory: np.ndarray | None = None) -> None:
         if memory is None:
             memory = np.zeros(self.BYTES, np.uint8)
-        self._cells = memory.view(np.int64).data  # a memoryview is indexed several times faster than an array
+        self.cells = memory.view(np.int64)
+        self._cells = self.cells.data  # a memoryview is indexed several times faster than an array
 
     def begin(self, serial: int, step: int) -> None:
         """Work on this job starts now."""
@@ -59,11 +60,6 @@ class Heartbeat:
     def end(self) -> None:
         """The worker is idle."""
         self._cells[_SINCE] = 0
-
-    def restart_clock(self) -> None:
-        """Do not count the time so far against the present sample."""
-        if self._cells[_SINCE]:
-            self._cells[_SINCE] = monotonic_ns()
 
     def cancel_before(self, serial: int) -> None:
         """Have the worker give up earlier jobs at its next beat."""

@@ -17,6 +17,7 @@ from mixfeed._pixels.decode.encoded import EncodedPicture
 from mixfeed._plan.job import Job
 from mixfeed._sample.layer import root_of
 from mixfeed._sample.render import draw_now
+from mixfeed._sample.renderer import Progress
 from mixfeed._sample.sample import LazySample
 from mixfeed._storage.blobs import read_blob
 from mixfeed._storage.reading import Read
@@ -71,6 +72,10 @@ class Rows:
     def begin(self, row: int) -> None:
         self._row_at_hand = row
         self.heartbeat.beat(self.parts[row], self.samples[row])
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self.heartbeat.cells, self.parts, self.samples, self.begin)
 
     def hear(self, warning: str) -> None:
         self.warnings[f"Source {self.feeds[self._row_at_hand].name!r}: {warning}"] = None

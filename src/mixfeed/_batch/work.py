@@ -21,7 +21,7 @@ from mixfeed._batch.heartbeat import Heartbeat
 from mixfeed._batch.probing import examples_of
 from mixfeed._batch.rows import Rows
 from mixfeed._plan.job import Job
-from mixfeed._sample.images import Narrowed
+from mixfeed._sample.deferred import Narrowed
 from mixfeed._sample.items import Allocate, EarlyStacks, collate_items
 from mixfeed._sample.render import render
 from mixfeed._sample.sample import LazySample
@@ -155,7 +155,7 @@ class Work:
         while True:
             items = [item if type(item) is LazySample else self._adopt(row, item) for row, item in enumerate(items)]
             table = self._on_whole_batch(Table, items, allocate, placed=True, earlier=table, **options)
-            failures = table.render(self._rows.begin)
+            failures = table.render(self._rows.progress)
             if not failures:
                 batch = self._on_whole_batch(table.complete)
                 for row in self._uncounted_rows():

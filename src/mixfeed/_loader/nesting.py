@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from mixfeed._sample.images import Narrowed, Unconverted
+from mixfeed._sample.deferred import Narrowed, Unconverted
 
 Deferred = Unconverted | Narrowed
 """Stands for the tensor that its ``convert`` gives."""

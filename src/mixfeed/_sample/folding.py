@@ -66,9 +66,33 @@ def _flatten(layer: Layer) -> _Flat:
         needs_two_fills = is_image and None not in (inner.fill, own_fill) and inner.fill != own_fill
         turns_twice = not matrix.keeps_axes and not all(piece.matrix.keeps_axes for piece in inner.pieces)
         if not needs_two_fills and not turns_twice:
-            pieces = [_through(piece, window, matrix, bounds, filter) for piece in inner.pieces]
+            pieces = inner.pieces
+            if max(_scales(matrix)) > 1 + _SLACK:
+                pieces = [_without_lost_detail(piece, inner.fill or BLACK, layer.fill) for piece in pieces]
+            pieces = [_through(piece, window, matrix, bounds, filter) for piece in pieces]
             return _Flat(pieces, own_fill or inner.fill)
     return _Flat([_Piece(source, matrix, window.readable, bounds, filter)], own_fill)
+
+
+def _scales(matrix: Affine) -> tuple[float, ...]:
+    if matrix.keeps_axes:
+        return abs(matrix.xx + matrix.xy), abs(matrix.yx + matrix.yy)
+    return (math.sqrt(abs(matrix.determinant)),)
+
+
+def _without_lost_detail(piece: _Piece, levels: tuple[int, ...], fill: Any) -> _Piece:
+    """A piece that shrinks is drawn by itself first, or enlarging it would bring back what shrinking has lost."""
+    if min(_scales(piece.matrix)) > 1 - _SLACK:
+        return piece
+    shown = piece.matrix.around(piece.readable).within(piece.bounds)
+    left, top, right, bottom = (math.ceil(edge - 0.5 - _SLACK) for edge in shown)
+    whole = Rectangle(0, 0, right - left, bottom - top)
+    if whole.is_empty:
+        return piece
+    moved = piece._replace(matrix=piece.matrix.then(Affine.shift(-left, -top)), bounds=whole)
+    drawn = Layer(piece.source, _geometry_of(moved, (bottom - top, right - left), levels), fill=fill)
+    drawn.may_fold = False
+    return _Piece(drawn, Affine.shift(left, top), whole, piece.bounds, NEAREST)
 
 
 def _through(piece: _Piece, window: Window | Warp, matrix: Affine, bounds: Rectangle, filter: int) -> _Piece:

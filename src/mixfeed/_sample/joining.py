@@ -10,16 +10,28 @@ import numpy as np
 from mixfeed._base.errors import MixfeedError
 from mixfeed._pixels.decode.picture import Picture, Planes
 from mixfeed._sample.affine import NO_MAP, Rectangle
-from mixfeed._sample.bitmaps import draw_bitmaps
-from mixfeed._sample.draw import planes_of
-from mixfeed._sample.edits import Paste, editable_images, scaled_region
-from mixfeed._sample.images import pixel_type
+from mixfeed._sample.drawing import draw_bitmaps
+from mixfeed._sample.edited import Edited, Paste, scaled_region
 from mixfeed._sample.kind import Kind
 from mixfeed._sample.layer import Composite, Layer
+from mixfeed._sample.pixel_types import as_tensor, pixel_type, planes_of
 from mixfeed._sample.render import Shrinker
 from mixfeed._sample.sample import LazySample
 from mixfeed._sample.table import join_kinds
 from mixfeed._sample.window import Window
+
+
+def editable_images(sample: LazySample) -> dict[str, Edited]:
+    """Close the sample's stage, its conversion included. Put edited images back into its ``values``."""
+    sample.flush(converts=True)
+    images = {}
+    for name in sample.schema.images:
+        layer = sample.values[name]
+        beneath = layer
+        while type(beneath) is Layer and beneath.shows_only_source:
+            beneath = beneath.source
+        images[name] = sample.values[name] = beneath if type(beneath) is Edited else Edited(layer)
+    return images
 
 
 def join_objects(sample: LazySample, others: Sequence[LazySample]) -> None:
@@ -92,7 +104,7 @@ def _pasted_layer(kind: Kind, own: Layer, other: Layer | None, covered: np.ndarr
     under = kind._shrink(own, drawer).source
     values = planes_of(under).copy()
     np.copyto(values, own.fill if other is None else planes_of(kind._shrink(other, drawer).source), "unsafe", covered)
-    picture = Picture(values[0]) if isinstance(under, Picture) else Planes(under.values.new_tensor(values))
+    picture = Picture(values[0]) if isinstance(under, Picture) else Planes(as_tensor(values, under.dtype))
     return Layer(picture, Window(*covered.shape), fill=own.fill)
 
 

@@ -12,7 +12,7 @@ from mixfeed._sample.warp import Warp
 from mixfeed._sample.window import Window
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.operation import Operation
+    from mixfeed._pixels.operations import Operation
     from mixfeed._pixels.output import FloatFormat
 
 

@@ -5,13 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
 
 from mixfeed._pixels.decode.picture import Picture, Planes
-from mixfeed._sample.bitmaps import draw_bitmaps
-from mixfeed._sample.draw import draw_labels, draw_values, dtype_of
-from mixfeed._sample.edits import Edited
-from mixfeed._sample.images import draw_image, is_rgb
+from mixfeed._sample.drawing import draw_bitmaps, draw_labels, draw_values
+from mixfeed._sample.edited import Edited
 from mixfeed._sample.layer import Layer, root_of
 from mixfeed._sample.sample import LazySample
 from mixfeed._sample.table import Table
@@ -69,19 +66,13 @@ class Shrinker:
     def image(self, layer: Layer) -> Layer:
         if type(layer.source) is Edited and layer.shows_only_source:
             return _instead_of(layer, self._edited(layer.source))
-        if not self._should_draw(layer):
-            return layer
-        return _instead_of(layer, Planes(draw_image(layer)) if is_rgb(layer) else _planes(draw_image(layer), layer))
+        return self.values(layer)
 
     def values(self, layer: Layer) -> Layer:
-        return _instead_of(layer, _planes(draw_values(layer), layer)) if self._should_draw(layer) else layer
+        return _instead_of(layer, Planes(draw_values(layer))) if self._should_draw(layer) else layer
 
     def labels(self, layer: Layer) -> Layer:
-        if not self._should_draw(layer):
-            return layer
-        labels = np.empty((layer.height, layer.width), np.int64)
-        draw_labels(layer, labels)
-        return _instead_of(layer, Picture(labels))
+        return _instead_of(layer, Picture(draw_labels(layer))) if self._should_draw(layer) else layer
 
     def bitmaps(self, layers: list[Layer]) -> list[Layer] | np.ndarray:
         holds_pixels = any(root_of(layer).held_bytes for layer in layers)
@@ -101,10 +92,6 @@ class Shrinker:
 
 _WHERE_WASTEFUL = Shrinker(always=False)
 _ALWAYS = Shrinker(always=True)
-
-
-def _planes(values: np.ndarray, layer: Layer) -> Planes:
-    return Planes(torch.from_numpy(values.copy()).to(dtype_of(root_of(layer))))
 
 
 def _instead_of(layer: Layer, picture: Picture | Planes) -> Layer:

@@ -15,7 +15,7 @@ from mixfeed._sample.warp import Warp
 from mixfeed._sample.window import Window
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.operation import Operation
+    from mixfeed._pixels.operations import Operation
     from mixfeed._pixels.output import FloatFormat
 
 
@@ -196,7 +196,10 @@ class LazySample:
 
     def resize(self, height: int, width: int, filter: int) -> None:
         if height != self.window.y.size or width != self.window.x.size:
-            if self.operations or self.window.padded:
+            y, x = self.window.y, self.window.x
+            # One resample for both would bring back the detail that shrinking has lost.
+            undoes_shrinking = (y.has_shrunk and height > y.size) or (x.has_shrunk and width > x.size)
+            if self.operations or self.window.padded or undoes_shrinking:
                 self.flush()
             self.window.y.resize(height)
             self.window.x.resize(width)

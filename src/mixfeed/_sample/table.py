@@ -10,16 +10,16 @@ import numpy as np
 import torch
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.bitmaps import draw_bitmap
-from mixfeed._sample.draw import draw_labels
-from mixfeed._sample.images import ImageColumn, Unconverted, common_rgb_format, pixel_type
+from mixfeed._pixels.decode.picture import Planes
+from mixfeed._pixels.output import FloatFormat
+from mixfeed._sample.deferred import Unconverted
 from mixfeed._sample.items import Allocate, allocate_new, collate_items
 from mixfeed._sample.kind import Kind
 from mixfeed._sample.layer import Layer
-from mixfeed._sample.program import Program
+from mixfeed._sample.pixel_types import HALVES, RGB, bits, distinct_kinds, pixel_type, torch_dtype, working_dtype
+from mixfeed._sample.renderer import Progress, Renderer
 from mixfeed._sample.sample import LazySample
 from mixfeed._sample.values import ValuesColumn
-from mixfeed._sample.window import fill_around
 
 
 class Example(NamedTuple):
@@ -29,12 +29,8 @@ class Example(NamedTuple):
     value: Any
 
 
-class _Drawing(NamedTuple):
-    """Work on one row that the renderer does not do: ``draw(what, out)``."""
-
-    draw: Callable[[Any, Any], None]
-    what: Any
-    out: Any
+_Drawer = Callable[[Renderer, int], None]
+"""Draws one row of a column."""
 
 
 class Table:
@@ -68,8 +64,7 @@ class Table:
         self._multiple = pad_to_multiple
         self._earlier = earlier
         self._tensors: list[torch.Tensor] = []
-        self._image_columns: list[tuple[ImageColumn, Collection[int]]] = []
-        self._drawings: list[list[_Drawing]] = [[] for _ in samples]
+        self._drawers: list[_Drawer] = []
         self._rendered: set[int] = set()
 
         sizes = _pairs([sample.size for sample in samples])
@@ -93,35 +88,23 @@ class Table:
             self.columns.setdefault("affine", _floats(affines).reshape(-1, 2, 3))
         self._earlier = None
 
-    def render(self, begin_row: Callable[[int], None] = lambda row: None) -> dict[int, Exception]:
-        """Draw every row, and return those that failed. ``begin_row`` is told of each before its pixels are decoded."""
-        failures: dict[int, Exception] = {}
-        program = Program()
-        for row, drawings in enumerate(self._drawings):
-            program.begin_row()
+    def render(self, progress: Progress | None = None) -> dict[int, Exception]:
+        """Draw every row, and return those that failed."""
+        renderer = Renderer(progress)
+        for row in range(len(self.samples)):
+            renderer.begin_row()
             try:
-                for column, done in self._image_columns:
-                    if row not in done and column.compile(row, program):
-                        drawings.append(_Drawing(ImageColumn.draw, column, row))
-            except MixfeedError as error:
-                failures[row] = error
-                program.abandon_row()
-                drawings.clear()
-        program.compile()
-        for row, drawings in enumerate(self._drawings):
-            begin_row(row)
-            try:
-                program.run(row)
-                for draw, what, out in drawings:
-                    draw(what, out)
+                for draw in self._drawers:
+                    draw(renderer, row)
             except Exception as error:
-                failures.setdefault(row, error)
+                renderer.fail(row, error)
+        failures = renderer.run()
         self._rendered = set(range(len(self.samples))) - failures.keys()
         return failures
 
     def complete(self, *, nested: bool = True) -> dict[str, Any]:
         """The batch, once every row has been rendered. With ``nested=False``, nested targets stay in pieces."""
-        columns = {name: c.tensor if type(c) is ValuesColumn else c for name, c in self.columns.items()}
+        columns = dict(self.columns)
         for name, kind in self.kinds.items():
             if nested and kind._is_nested:
                 kind._complete(name, columns, self)
@@ -133,11 +116,20 @@ class Table:
         """(B, C, H, W), padded with 0. ``scale`` is their size over the first image's."""
         present = [layer for layer in layers if layer is not None] or [example]
         channels, dtype = pixel_type(self.name, present)
-        later = common_rgb_format(present) if self._convert_later else None
+        later = _common_rgb_format(present) if self._convert_later else None
         height = _rounded_up(max(layer.height for layer in present), self._multiple * scale)
         width = _rounded_up(max(layer.width for layer in present), self._multiple * scale)
-        tensor, done = self._image_memory((len(layers), channels, height, width), torch.uint8 if later else dtype)
-        self._image_columns.append((ImageColumn(layers, tensor, converts=later is None), done))
+        if dtype not in HALVES and torch_dtype(working_dtype(dtype)) != dtype:  # the core cannot write this dtype
+            return self.values(layers, example, "chw", (height, width))
+        dtype = torch.uint8 if later else dtype
+        tensor, done = self._image_memory((len(layers), channels, height, width), dtype)
+        memory = bits(tensor)
+
+        def draw(renderer: Renderer, row: int) -> None:
+            if row not in done:
+                renderer.image(layers[row], memory[row], dtype, later is None)
+
+        self._drawers.append(draw)
         if later is None:
             return tensor
         return Unconverted(tensor, later, [(layer.height, layer.width) if layer else (0, 0) for layer in layers])
@@ -145,32 +137,33 @@ class Table:
     def labels(self, layers: Sequence[Layer | None], fill: int) -> torch.Tensor:
         """int64 (B, H, W). Each row is padded with its own ``fill``."""
         tensor = self._allocate((len(layers), *self.size), torch.int64)
-        for drawings, layer, out in zip(self._drawings, layers, tensor.numpy()):
-            if layer is None:
-                out[...] = fill
-            else:
-                drawings.append(_Drawing(draw_labels, layer, out))
-                fill_around(out, slice(layer.height), slice(layer.width), layer.fill)
+        memory = tensor.numpy()[:, None]
+        self._drawers.append(lambda renderer, row: renderer.labels(layers[row], memory[row], fill))
         return tensor
 
-    def values(self, layers: Sequence[Layer | None], example: Layer, axes: str) -> Any:
+    def values(
+        self, layers: Sequence[Layer | None], example: Layer, axes: str, size: tuple[int, int] | None = None
+    ) -> torch.Tensor:
         """Stacked and padded, in the dtype of the pictures. ``axes`` is each row's order: "hw", "chw" or "hwc"."""
-        column = ValuesColumn(layers, example, axes, (len(layers), *self.size), self._allocate)
-        for row, drawings in enumerate(self._drawings):
-            drawings.append(_Drawing(ValuesColumn.draw, column, row))
-        return column
+        column = ValuesColumn(layers, example, axes, (len(layers), *(size or self.size)), self._allocate)
+        self._drawers.append(lambda renderer, row: column.draw(row))
+        return column.tensor
 
     def bitmaps(self, rows: Sequence[Sequence[Any]]) -> list[torch.Tensor]:
         """For each row, bool (n, H, W). An array that is this already is not copied."""
         is_ready = [isinstance(row, np.ndarray) and row.shape[1:] == self.size for row in rows]
         counts = [0 if ready else len(row) for row, ready in zip(rows, is_ready)]
         memory = self._allocate((sum(counts), *self.size), torch.bool).numpy()
-        column = []
-        for drawings, row, ready, out in zip(self._drawings, rows, is_ready, np.split(memory, np.cumsum(counts)[:-1])):
-            if len(out):
-                drawings.append(_Drawing(_draw_bitmaps, row, out))
-            column.append(self.tensor(np.ascontiguousarray(row) if ready else out))
-        return column
+        outs = np.split(memory, np.cumsum(counts)[:-1])
+
+        def draw(renderer: Renderer, row: int) -> None:
+            for bitmap, out in zip(rows[row], outs[row]):
+                renderer.bitmap(Planes(bitmap[None]) if isinstance(bitmap, np.ndarray) else bitmap, out[None])
+
+        self._drawers.append(draw)
+        return [
+            self.tensor(np.ascontiguousarray(row) if ready else out) for row, ready, out in zip(rows, is_ready, outs)
+        ]
 
     def stack(self, values: Sequence[Any]) -> Any:
         """Numbers, or arrays of one shape, as ``DataLoader`` stacks them."""
@@ -193,13 +186,11 @@ class Table:
         return self._tensors[-1], ()
 
 
-def _draw_bitmaps(bitmaps: Any, out: np.ndarray) -> None:
-    out[...] = False
-    if isinstance(bitmaps, np.ndarray):
-        out[:, : bitmaps.shape[1], : bitmaps.shape[2]] = bitmaps
-        return
-    for drawable, canvas in zip(bitmaps, out):
-        draw_bitmap(drawable, canvas)
+def _common_rgb_format(layers: Sequence[Layer]) -> FloatFormat | None:
+    """The conversion that can be left to the batch's receiver, if all rows have the same."""
+    format = layers[0].format
+    alike = all(kind == (RGB, format) for kind in distinct_kinds(layers))
+    return format if alike and format is not None and not format.luma else None
 
 
 def _join_schemas(samples: Sequence[LazySample], examples: Mapping[str, Example]) -> dict[str, Kind]:

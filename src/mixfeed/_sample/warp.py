@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._pixels.filters import BICUBIC
 from mixfeed._sample.affine import Affine, Rectangle
 
 _SLACK = 1e-6
@@ -71,22 +70,10 @@ class Warp:
     def copy(self) -> Warp:
         return replace(self)
 
-    def for_kernel(self, filter: int) -> tuple | None:
-        """The fields of a ``Warping``. None if nothing of the source is in view."""
-        radius = min(filter, BICUBIC)
+    def for_core(self, filter: int) -> Any:
+        """The fields of the core's ``Warp``."""
         inverse = self.matrix.inverse()
-        seen = inverse.around(self.bounds)
-        if seen.within(self.readable).is_empty:
-            return None
-        columns = self._source_axis(inverse[:3], self.readable[::2], seen[::2], radius)
-        rows = self._source_axis(inverse[3:], self.readable[1::2], seen[1::2], radius)
-        return columns, rows, radius, *(math.ceil(edge - 0.5 - _SLACK) for edge in self.bounds)
-
-    def _source_axis(self, terms: tuple, readable: tuple, seen: tuple, radius: int) -> tuple:
-        per_x, per_y, _ = terms
-        step = math.hypot(per_x, per_y)
-        stretch = step if self.folds and step > 1 + _SLACK else 1.0
-        reach = radius * stretch + 1
-        low = max(int(readable[0] + _SLACK), int(seen[0] - reach))
-        high = min(math.ceil(readable[1] - _SLACK), math.ceil(seen[1] + reach))
-        return *terms, *readable, low, max(high, low + 1), stretch
+        left, top, right, bottom = (math.ceil(edge - 0.5 - _SLACK) for edge in self.bounds)
+        columns = *inverse[:3], *self.readable[::2]
+        rows = *inverse[3:], *self.readable[1::2]
+        return columns, rows, (top, bottom, left, right), filter, self.folds

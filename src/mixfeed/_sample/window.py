@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from mixfeed._pixels.filters import BICUBIC, BILINEAR, NEAREST, Span
+from mixfeed._pixels.filters import BILINEAR
 from mixfeed._sample.affine import Affine, Rectangle
 
 _SLACK = 1e-6  # keeps rounding error from pulling in a neighbouring pixel, or from leaving none
 
 BLACK = (0, 0, 0)
+_AXIS_FIELDS = operator.attrgetter("before", "count", "start", "step", "low", "high", "flipped")
 
 
 class Axis:
@@ -79,29 +81,9 @@ class Axis:
     def shows_all_of(self, length: int) -> bool:
         return self.size == self.count == length and self.step == 1.0 and self.start == 0.0 and not self.flipped
 
-    def span(self, radius: int) -> Span:
-        """What the resampler needs, narrowed to the source pixels that matter."""
-        start = self.start
-        step = self.step
-        if step == 1.0 and start.is_integer():
-            radius = NEAREST
-        reach = (radius * step if step > 1.0 else radius) - step / 2
-        low = int(start - reach)
-        high = int(start + self.count * step + reach + _SLACK) + 1
-        return Span(start, step, self.count, max(low, self.low), min(high, self.high), radius, self.flipped)
-
-    def nearest(self) -> np.ndarray:
-        """The source pixel under the centre of each pixel of content."""
-        centres = self.start + (np.arange(self.count) + 0.5) * self.step
-        return (centres[::-1] if self.flipped else centres).astype(np.int64).clip(self.low, self.high - 1)
-
-    def pick(self, values: np.ndarray, axis: int) -> np.ndarray:
-        """``values.take(self.nearest(), axis)``, as a view where that is possible."""
-        if self.resamples:
-            return values.take(self.nearest(), axis)
-        start = int(self.start)
-        picked = values.swapaxes(0, axis)[start : start + self.count]
-        return (picked[::-1] if self.flipped else picked).swapaxes(0, axis)
+    @property
+    def has_shrunk(self) -> bool:
+        return self.step > 1 + _SLACK
 
     def line(self) -> tuple[float, float]:
         """The scale and the offset that ``project`` applies."""
@@ -150,20 +132,10 @@ class Window:
         return (self.x, self.y) if self.transposed else (self.y, self.x)
 
     @property
-    def rows_first(self) -> bool:
-        """Whether to resample down the source's columns before resampling along its rows."""
-        rows, columns = self.source_axes
-        if self.filter < BICUBIC:
-            return rows.step > 1.0  # the horizontal pass is the dearer, so it gets the fewer rows
-        # Overshoot is clipped after each pass, so matching Pillow takes its order too.
-        lost_rows, lost_columns = (round((axis.high - axis.low) * (1 - 1 / axis.step)) for axis in (rows, columns))
-        return lost_rows > max(0, 2 * lost_columns)
-
-    @property
-    def content(self) -> tuple[slice, slice]:
-        """The rows and columns of the output that are not padding."""
+    def content(self) -> tuple[int, int, int, int]:
+        """The top, bottom, left and right of the part of the output that is not padding."""
         y, x = self.y, self.x
-        return slice(y.before, y.before + y.count), slice(x.before, x.before + x.count)
+        return y.before, y.before + y.count, x.before, x.before + x.count
 
     @property
     def corners(self) -> tuple[np.ndarray, np.ndarray]:
@@ -199,6 +171,10 @@ class Window:
     def shows_all_of(self, source: Any) -> bool:
         """Whether the output is just the source."""
         return self.y.shows_all_of(source.height) and self.x.shows_all_of(source.width) and not self.transposed
+
+    def for_core(self, filter: int) -> Any:
+        """The fields of the core's ``Window``."""
+        return _AXIS_FIELDS(self.y), _AXIS_FIELDS(self.x), self.transposed, filter
 
     def transpose(self) -> None:
         self.y, self.x = self.x, self.y
@@ -239,12 +215,6 @@ class Window:
         moved = (corners - start) / step + before
         moved.sort(axis=1)
         return moved
-
-
-def fill_around(out: np.ndarray, rows: slice, columns: slice, value: Any) -> None:
-    """Fill all of ``out`` except ``[..., rows, columns]``."""
-    out[..., : rows.start or 0, :] = out[..., rows.stop :, :] = value
-    out[..., rows, : columns.start or 0] = out[..., rows, columns.stop :] = value
 
 
 def fits(target_size: tuple[int, int], size: tuple[int, int], scale: int) -> bool:

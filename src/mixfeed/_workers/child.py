@@ -12,7 +12,6 @@ import queue
 import signal
 import socket
 import sys
-import time
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -24,9 +23,8 @@ from mixfeed._base.background import start_thread
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.memory import anonymous_file, map_file
 from mixfeed._batch.heartbeat import Heartbeat
-from mixfeed._pixels import kernel
 from mixfeed._workers import wire
-from mixfeed._workers.base import TICK, Task, Work, attempt
+from mixfeed._workers.base import Task, Work, attempt
 from mixfeed._workers.buffers import SMALL, Pool, Taken
 
 _M_TRIM_THRESHOLD = -1
@@ -163,10 +161,7 @@ class _Server:
         except (AttributeError, OSError):  # only Linux has this, from 5.3
             pass
         while True:
-            looked = time.monotonic()
-            ready = multiprocessing.connection.wait([self._channel, *deaths], timeout=TICK)
-            if kernel.compiled_since(looked):  # that is no fault of the sample's
-                self._heartbeat.restart_clock()
+            ready = multiprocessing.connection.wait([self._channel, *deaths])
             if any(death in ready for death in deaths):
                 return
             if ready:

@@ -85,4 +85,4 @@ def _bitmap(name: str, mask: Any, size: tuple[int, int]) -> Planes:
     bitmap = as_array(mask)
     if bitmap.shape != size:
         raise wrong_size(name, bitmap.shape, size)
-    return Planes(bitmap[None])
+    return Planes(bitmap.astype(bool, copy=False)[None])

@@ -126,7 +126,7 @@ class Indexed(Source):
         Example:
             ``ImageFolder("imagenet/train").build_block_index()``
         """
-        from mixfeed._index.blocks_build import build_block_index  # which needs Numba
+        from mixfeed._index.blocks_build import build_block_index
 
         def image_blobs(row: int) -> list[Blob]:
             record = self._record(row)
@@ -263,7 +263,7 @@ class Indexed(Source):
                 entry.disk_cache.spoil(blob)
 
     def _load(self, row: int, transform: Callable[[LazySample], LazySample] = lambda sample: sample) -> dict[str, Any]:
-        # These need torch and Numba, which merely opening a source should not wait for.
+        # These need torch, which merely opening a source should not wait for.
         from mixfeed._pixels.decode.encoded import Decoding
         from mixfeed._sample.opening import open_record
         from mixfeed._sample.render import render

@@ -5,23 +5,22 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from mixfeed._pixels import colour, tone
-from mixfeed._pixels.blur import gaussian_blur
+from mixfeed._pixels.operations import Operation
 from mixfeed._sample.affine import Affine
 from mixfeed._sample.sample import LazySample
 
 _RECOLOURINGS = {
-    "Color": colour.adjust_saturation,  # these three take a factor
-    "Contrast": colour.adjust_contrast,
-    "Sharpness": tone.adjust_sharpness,
-    "Posterize": tone.posterize,  # the bits to keep
-    "Solarize": colour.solarize,  # a threshold level
-    "SolarizeAdd": tone.brighten_shadows,  # the levels to add
+    "Color": Operation.ADJUST_SATURATION,  # these three take a factor
+    "Contrast": Operation.ADJUST_CONTRAST,
+    "Sharpness": Operation.ADJUST_SHARPNESS,
+    "Posterize": Operation.POSTERIZE,  # the bits to keep
+    "Solarize": Operation.SOLARIZE,  # a threshold level
+    "SolarizeAdd": Operation.BRIGHTEN_SHADOWS,  # the levels to add
 }
 _WITHOUT_AMOUNT: dict[str, tuple[Any, ...]] = {
-    "AutoContrast": (tone.autocontrast,),
-    "Equalize": (tone.equalize,),
-    "Invert": (colour.solarize, 0.0),
+    "AutoContrast": (Operation.AUTOCONTRAST,),
+    "Equalize": (Operation.EQUALIZE,),
+    "Invert": (Operation.SOLARIZE, 0.0),
 }
 
 
@@ -32,10 +31,10 @@ def augment(sample: LazySample, name: str, amount: float, filter: int, fill: tup
     elif name in _WITHOUT_AMOUNT:
         sample.recolour(*_WITHOUT_AMOUNT[name])
     elif name == "Brightness":
-        sample.recolour(colour.scale_levels, amount, 0.0)
+        sample.recolour(Operation.SCALE_LEVELS, amount, 0.0)
     elif name == "GaussianBlur":
         side = 2 * math.ceil(3 * amount) + 1
-        sample.recolour(gaussian_blur, side, side, amount)
+        sample.recolour(Operation.GAUSSIAN_BLUR, side, side, amount)
     elif name != "Identity" and amount:
         # Each is a resample of its own in the recipes that these come from, and that blur is part of them.
         sample.warp(_matrix(name, amount, *sample.size), sample.size, filter, fill, folds=False)

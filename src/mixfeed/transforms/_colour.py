@@ -14,8 +14,7 @@ from mixfeed._base.checks import (
     is_sequence,
 )
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels import colour, tone
-from mixfeed._pixels.blur import gaussian_blur
+from mixfeed._pixels.operations import Operation
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._base import Transform
 from mixfeed.transforms._draw import Draw
@@ -45,13 +44,13 @@ class ColorJitter(Transform):
     def _apply(self, sample: LazySample, draw: Draw) -> None:
         changes: list[tuple] = []
         if self.brightness:
-            changes.append((colour.scale_levels, draw.uniform(*self.brightness), 0.0))
+            changes.append((Operation.SCALE_LEVELS, draw.uniform(*self.brightness), 0.0))
         if self.contrast:
-            changes.append((colour.adjust_contrast, draw.uniform(*self.contrast)))
+            changes.append((Operation.ADJUST_CONTRAST, draw.uniform(*self.contrast)))
         if self.saturation:
-            changes.append((colour.adjust_saturation, draw.uniform(*self.saturation)))
+            changes.append((Operation.ADJUST_SATURATION, draw.uniform(*self.saturation)))
         if self.hue:
-            changes.append((colour.adjust_hsv, draw.uniform(*self.hue), 1.0, 1.0))
+            changes.append((Operation.ADJUST_HSV, draw.uniform(*self.hue), 1.0, 1.0))
         while changes:
             sample.recolour(*changes.pop(draw.below(len(changes))))
 
@@ -76,7 +75,7 @@ class RandomGrayscale(Transform):
 
     def _apply(self, sample: LazySample, draw: Draw) -> None:
         if draw.chance(self.p):
-            sample.recolour(colour.adjust_saturation, 0.0)
+            sample.recolour(Operation.ADJUST_SATURATION, 0.0)
 
 
 class RandomSolarize(Transform):
@@ -94,7 +93,7 @@ class RandomSolarize(Transform):
 
     def _apply(self, sample: LazySample, draw: Draw) -> None:
         if draw.chance(self.p):
-            sample.recolour(colour.solarize, self.threshold)
+            sample.recolour(Operation.SOLARIZE, self.threshold)
 
 
 class GaussianBlur(Transform):
@@ -113,7 +112,7 @@ class GaussianBlur(Transform):
         self.sigma = check_positive_range("sigma", sigma if is_sequence(sigma) else (sigma, sigma))
 
     def _apply(self, sample: LazySample, draw: Draw) -> None:
-        sample.recolour(gaussian_blur, *self.kernel_size, draw.uniform(*self.sigma))
+        sample.recolour(Operation.GAUSSIAN_BLUR, *self.kernel_size, draw.uniform(*self.sigma))
 
 
 class PhotometricDistortion(Transform):
@@ -143,18 +142,18 @@ class PhotometricDistortion(Transform):
 
     def _apply(self, sample: LazySample, draw: Draw) -> None:
         if draw.chance(0.5) and self.brightness:
-            sample.recolour(colour.scale_levels, 1.0, draw.uniform(-self.brightness, self.brightness))
+            sample.recolour(Operation.SCALE_LEVELS, 1.0, draw.uniform(-self.brightness, self.brightness))
         gain = draw.uniform(*self.contrast) if draw.chance(0.5) else 1.0
         gain_first = draw.chance(0.5)
         if gain != 1 and gain_first:
-            sample.recolour(colour.scale_levels, gain, 0.0)
+            sample.recolour(Operation.SCALE_LEVELS, gain, 0.0)
         saturation = draw.uniform(*self.saturation) if draw.chance(0.5) else 1.0
         steps = round(180 * self.hue)
         turn = (draw.below(2 * steps + 1) - steps) / 180 if draw.chance(0.5) else 0.0
         if turn or saturation != 1:
-            sample.recolour(colour.adjust_hsv, turn, saturation, 1.0)
+            sample.recolour(Operation.ADJUST_HSV, turn, saturation, 1.0)
         if gain != 1 and not gain_first:
-            sample.recolour(colour.scale_levels, gain, 0.0)
+            sample.recolour(Operation.SCALE_LEVELS, gain, 0.0)
 
 
 class RandomPhotometricDistort(Transform):
@@ -189,19 +188,19 @@ class RandomPhotometricDistort(Transform):
 
     def _apply(self, sample: LazySample, draw: Draw) -> None:
         if draw.chance(self.p):
-            sample.recolour(colour.scale_levels, draw.uniform(*self.brightness), 0.0)
+            sample.recolour(Operation.SCALE_LEVELS, draw.uniform(*self.brightness), 0.0)
         contrast = draw.uniform(*self.contrast) if draw.chance(self.p) else None
         contrast_first = draw.chance(0.5)
         if contrast is not None and contrast_first:
-            sample.recolour(colour.adjust_contrast, contrast)
+            sample.recolour(Operation.ADJUST_CONTRAST, contrast)
         if draw.chance(self.p):
-            sample.recolour(colour.adjust_saturation, draw.uniform(*self.saturation))
+            sample.recolour(Operation.ADJUST_SATURATION, draw.uniform(*self.saturation))
         if draw.chance(self.p):
-            sample.recolour(colour.adjust_hsv, draw.uniform(*self.hue), 1.0, 1.0)
+            sample.recolour(Operation.ADJUST_HSV, draw.uniform(*self.hue), 1.0, 1.0)
         if contrast is not None and not contrast_first:
-            sample.recolour(colour.adjust_contrast, contrast)
+            sample.recolour(Operation.ADJUST_CONTRAST, contrast)
         if draw.chance(self.p):
-            sample.recolour(tone.permute_channels, *draw.shuffled(3))
+            sample.recolour(Operation.PERMUTE_CHANNELS, *draw.shuffled(3))
 
 
 class RandomHSV(Transform):
@@ -227,4 +226,4 @@ class RandomHSV(Transform):
         turn = draw.uniform(-self.hue, self.hue)
         saturation = 1 + draw.uniform(-self.saturation, self.saturation)
         value = 1 + draw.uniform(-self.value, self.value)
-        sample.recolour(colour.adjust_hsv, turn, saturation, value)
+        sample.recolour(Operation.ADJUST_HSV, turn, saturation, value)

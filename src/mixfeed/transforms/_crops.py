@@ -20,7 +20,7 @@ from mixfeed._base.checks import (
 )
 from mixfeed._base.errors import MixfeedError
 from mixfeed._pixels.filters import PADDING_MODES
-from mixfeed._sample.draw import class_areas
+from mixfeed._sample.drawing import class_areas
 from mixfeed._sample.layer import Layer
 from mixfeed._sample.sample import LazySample
 from mixfeed._sample.window import BLACK

@@ -9,7 +9,9 @@ import numpy as np
 
 from mixfeed._base.checks import check_number, check_positive_range, check_probability, check_range, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.edits import Edited, Erase, editable_images, scaled_region
+from mixfeed._sample.edited import Edited, Erase, scaled_region
+from mixfeed._sample.joining import editable_images
+from mixfeed._sample.pixel_types import working_dtype
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._base import Transform
 from mixfeed.transforms._draw import Draw
@@ -72,7 +74,7 @@ class RandomErasing(Transform):
         return None
 
     def _filling(self, image: Edited, shape: tuple[int, int, int], key: int) -> np.ndarray:
-        dtype = image.working_dtype
+        dtype = working_dtype(image.dtype)
         if self._values is None:
             noise = np.random.Generator(np.random.SFC64(key))
             if dtype.kind == "f":

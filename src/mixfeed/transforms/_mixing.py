@@ -9,8 +9,8 @@ import numpy as np
 
 from mixfeed._base.checks import check_int, check_number, check_positive
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.edits import Blend, editable_images
-from mixfeed._sample.joining import join_objects, paste_over
+from mixfeed._sample.edited import Blend
+from mixfeed._sample.joining import editable_images, join_objects, paste_over
 from mixfeed._sample.sample import LazySample
 from mixfeed._sample.window import BLACK
 from mixfeed.fields._arrays import as_array

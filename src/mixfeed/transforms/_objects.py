@@ -8,7 +8,7 @@ import numpy as np
 
 from mixfeed._base.checks import check_flag, check_number
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.bitmaps import boxes_around
+from mixfeed._sample.drawing import boxes_around
 from mixfeed._sample.sample import LazySample
 from mixfeed.fields._boxes import VISIBLE, visible_shares
 from mixfeed.transforms._base import Geometry

@@ -12,8 +12,8 @@ from mixfeed._base.checks import check_number, check_positive, is_sequence
 from mixfeed._base.errors import MixfeedError
 from mixfeed._pixels.decode.picture import Planes
 from mixfeed._pixels.output import FloatFormat
-from mixfeed._sample.draw import planes_of
 from mixfeed._sample.layer import root_of
+from mixfeed._sample.pixel_types import planes_of
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._base import Transform
 from mixfeed.transforms._draw import Draw

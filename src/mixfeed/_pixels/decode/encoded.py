@@ -10,10 +10,10 @@ from time import perf_counter
 import numpy as np
 
 from mixfeed._base.errors import BadFile
+from mixfeed._core import core
 from mixfeed._pixels.decode import pillow
 from mixfeed._pixels.decode.header import USUAL, Interpretation, ToValues, Undecodable, check_pixel_count, upright
-from mixfeed._pixels.decode.jpeg import NO_MARKS, Jpeg, Marks
-from mixfeed._pixels.decode.jpeg.ending import with_end_marker
+from mixfeed._pixels.decode.jpeg import NO_MARKS, Jpeg, Marks, with_end_marker
 from mixfeed._pixels.decode.picture import Patch, Picture
 from mixfeed._pixels.decode.png import SIGNATURE, Png
 
@@ -44,12 +44,12 @@ class EncodedPicture(Picture):
     """
 
     __slots__ = (
-        "_decoding",
         "_fast",
         "_interpretation",
         "_labels",
         "_orientation",
         "data",
+        "decoding",
         "file",
         "is_reducible",
         "owner",
@@ -71,7 +71,7 @@ class EncodedPicture(Picture):
         self._labels = labels
         self._orientation = 1
         self._interpretation = interpretation
-        self._decoding = decoding or Decoding()
+        self.decoding = decoding or Decoding()
         try:
             fast: Jpeg | Png | None = None if labels else Jpeg.open(data)
             if fast is None and data[: len(SIGNATURE)].tobytes() == SIGNATURE:
@@ -91,7 +91,7 @@ class EncodedPicture(Picture):
             raise BadFile(str(file), str(error)) from error
         self.data = data
         self._fast = fast
-        self.is_reducible = self._decoding.reduces and type(fast) is Jpeg and fast.is_reducible
+        self.is_reducible = self.decoding.reduces and type(fast) is Jpeg and fast.is_reducible
 
     @property
     def channels(self) -> int:
@@ -102,35 +102,58 @@ class EncodedPicture(Picture):
         # Views that are drawn together share a reduction, so a cache must not decide when they are drawn.
         return 0 if self.is_reducible else super().held_bytes
 
+    def add_to(self, program: core.Program) -> int:
+        """Make this an image of the program, which asks for a ``patch`` of whatever it cannot decode itself."""
+        fast = self._fast
+        if type(fast) is Jpeg and fast.is_baseline and self._pixels is None:
+            cursors, spacing = self._marks()
+            return program.jpeg(
+                self.data, self.height, self.width, self.is_reducible, cursors if len(cursors) else None, spacing
+            )
+        return program.picture(self.channels, self.height, self.width, self.is_reducible)
+
     def patch(self, top: int, bottom: int, left: int, right: int, reduction: int = 1) -> Patch:
         if self._pixels is not None and reduction == 1:
             return Patch(self._pixels, 0, 0, 1)
         started = perf_counter()
+        try:
+            patch = self._quick_patch(top, bottom, left, right, reduction) or Patch(self._whole_from_pillow(), 0, 0, 1)
+        except Undecodable as error:
+            failure = BadFile(str(self.file), str(error))
+            failure.owner = self.owner
+            raise failure from error
+        self.decoding.seconds += perf_counter() - started
+        return patch
+
+    def _quick_patch(self, top: int, bottom: int, left: int, right: int, reduction: int) -> Patch | None:
         fast = self._fast
         if type(fast) is Jpeg:
-            is_whole = bottom - top == self.height and right - left == self.width
-            patch = fast.decode(top, bottom, left, right, reduction, None if is_whole else self._marks())
+            patch = fast.decode(top, bottom, left, right, reduction, self._marks()) if fast.is_baseline else None
+            patch = patch or fast.decode_with_library(reduction)
         elif type(fast) is Png:
             patch = fast.decode(top, bottom, right)
             if patch and not self._labels and fast.may_be_transparent and pillow.is_flat(patch.pixels):
                 patch = None  # the picture may lie in its alpha channel alone
         else:
             patch = None
-        if patch is None:
-            patch = Patch(self._decode_with_pillow(), 0, 0, 1)
-        self._decoding.seconds += perf_counter() - started
         return patch
 
     def whole(self) -> np.ndarray:
         if self._pixels is None:
-            self._pixels = self.patch(0, self.height, 0, self.width).pixels.copy()
+            self._pixels = self.patch(0, self.height, 0, self.width).pixels
         return self._pixels
 
     def _marks(self) -> Marks:
-        marks_of = self._decoding.marks_of
+        marks_of = self.decoding.marks_of
         return NO_MARKS if marks_of is None else marks_of(self.file, self.data)
 
     def _whole_from_pillow(self) -> np.ndarray:
+        pixels = self._decode_with_pillow()
+        if pixels.shape[:2] != (self.height, self.width):
+            raise Undecodable("does not have the size that its header states")
+        return np.ascontiguousarray(pixels)
+
+    def _decode_with_pillow(self) -> np.ndarray:
         if self._labels:
             return pillow.decode(
                 self.data, self._orientation, self._labels if callable(self._labels) else pillow.to_labels
@@ -140,14 +163,3 @@ class EncodedPicture(Picture):
         if values is not None:
             return pillow.deep_to_rgb(values, value_range)
         return pillow.decode(self.data, self._orientation, pillow.to_rgb)
-
-    def _decode_with_pillow(self) -> np.ndarray:
-        try:
-            pixels = self._whole_from_pillow()
-            if pixels.shape[:2] != (self.height, self.width):
-                raise Undecodable("does not have the size that its header states")
-        except Undecodable as error:
-            failure = BadFile(str(self.file), str(error))
-            failure.owner = self.owner
-            raise failure from error
-        return np.ascontiguousarray(pixels)

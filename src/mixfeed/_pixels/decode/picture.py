@@ -1,4 +1,4 @@
-"""Pixels whose size is known. Importing this needs neither torch nor a compiler."""
+"""Pixels whose size is known. Importing this does not need torch."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Picture:
         return 0 if self._pixels is None else self._pixels.nbytes
 
     def patch(self, top: int, bottom: int, left: int, right: int, reduction: int = 1) -> Patch:
-        """Pixels that cover at least these rows and columns. They are valid until the next decode."""
+        """Pixels that cover at least these rows and columns."""
         return Patch(self.whole(), 0, 0, 1)
 
     def whole(self) -> np.ndarray:
