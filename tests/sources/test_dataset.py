@@ -54,7 +54,8 @@ def test_any_channels_and_depth_resize_and_normalise(channels, dtype, white):
     source = Dataset([{"image": pixels}], fields={"image": F.Image()})
     floats = torch.from_numpy(pixels.astype(np.float32) / white).permute(2, 0, 1)
     expected = reference.resize(floats, [17, 70])
-    tolerance = 1e-5 + (0.51 / white if white > 1 else 0)
+    roundings = {np.uint8: 2, np.uint16: 1, np.float32: 0}[dtype]  # uint8 is rounded after each pass, as in Pillow
+    tolerance = 1e-5 + roundings * 0.51 / white
 
     resized = first(source, T.Resize((17, 70)))["image"][0].numpy()
     assert resized.dtype == dtype and abs(resized / white - expected.numpy()).max() < tolerance

@@ -4,7 +4,6 @@ import colorsys
 
 import numpy as np
 import pytest
-import simplejpeg
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +12,7 @@ from torchvision.transforms.v2 import functional as F
 
 import mixfeed as mf
 from mixfeed import transforms as T
+from mixfeed._pixels.decode.encoded import EncodedPicture
 
 IMAGE = torch.from_numpy(np.vstack([picture(30, 45), np.random.default_rng(0).integers(0, 256, (30, 45, 3), np.uint8)]))
 IMAGE = IMAGE.permute(2, 0, 1).contiguous()
@@ -85,8 +85,8 @@ def test_luma_is_bt_601():
 
 
 def test_views_differ_share_one_decode_and_take_what_follows(photos, monkeypatch):
-    decodes, decode = [], simplejpeg.decode_jpeg
-    monkeypatch.setattr(simplejpeg, "decode_jpeg", lambda *a, **k: decodes.append(1) or decode(*a, **k))
+    decodes, add_to = [], EncodedPicture.add_to
+    monkeypatch.setattr(EncodedPicture, "add_to", lambda *arguments: decodes.append(1) or add_to(*arguments))
     views = T.Views([[T.RandomResizedCrop(32)]] * 2 + [[T.Resize((8, 12))]])
     source = mf.sources.ImageFolder(photos)
     batch = mf.Loader(source, global_batch_size=4, transform=[views, T.ToFloat()]).batch(0)

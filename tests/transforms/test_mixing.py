@@ -72,9 +72,9 @@ def test_a_folded_mosaic_is_the_warp_of_its_canvas_with_no_seams(scenes, degrees
 
 def count_decodes(monkeypatch):
     decoded = []
-    patch = EncodedPicture.patch
+    add_to = EncodedPicture.add_to
     monkeypatch.setattr(
-        EncodedPicture, "patch", lambda self, *region: (decoded.append(self.file), patch(self, *region))[1]
+        EncodedPicture, "add_to", lambda self, *region: (decoded.append(self.file), add_to(self, *region))[1]
     )
     return decoded
 

@@ -67,7 +67,22 @@ def test_a_warp_that_shrinks_is_antialiased():
 
 def test_a_warp_folds_with_the_resizes_around_it():
     turn = T.RandomRotation((90, 90), "bilinear", expand=True)
-    assert (levels(run(IMAGE, [T.Resize((6, 8)), turn, T.Resize((64, 48))])) == np.rot90(IMAGE)).all()
+    assert (levels(run(IMAGE, [T.Resize((70, 90)), turn, T.Resize((64, 48))])) == np.rot90(IMAGE)).all()
+
+
+@pytest.mark.parametrize(
+    "enlarge",
+    [
+        [T.Resize((48, 64))],
+        [T.Resize((48, 64)), T.RandomAffine(0, interpolation="bilinear")],
+        [T.RandomAffine(0, scale=(8, 8), interpolation="bilinear", size=(48, 64))],
+    ],
+)
+def test_enlarging_does_not_bring_back_what_shrinking_has_lost(enlarge):
+    in_turn = (
+        Image.fromarray(IMAGE).resize((8, 6), Image.Resampling.BILINEAR).resize((64, 48), Image.Resampling.BILINEAR)
+    )
+    assert abs(levels(run(IMAGE, [T.Resize((6, 8)), *enlarge])) - np.asarray(in_turn)).max() <= 2
 
 
 sides = st.integers(8, 70)
