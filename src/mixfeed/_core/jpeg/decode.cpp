@@ -9,7 +9,7 @@
 namespace mixfeed::jpeg {
 namespace {
 
-constexpr int blocks_at_once = 48;
+constexpr int blocks_at_once = 120;
 constexpr int least_spacing = 4;  // closer marks save no time that can be measured
 
 // A file that is ready to be decoded.
@@ -45,10 +45,16 @@ class Batch {
   // Moves the cursor past the batch, and turns DC differences into coefficients. Returns false if the data ran out.
   bool finish(const Source& source, const Stream& stream) {
     if (stream.position > source.scan.end_of_interval(cursor.mcu)) return false;
-    for (int16_t* block = blocks(); block < stream.end;) {
-      for (int index = 0; index < source.layout.blocks_in_mcu; index++, block += block_size) {
-        block[0] = cursor.dc[source.layout.component_of[index]] += block[0];
+    Coefficient* first = blocks();
+    for (int index = 0; index < source.layout.component_count; index++) {
+      int own = source.layout.components[index].blocks();
+      Coefficient dc = cursor.dc[index];
+      for (int mcu = 0; mcu < count_; mcu++) {
+        Coefficient* block = first + mcu * source.layout.blocks_in_mcu * block_size;
+        for (int left = own; left > 0; left--, block += block_size) *block = dc += *block;
       }
+      cursor.dc[index] = dc;
+      first += own * block_size;
     }
     cursor.mcu += count_;
     cursor.position = stream.position;
@@ -58,10 +64,10 @@ class Batch {
   bool deliver(Planes& planes) { return !is_wanted_ || planes.add(wanted_.data(), cursor.mcu - count_, count_); }
 
  private:
-  int16_t* blocks() { return is_wanted_ ? wanted_.data() : unwanted_.data(); }
+  Coefficient* blocks() { return is_wanted_ ? wanted_.data() : unwanted_.data(); }
 
-  alignas(64) std::array<int16_t, blocks_at_once * block_size> wanted_{};  // zeros, between batches
-  std::array<int16_t, blocks_at_once * block_size> unwanted_;
+  alignas(64) std::array<Coefficient, blocks_at_once * block_size> wanted_{};  // zeros, between batches
+  std::array<Coefficient, blocks_at_once * block_size> unwanted_;
   int count_ = 0;
   bool is_wanted_ = false;
 };
@@ -137,7 +143,7 @@ std::optional<Decoded> decode(Bytes file, Region region, int reduction, Marks ma
   Planes planes(layout, region.reduced(reduction), reduction);
   auto legs = plan_route(layout, source->codes, source->scan, planes.mcus(), marks);
   if (!std::make_unique<Relay>(*source, planes, std::move(legs))->run()) return {};
-  return planes.to_rgb();
+  return std::move(planes).to_rgb();
 }
 
 FoundMarks find_marks(Bytes file, int most) {

@@ -22,16 +22,15 @@ EntropyDecoder::EntropyDecoder(const Layout& layout, const Codes& codes, const S
   }
 }
 
-EntropyDecoder::Step EntropyDecoder::step_of(const Symbol& symbol, bool is_positive) {
-  uint8_t length = symbol.full_length();
-  return {length, uint8_t(64 - length), symbol.advance, symbol.advance, 0, int16_t(symbol.bias(is_positive))};
-}
-
 void EntropyDecoder::fill_singly(Steps::Table& table, const Huffman& code) {
-  std::memset(table.data(), 0, sizeof table);
+  int end = 0;
   for_each_start(code, lookup_bits, [&](const Symbol& symbol, bool is_positive, int start, int count) {
-    std::fill_n(&table[start], count, step_of(symbol, is_positive));
+    std::fill(&table[end], &table[start], Step{});
+    std::fill_n(&table[start], count,
+                Step(symbol.full_length(), symbol.advance, symbol.advance, 0, symbol.bias(is_positive)));
+    end = start + count;
   });
+  std::fill(table.begin() + end, table.end(), Step{});
 }
 
 void EntropyDecoder::fill_in_pairs(Steps::Table& table, const Huffman& first, const Huffman& second) {
@@ -41,15 +40,12 @@ void EntropyDecoder::fill_in_pairs(Steps::Table& table, const Huffman& first, co
     int bits_left = lookup_bits - leader.full_length();
     if (bits_left <= 0 || leader.advance > reach) continue;
     for_each_start(second, bits_left, [&](const Symbol& follower, bool is_positive, int start, int count) {
-      Step step = step_of(follower, is_positive);
-      step.length += leader.full_length();
-      step.spare_bits -= leader.full_length();
-      step.first_advance = leader.advance;
-      step.advance += leader.advance;
+      int length = leader.full_length() + follower.full_length();
       for (int value = 0; value < 1 << leader.size; value++) {
         int prefix = leader.code << leader.size | value;
-        step.first_value = prefix + leader.bias(2 * value >= 1 << leader.size);
-        step.bias = follower.bias(is_positive) - (prefix << follower.full_length());
+        int first_value = prefix + leader.bias(2 * value >= 1 << leader.size);
+        int bias = follower.bias(is_positive) - (prefix << follower.full_length());
+        Step step(length, leader.advance, leader.advance + follower.advance, first_value, bias);
         std::fill_n(&table[(prefix << bits_left) + start], count, step);
       }
     });
@@ -58,14 +54,14 @@ void EntropyDecoder::fill_in_pairs(Steps::Table& table, const Huffman& first, co
 
 // Returns whether the stream can go on.
 [[gnu::always_inline]] inline bool EntropyDecoder::take_step(Stream& stream, uint64_t& bits) const {
-  const Step& step = steps_.look_up(stream.state, bits);
+  Step step = steps_.look_up(stream.state, bits);
   size_t state = steps_.wrapped[stream.state];
-  size_t length = step.length;
-  int16_t value;
+  size_t length = step.length();
+  Coefficient value;
   if (length) [[likely]] {
-    value = (bits >> step.spare_bits) + step.bias;
-    stream.state = state + step.advance;
-    stream.block[place_[state + step.first_advance]] = step.first_value;
+    value = step.last_value(bits);
+    stream.state = state + step.advance();
+    stream.block[place_[state + step.first_advance()]] = step.first_value();
   } else {
     const Symbol* symbol = codes_.at(state).find<lookup_bits>(bits);
     if (!symbol) return false;
@@ -82,14 +78,14 @@ void EntropyDecoder::fill_in_pairs(Steps::Table& table, const Huffman& first, co
 
 template <size_t count>
 bool EntropyDecoder::take_turns(Stream* streams) const {
-  auto take_turn = [this](Stream& stream) __attribute__((always_inline)) {
-    uint64_t bits = peek(bytes_, stream.position);
-    return take_step(stream, bits) && take_step(stream, bits);
-  };
   [&]<size_t... index>(std::index_sequence<index...>) {
-    Stream in_registers[] = {streams[index]...};
-    while ((take_turn(in_registers[index]) && ...)) continue;
-    ((streams[index] = in_registers[index]), ...);
+    Stream own[] = {streams[index]...};  // which can stay in registers
+    while (true) {
+      uint64_t bits[] = {peek(bytes_, own[index].position)...};
+      if (!(take_step(own[index], bits[index]) && ...)) break;
+      if (!(take_step(own[index], bits[index]) && ...)) break;
+    }
+    ((streams[index] = own[index]), ...);
   }(std::make_index_sequence<count>());
   return std::any_of(streams, streams + count, [](const Stream& stream) { return stream.is_done(); });
 }

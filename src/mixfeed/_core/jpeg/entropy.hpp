@@ -12,8 +12,8 @@ namespace mixfeed::jpeg {
 struct Stream {
   size_t position = 0;
   size_t state = 0;
-  int16_t* block = nullptr;
-  int16_t* end = nullptr;
+  Coefficient* block = nullptr;
+  Coefficient* end = nullptr;
 
   bool is_done() const { return block == end; }
 };
@@ -32,16 +32,23 @@ class EntropyDecoder {
   static constexpr int reach = 8;
 
   // One coefficient or two. The last one's value need not lie within the bits that are looked up.
+  // It is packed by hand, since one load and some shifts are quicker than a load for each field.
   struct Step {
-    uint8_t length;      // 0 if the code is too long for the table
-    uint8_t spare_bits;  // 64 less the length
-    uint8_t first_advance, advance;
-    int16_t first_value;
-    int16_t bias;  // the last value is all the step's bits plus this
+    uint64_t word;
+
+    Step() = default;
+    Step(uint8_t length, uint8_t first_advance, uint8_t advance, uint16_t first_value, uint16_t bias)
+        : word(advance | length << 8 | uint64_t{first_advance} << 24 | uint64_t{first_value} << 32 |
+               uint64_t{bias} << 48) {}
+
+    size_t length() const { return uint8_t(word >> 8); }  // 0 if the code is too long for the table
+    size_t first_advance() const { return uint32_t(word) >> 24; }
+    size_t advance() const { return uint8_t(word); }
+    Coefficient first_value() const { return word >> 32; }
+    Coefficient last_value(uint64_t bits) const { return (bits >> (64 - length())) + (word >> 48); }
   };
   using Steps = Automaton<Step, lookup_bits, reach>;
 
-  static Step step_of(const Symbol& symbol, bool is_positive);
   static void fill_singly(Steps::Table& table, const Huffman& code);
   static void fill_in_pairs(Steps::Table& table, const Huffman& first, const Huffman& second);
 

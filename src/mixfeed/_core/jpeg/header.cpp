@@ -200,7 +200,7 @@ std::optional<Layout> read_layout(Bytes file) {
   for (int index = 0; index < layout.component_count; index++) {
     auto component = read_component(*segments, index);
     if (!component) return {};
-    int blocks = component->across * component->down;
+    int blocks = component->blocks();
     if (layout.blocks_in_mcu + blocks > most_blocks_in_mcu) return {};
     std::fill_n(layout.component_of.begin() + layout.blocks_in_mcu, blocks, index);
     layout.blocks_in_mcu += blocks;

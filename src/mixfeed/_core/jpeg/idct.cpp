@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#ifdef __AVX2__
+#ifdef __SSE2__
 #include <immintrin.h>
 #endif
 
@@ -52,8 +52,8 @@ uint8_t to_sample(int value) { return std::clamp(value + 128, 0, 255); }
 bool transform_dc(const BlockRow& blocks, int quantiser) {
   bool is_ordinary = true;
   for (int index = 0; index < blocks.count; index++) {
-    int16_t* block = blocks.coefficients + index * blocks.coefficient_step;
-    int value = (block[0] * quantiser + 4) >> 3;
+    Coefficient* block = blocks.coefficients + index * blocks.coefficient_step;
+    int value = (int16_t(block[0]) * quantiser + 4) >> 3;
     is_ordinary &= std::abs(value) <= largest_sample;
     blocks.samples[index * blocks.sample_step] = to_sample(value);
     std::fill_n(block, block_size, 0);
@@ -125,8 +125,16 @@ inline void store_rows(__m256i upper, __m256i lower, int y, uint8_t* samples, pt
   }
 }
 
+// Two rows of a block, with each column's pair of values side by side.
+inline __m256i interleave(const __m256i* rows) {
+  return _mm256_blend_epi16(rows[0], _mm256_slli_epi32(rows[1], 16), 0b10101010);
+}
+
 template <int side>
-bool transform_blocks(BlockRow blocks, const int16_t* quantisers) {
+bool transform_blocks(BlockRow blocks, const int32_t* quantisers) {
+  __m256i factors[4];
+  for (int pair = 0; pair < 4; pair++)
+    factors[pair] = interleave(reinterpret_cast<const __m256i*>(quantisers) + 2 * pair);
   __m256i columns_seen = _mm256_setzero_si256();
   __m256i samples_seen = _mm256_setzero_si256();
   for (int index = 0; index < blocks.count; index++) {
@@ -134,10 +142,10 @@ bool transform_blocks(BlockRow blocks, const int16_t* quantisers) {
     __m256i row_pairs[4];
     __m256i columns = _mm256_setzero_si256();
     for (int pair = 0; pair < 4; pair++) {
-      __m256i factors = reinterpret_cast<const __m256i*>(quantisers)[pair];
-      columns = _mm256_add_epi32(columns, _mm256_madd_epi16(_mm256_abs_epi16(block[pair]), factors));
-      row_pairs[pair] = _mm256_mullo_epi16(block[pair], factors);
-      block[pair] = _mm256_setzero_si256();
+      __m256i both = interleave(block + 2 * pair);
+      block[2 * pair] = block[2 * pair + 1] = _mm256_setzero_si256();
+      columns = _mm256_add_epi32(columns, _mm256_madd_epi16(_mm256_abs_epi16(both), factors[pair]));
+      row_pairs[pair] = _mm256_mullo_epi16(both, factors[pair]);
     }
     columns_seen = _mm256_max_epu32(columns_seen, _mm256_abs_epi32(columns));
 
@@ -156,71 +164,95 @@ bool transform_blocks(BlockRow blocks, const int16_t* quantisers) {
 
 #else
 
-// Transforms each of `lanes` columns.
-template <int side, int shift, int lanes>
-inline void transform_down(const int16_t (&in)[8][lanes], int16_t (&out)[side][lanes]) {
+using Ints = int32_t __attribute__((vector_size(16)));
+using Shorts = int16_t __attribute__((vector_size(16)));
+using Samples = uint8_t __attribute__((vector_size(8)));
+
+// The product of the low 16 bits of each, for which plain x86-64 has a far quicker instruction than for all 32.
+inline Ints times(Ints values, Ints factors) {
+#ifdef __SSE2__
+  return Ints(_mm_madd_epi16(__m128i(values), __m128i(factors & 0xFFFF)));
+#else
+  return values * factors;
+#endif
+}
+
+inline Ints all(int value) { return Ints{} + value; }
+
+template <class Vector>
+inline Vector magnitude(Vector values) {
+  return values < 0 ? -values : values;
+}
+
+struct Mirrored {
+  Ints near, far;
+};
+
+// `input` and `weight` take an index in `frequencies`. The first weight is a power of two, and may not fit in 16 bits.
+template <int side, int shift>
+inline Mirrored combine(auto input, auto weight) {
+  auto term = [&](int index) { return weights<side>[0][index] ? times(input(index), weight(index)) : Ints{}; };
+  Ints even = input(0) * weights<side>[0][0] + (1 << (shift - 1)) + term(1) + term(2) + term(3);
+  Ints odd = term(4) + term(5) + term(6) + term(7);
+  return {(even + odd) >> shift, (even - odd) >> shift};
+}
+
+// Four columns of a block, from coefficients to the first pass's results. Returns false if they are too large.
+template <int side>
+inline bool transform_down(const Coefficient* block, const int32_t* quantisers, Ints (&rows)[side]) {
+  Ints inputs[8];
+  Ints columns{};
+  for (int row = 0; row < 8; row++) {
+    Ints values, factors;
+    std::memcpy(&values, block + 8 * row, sizeof values);
+    std::memcpy(&factors, quantisers + 8 * row, sizeof factors);
+    inputs[row] = times(values << 16 >> 16, factors);
+    columns += magnitude(inputs[row]);
+  }
+  if (std::max({columns[0], columns[1], columns[2], columns[3]}) > largest_column) return false;
 #pragma GCC unroll 4
   for (int y = 0; y < side / 2; y++) {
-#pragma GCC unroll 1  // or it would be unrolled before it could be vectorised
-    for (int x = 0; x < lanes; x++) {
-      int even = 1 << (shift - 1);
-      int odd = 0;
-      for (int row = 0; row < 4; row++) even += weights<side>[y][row] * in[row][x];
-      for (int row = 4; row < 8; row++) odd += weights<side>[y][row] * in[row][x];
-      out[y][x] = (even + odd) >> shift;
-      out[side - 1 - y][x] = (even - odd) >> shift;
-    }
-  }
-}
-
-template <int side>
-bool transform_block(int16_t* block, const int16_t* quantisers, uint8_t* samples, ptrdiff_t stride) {
-  int16_t coefficients[8][8];
-  int columns[8] = {};
-  for (int row = 0; row < 8; row += 2) {
-#pragma GCC unroll 1
-    for (int column = 0; column < 8; column++) {
-      int place = place_of(row, column);
-      int upper = block[place] * quantisers[place];
-      int lower = block[place + 1] * quantisers[place + 1];
-      columns[column] += std::abs(upper) + std::abs(lower);
-      coefficients[row][column] = upper;
-      coefficients[row + 1][column] = lower;
-    }
-  }
-  std::fill_n(block, block_size, 0);
-  if (*std::max_element(columns, columns + 8) > largest_column) return false;
-
-  int16_t rows[side][8], turned[8][side], values[side][side];
-  transform_down<side, first_shift<side>>(coefficients, rows);
-  for (int y = 0; y < side; y++) {
-    for (int column = 0; column < 8; column++) turned[column][y] = rows[y][column];
-  }
-  transform_down<side, second_shift<side>>(turned, values);
-
-  int16_t seen = 0;
-  uint8_t levels[side][side];
-  for (int x = 0; x < side; x++) {
-#pragma GCC unroll 1
-    for (int y = 0; y < side; y++) {
-      seen |= std::abs(values[x][y]);
-      levels[x][y] = to_sample(values[x][y]);
-    }
-  }
-  for (int y = 0; y < side; y++) {
-    for (int x = 0; x < side; x++) samples[y * stride + x] = levels[x][y];
-  }
-  return seen <= largest_sample;
-}
-
-template <int side>
-bool transform_blocks(BlockRow blocks, const int16_t* quantisers) {
-  for (int index = 0; index < blocks.count; index++) {
-    int16_t* block = blocks.coefficients + index * blocks.coefficient_step;
-    uint8_t* samples = blocks.samples + index * blocks.sample_step;
-    if (!transform_block<side>(block, quantisers, samples, blocks.row_stride)) return false;
+    auto [near, far] = combine<side, first_shift<side>>([&](int row) { return inputs[row]; },
+                                                        [&](int row) { return all(weights<side>[y][row]); });
+    rows[y] = near;
+    rows[side - 1 - y] = far;
   }
   return true;
+}
+
+// One row, given its even frequencies and its odd ones.
+template <int side>
+inline Shorts transform_across(Ints even, Ints odd) {
+  auto input = [&](int column) { return all(column < 4 ? even[column] : odd[column - 4]); };
+  auto weight = [](int column) {
+    return Ints{weights<side>[0][column], weights<side>[1][column], weights<side>[2][column], weights<side>[3][column]};
+  };
+  auto [near, far] = combine<side, second_shift<side>>(input, weight);
+  Shorts values = __builtin_convertvector(__builtin_shufflevector(near, far, 0, 1, 2, 3, 7, 6, 5, 4), Shorts);
+  if constexpr (side == 4) return __builtin_shufflevector(values, values, 0, 1, 6, 7, 0, 1, 6, 7);
+  if constexpr (side == 2) return __builtin_shufflevector(values, values, 0, 7, 0, 7, 0, 7, 0, 7);
+  return values;
+}
+
+template <int side>
+bool transform_blocks(BlockRow blocks, const int32_t* quantisers) {
+  Shorts seen{};
+  for (int index = 0; index < blocks.count; index++) {
+    Coefficient* block = blocks.coefficients + index * blocks.coefficient_step;
+    Ints even[side], odd[side];
+    if (!transform_down<side>(block, quantisers, even) || !transform_down<side>(block + 4, quantisers + 4, odd))
+      return false;
+    std::fill_n(block, block_size, 0);
+    for (int y = 0; y < side; y++) {
+      Shorts values = transform_across<side>(even[y], odd[y]);
+      seen |= magnitude(values);
+      values = values < -128 ? -128 : values;
+      values = values > 127 ? 127 : values;
+      Samples samples = __builtin_convertvector(values + 128, Samples);
+      std::memcpy(blocks.samples + index * blocks.sample_step + y * blocks.row_stride, &samples, side);
+    }
+  }
+  return std::max({seen[0], seen[1], seen[2], seen[3], seen[4], seen[5], seen[6], seen[7]}) <= largest_sample;
 }
 
 #endif

@@ -8,9 +8,7 @@ namespace mixfeed::jpeg {
 // The order of the frequencies in a block, both down and across. Neighbours are multiplied and added as a pair.
 constexpr std::array<int, 8> frequencies = {0, 4, 2, 6, 1, 3, 5, 7};
 
-// Where a coefficient lies in a block, by its indices in `frequencies`. Each two rows are interleaved.
-constexpr int place_of(int row, int column) { return row / 2 * 16 + column * 2 + row % 2; }
-
+// Where each coefficient lies in a block.
 constexpr std::array<uint8_t, block_size> zigzag_places = [] {
   std::array<int, 8> index_of{};
   for (int index = 0; index < 8; index++) index_of[frequencies[index]] = index;
@@ -19,7 +17,7 @@ constexpr std::array<uint8_t, block_size> zigzag_places = [] {
   for (int diagonal = 0; diagonal < 15; diagonal++) {
     for (int along = std::max(0, diagonal - 7); along <= std::min(diagonal, 7); along++) {
       int row = diagonal % 2 ? along : diagonal - along;
-      places[count++] = place_of(index_of[row], index_of[diagonal - row]);
+      places[count++] = 8 * index_of[row] + index_of[diagonal - row];
     }
   }
   return places;
@@ -27,7 +25,7 @@ constexpr std::array<uint8_t, block_size> zigzag_places = [] {
 
 // Blocks at even distances, and where their samples go.
 struct BlockRow {
-  int16_t* coefficients;  // aligned to 32 bytes
+  Coefficient* coefficients;  // aligned to 32 bytes
   ptrdiff_t coefficient_step;
   uint8_t* samples;
   ptrdiff_t sample_step, row_stride;
@@ -44,7 +42,7 @@ class Idct {
   bool transform(const BlockRow& blocks) const;
 
  private:
-  alignas(32) std::array<int16_t, block_size> quantisers_;
+  alignas(32) std::array<int32_t, block_size> quantisers_;
   int side_;
 };
 

@@ -10,10 +10,15 @@ namespace mixfeed::jpeg {
 constexpr int block_size = 64;
 constexpr int most_blocks_in_mcu = 10;
 
+// Only its low 16 bits count. The others are there because AMD's processors are slow to store fewer than 32.
+using Coefficient = uint32_t;
+
 struct Component {
   int across = 1, down = 1;                      // its blocks in an MCU
   std::array<int16_t, block_size> quantisers{};  // in zigzag order
   Bytes dc_table, ac_table;                      // the number of codes of each length, and then their symbols
+
+  int blocks() const { return across * down; }
 };
 
 struct Layout {

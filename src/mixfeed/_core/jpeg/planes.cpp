@@ -35,17 +35,22 @@ Planes::Planes(const Layout& layout, Region region, int reduction)
   mcus_ = {first(down_, region.top) / mcu_height, last(down_, region.bottom - 1) / mcu_height + 1,
            first(across_, region.left) / mcu_width, last(across_, region.right - 1) / mcu_width + 1};
 
+  int height = mcus_.height() * mcu_height;
+  int width = mcus_.width() * mcu_width;
+  int overrun = is_stretched() ? 2 * row_step : 0;
+  full_ = Canvas(Type::uint8, 3, height * down_.factor, width * across_.factor + overrun);
+  if (is_stretched()) small_ = Canvas(Type::uint8, 2, height, width);
+
   for (int index = 0; index < layout.component_count; index++) {
     const Component& component = layout.components[index];
     int side = index == 0 ? luma_side : chroma_side;
-    int height = component.down * side;
-    int width = component.across * side;
-    planes_[index] = {Canvas(Type::uint8, 1, mcus_.height() * height, mcus_.width() * width), Idct(component, side),
-                      side, mcus_.top * height, mcus_.left * width};
+    Image samples = index > 0 && is_stretched() ? small_.channel_range(index - 1, 1) : full_.channel_range(index, 1);
+    planes_[index] = {samples, Idct(component, side), side, mcus_.top * component.down * side,
+                      mcus_.left * component.across * side};
   }
 }
 
-bool Planes::add(int16_t* coefficients, int first_mcu, int count) {
+bool Planes::add(Coefficient* coefficients, int first_mcu, int count) {
   int row = first_mcu / layout_.mcus_across;
   int column = first_mcu % layout_.mcus_across;
   for (int index = 0; index < layout_.component_count; index++) {
@@ -67,48 +72,41 @@ bool Planes::add(int16_t* coefficients, int first_mcu, int count) {
   return true;
 }
 
-// The chroma of the pixels of row `y`, from `left` to the region's edge. It is written to `row` if the plane lacks it.
-const uint8_t* Planes::upsample(const Plane& plane, int y, int left, uint16_t* sums, uint8_t* row) const {
-  int first = across_.own(left);
-  int count = across_.own(region_.right - 1) + 1 - first;
-  const uint8_t* near = plane.at(down_.own(y), first);
-  const uint8_t* far = plane.at(down_.next_nearest(y), first);
+// The chroma of the pixels of row `y`, from the plane's left edge.
+void Planes::upsample(const Plane& plane, int y, uint16_t* sums, uint8_t* row) const {
+  int last_pixel = region_.right - 1;
+  int count = std::max(across_.own(last_pixel), across_.next_nearest(last_pixel)) + 1 - plane.left;
+  const uint8_t* near = plane.at(down_.own(y), plane.left);
+  const uint8_t* far = plane.at(down_.next_nearest(y), plane.left);
   if (across_.is_smooth) {
-    // Beyond the picture's edge, the last sample stands in. Beyond the plane's, no pixel of the region depends on it.
-    int before = first > plane.left ? -1 : 0;
-    int after = across_.next_nearest(region_.right - 1) == first + count ? count : count - 1;
     weigh_rows(near, far, count, sums + 1);
-    sums[0] = 3 * near[before] + far[before];
-    sums[count + 1] = 3 * near[after] + far[after];
+    // This is right at the picture's edges. Elsewhere, no pixel of the region depends on it.
+    sums[0] = sums[1];
+    sums[count + 1] = sums[count];
     double_across(sums, count, down_.is_smooth ? Rounding{8, 7} : Rounding{4, 8}, row);
   } else if (down_.is_smooth) {
     blend_rows(near, far, count, 1 + y % 2, row);
-  } else if (across_.factor > 1) {
-    repeat_across(near, count, across_.factor, row);
   } else {
-    return near;
+    repeat_across(near, count, across_.factor, row);
   }
-  return row;
 }
 
-Decoded Planes::to_rgb() const {
-  int left = across_.own(region_.left) * across_.factor;
-  int width = region_.right - left;
-  Canvas rgb(Type::uint8, 3, region_.height(), width);
-  Canvas chroma(Type::uint8, 2, 1, width + 2 * row_step);
+Decoded Planes::to_rgb() && {
+  Patch all{full_, planes_[0].top, planes_[0].left};
+  int width = region_.right - all.left;
   Buffer sums((width + 2 * row_step) * sizeof(uint16_t));
   for (int y = region_.top; y < region_.bottom; y++) {
-    auto out = [&](int channel) { return rgb.row(channel, y - region_.top); };
-    const uint8_t* luma = planes_[0].at(y, left);
+    auto row = [&](int channel) { return full_.row(channel, y - all.top); };
     if (layout_.component_count == 1) {
-      for (int channel = 0; channel < 3; channel++) std::memcpy(out(channel), luma, width);
+      for (int channel : {1, 2}) std::memcpy(row(channel), row(0), width);
       continue;
     }
-    const uint8_t* cb = upsample(planes_[1], y, left, sums.data<uint16_t>(), chroma.row(0, 0));
-    const uint8_t* cr = upsample(planes_[2], y, left, sums.data<uint16_t>(), chroma.row(1, 0));
-    convert_to_rgb(luma, cb, cr, width, out(0), out(1), out(2));
+    if (is_stretched()) {
+      for (int channel : {1, 2}) upsample(planes_[channel], y, sums.data<uint16_t>(), row(channel));
+    }
+    convert_to_rgb(row(0), row(1), row(2), width);
   }
-  return {{rgb, region_.top, left, reduction_}, std::move(rgb.memory)};
+  return {{all.crop(region_), region_.top, region_.left, reduction_}, std::move(full_.memory)};
 }
 
 }  // namespace mixfeed::jpeg

@@ -14,13 +14,13 @@ class Planes {
   Region mcus() const { return mcus_; }
 
   // Transforms `count` MCUs of one row, and leaves their coefficients zero. Returns false if those are in doubt.
-  bool add(int16_t* coefficients, int first_mcu, int count);
+  bool add(Coefficient* coefficients, int first_mcu, int count);
 
-  Decoded to_rgb() const;
+  Decoded to_rgb() &&;
 
  private:
   struct Plane {
-    Canvas samples;
+    Image samples;
     Idct idct;
     int side = 0;  // of a block, in samples
     int top = 0, left = 0;
@@ -40,13 +40,16 @@ class Planes {
     }
   };
 
-  const uint8_t* upsample(const Plane& plane, int y, int left, uint16_t* sums, uint8_t* row) const;
+  bool is_stretched() const { return across_.factor > 1 || down_.factor > 1; }
+  void upsample(const Plane& plane, int y, uint16_t* sums, uint8_t* row) const;
 
   const Layout& layout_;
   Region region_, mcus_;
   int reduction_;
   Stretch across_, down_;
   std::array<Plane, 3> planes_;
+  Canvas full_;   // the planes that need no stretching, and in the end all three, which become RGB where they lie
+  Canvas small_;  // the others
 };
 
 }  // namespace mixfeed::jpeg

@@ -49,8 +49,7 @@ void repeat_across(const uint8_t* samples, int count, int factor, uint8_t* __res
 
 #ifdef __AVX2__
 
-void convert_to_rgb(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int count, uint8_t* red, uint8_t* green,
-                    uint8_t* blue) {
+void convert_to_rgb(uint8_t* luma, uint8_t* cb, uint8_t* cr, int count) {
   auto all = [](int16_t value) { return _mm256_set1_epi16(value); };
   auto green_of = [&](__m256i pairs) {
     __m256i sum = _mm256_madd_epi16(pairs, _mm256_unpacklo_epi16(all(green_per_cb), all(green_per_cr)));
@@ -75,23 +74,23 @@ void convert_to_rgb(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, i
     auto store = [&](uint8_t* row, const __m256i(&parts)[2]) {
       _mm256_storeu_si256(reinterpret_cast<__m256i*>(row + x), _mm256_packus_epi16(parts[0], parts[1]));
     };
-    store(red, reds);
-    store(green, greens);
-    store(blue, blues);
+    store(luma, reds);
+    store(cb, greens);
+    store(cr, blues);
   }
 }
 
 #else
 
-void convert_to_rgb(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int count, uint8_t* __restrict red,
-                    uint8_t* __restrict green, uint8_t* __restrict blue) {
+void convert_to_rgb(uint8_t* __restrict luma, uint8_t* __restrict cb, uint8_t* __restrict cr, int count) {
   auto clamped = [](int16_t value) { return std::min<int16_t>(std::max<int16_t>(value, 0), 255); };
   for (size_t x = 0; x < rounded_up(count); x++) {
+    int16_t y = luma[x];
     int16_t u = cb[x] - 128;
     int16_t v = cr[x] - 128;
-    red[x] = clamped(luma[x] + v + ((red_per_cr * v + half) >> 15));
-    green[x] = clamped(luma[x] + ((green_per_cb * u + green_per_cr * v + half) >> 15));
-    blue[x] = clamped(luma[x] + u + ((blue_per_cb * u + half) >> 15));
+    luma[x] = clamped(y + v + ((red_per_cr * v + half) >> 15));
+    cb[x] = clamped(y + ((green_per_cb * u + green_per_cr * v + half) >> 15));
+    cr[x] = clamped(y + u + ((blue_per_cb * u + half) >> 15));
   }
 }
 

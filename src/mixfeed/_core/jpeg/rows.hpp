@@ -24,7 +24,7 @@ void double_across(const uint16_t* sums, int count, Rounding rounding, uint8_t* 
 
 void repeat_across(const uint8_t* samples, int count, int factor, uint8_t* out);
 
-void convert_to_rgb(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int count, uint8_t* red, uint8_t* green,
-                    uint8_t* blue);
+// In place: luma becomes red, `cb` green, and `cr` blue.
+void convert_to_rgb(uint8_t* luma, uint8_t* cb, uint8_t* cr, int count);
 
 }  // namespace mixfeed::jpeg

@@ -73,44 +73,42 @@ void Survey::fill(std::span<Skip> entries, Skip so_far, const Huffman& code, con
   std::fill(entries.begin() + done, entries.end(), so_far);
 }
 
-[[gnu::always_inline]] inline void Survey::take_turn(Walker& walker, Track& track) const {
-  uint64_t bits = peek(bytes_, walker.position);
-#pragma GCC unroll 2
-  for (int step = 0; step < 2; step++) {
-    const Skip& skip = skips_.look_up(walker.state, bits);
-    size_t state = skips_.wrapped[walker.state];
-    size_t length = skip.length;
-    size_t advance = skip.advance;
-    if (!length) [[unlikely]] {
-      if (const Symbol* symbol = codes_.at(state).find<lookup_bits + 1>(bits)) {
-        length = symbol->full_length();
-        advance = symbol->advance;
-      } else if (walker.position + 8 <= end_) {  // the last byte is padded with ones, and there the walker stays
-        track.last_invalid_code = walker.position;
-        length = 1;
-      }
+[[gnu::always_inline]] inline void Survey::take_step(Walker& walker, uint64_t& bits, Track& track) const {
+  Skip skip = skips_.look_up(walker.state, bits);
+  size_t state = skips_.wrapped[walker.state];
+  size_t length = skip.length;
+  size_t advance = skip.advance;
+  if (!length) [[unlikely]] {
+    if (const Symbol* symbol = codes_.at(state).find<lookup_bits + 1>(bits)) {
+      length = symbol->full_length();
+      advance = symbol->advance;
+    } else if (walker.position + 8 <= end_) {  // the last byte is padded with ones, and there the walker stays
+      track.last_invalid_code = walker.position;
+      length = 1;
     }
-    bits <<= length;
-    walker.position += length;
-    walker.state = state + advance;
-    *walker.next = walker.position;
-    walker.next += skips_.has_ended[walker.state];
   }
+  bits <<= length;
+  walker.position += length;
+  walker.state = state + advance;
+  *walker.next = walker.position;
+  walker.next += skips_.has_ended[walker.state];
 }
 
 // Until each track but the last has reached the start of the next.
-void Survey::walk_together(std::span<Track, 4> tracks, uint32_t share) const {
+void Survey::walk_together(std::span<Track> tracks, uint32_t share) const {
   auto is_short = [&](const Track& track) { return track.walker.position < track.starts[0] + share; };
   auto has_room = [](const Track& track) { return track.has_room(); };
   while (std::any_of(tracks.begin(), tracks.end() - 1, is_short) &&
          std::all_of(tracks.begin(), tracks.end(), has_room)) {
-    Walker in_registers[] = {tracks[0].walker, tracks[1].walker, tracks[2].walker, tracks[3].walker};
-    for (int turn = 0; turn < turns_between_checks; turn++) {
-#pragma GCC unroll 4
-      for (size_t index = 0; index < track_count; index++) take_turn(in_registers[index], tracks[index]);
-    }
-#pragma GCC unroll 4
-    for (size_t index = 0; index < track_count; index++) tracks[index].walker = in_registers[index];
+    [&]<size_t... index>(std::index_sequence<index...>) {
+      Walker own[] = {tracks[index].walker...};  // which can stay in registers
+      for (int turn = 0; turn < turns_between_checks; turn++) {
+        uint64_t bits[] = {peek(bytes_, own[index].position)...};
+        (take_step(own[index], bits[index], tracks[index]), ...);
+        (take_step(own[index], bits[index], tracks[index]), ...);
+      }
+      ((tracks[index].walker = own[index]), ...);
+    }(std::make_index_sequence<track_count>());
   }
 }
 
@@ -118,7 +116,10 @@ void Survey::walk_together(std::span<Track, 4> tracks, uint32_t share) const {
 bool Survey::walk_on(Track& track) const {
   if (!track.has_room()) return false;
   Walker walker = track.walker;
-  while (walker.next == track.walker.next && walker.position + 8 <= end_) take_turn(walker, track);
+  while (walker.next == track.walker.next && walker.position + 8 <= end_) {
+    uint64_t bits = peek(bytes_, walker.position);
+    take_step(walker, bits, track);
+  }
   return std::exchange(track.walker, walker).next != walker.next;
 }
 

@@ -18,7 +18,7 @@ class Survey {
   Cursor advance_to(int mcu, int horizon);
 
  private:
-  static constexpr int lookup_bits = 11;
+  static constexpr int lookup_bits = 12;
   static constexpr int reach = 12;
   static constexpr int dc_lookup_bits = 9;
 
@@ -39,8 +39,8 @@ class Survey {
 
   static void fill(std::span<Skip> entries, Skip so_far, const Huffman& code, const Huffman* next_code);
 
-  void take_turn(Walker& walker, Track& track) const;
-  void walk_together(std::span<Track, 4> tracks, uint32_t share) const;
+  void take_step(Walker& walker, uint64_t& bits, Track& track) const;
+  void walk_together(std::span<Track> tracks, uint32_t share) const;
   bool walk_on(Track& track) const;
   std::optional<std::pair<size_t, size_t>> meet(Track& earlier, const Track& later) const;
   void explore(uint32_t bits);
