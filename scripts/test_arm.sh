@@ -45,7 +45,8 @@ cp src/mixfeed/__init__.py{,i} "$arm/source/mixfeed"
 cp src/mixfeed/_core/__init__.py "$arm/source/mixfeed/_core"
 cmake -S . -B "$arm/core" -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
-  -DCMAKE_CXX_FLAGS="-idirafter '$root/usr/include'" -DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$arm/source/mixfeed/_core" \
+  -DCMAKE_CXX_FLAGS="-Wno-psabi -idirafter '$root/usr/include'" \
+  -DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$arm/source/mixfeed/_core" \
   -DPython_EXECUTABLE="$arm/python" -DPython_INCLUDE_DIR="$(echo "$root"/usr/include/python3.*)" >/dev/null
 cmake --build "$arm/core"
 "$arm/python" -m pytest --confcutdir tests/core tests/core "$@"

@@ -42,7 +42,7 @@ def jpegs(rng):
     yield jpeg(image, progressive=True)
     yield jpeg(image, keep_rgb=True)
     yield jpeg(image.convert("CMYK"))
-    yield jpeg(image, qtables=[[300] * 64, [2] * 64])
+    yield jpeg(image, qtables=[[300] * 64, [2] * 64])  # 16-bit tables, of which libjpeg warns
     yield jpeg(image, comment="a comment", icc_profile=bytes(40), xmp=b'<x tiff:Orientation="1"/>')
     for orientation, endian in itertools.product((1, 6), "<>"):
         exif = Image.Exif()
