@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from mixfeed._base.errors import BadFile, MixfeedError
+from mixfeed._base.errors import BadFile, MixfeedError, SampleError
 from mixfeed._base.keys import fold
 from mixfeed._base.retry import retrying
 from mixfeed._batch.failures import Substitutes, Unusable, may_be_bad_sample, may_pass
@@ -17,7 +17,7 @@ from mixfeed._pixels.decode.encoded import EncodedPicture
 from mixfeed._plan.job import Job
 from mixfeed._sample.layer import root_of
 from mixfeed._sample.render import draw_now
-from mixfeed._sample.renderer import Progress
+from mixfeed._sample.renderer import Progress, Renderer
 from mixfeed._sample.sample import LazySample
 from mixfeed._storage.blobs import read_blob
 from mixfeed._storage.reading import Read
@@ -171,6 +171,28 @@ class Rows:
 
     # Mixing. A chain is cut before each step that mixes, and a row's sample at that point serves its mate too.
 
+    def draw_before_mixing(self) -> None:
+        """Draw the rows that are to be mixed in one run of the renderer. One that fails is left for ``_drawn``.
+
+        Python is several times slower just after a decode, which has emptied the processor's caches.
+        """
+        mates = self._job.others.mates if self._job.others else {}
+        own = [row for row in range(self._own_count) if row in mates and not self.feeds[row].runs_user_code]
+        if not own:
+            return
+        renderer = Renderer(self.progress)
+        samples = {}
+        for row in dict.fromkeys([*own, *(mates[row] for row in own)]):
+            renderer.begin_row(row)
+            try:
+                samples[row] = self._ready_to_mix(row, 1, renderer)
+            except SampleError:
+                raise
+            except Exception as error:
+                renderer.fail(error)
+        failures = renderer.run()
+        self._before_mixing |= {(row, 1): sample for row, sample in samples.items() if row not in failures}
+
     def _through_segments(self, row: int, count: int) -> Any:
         feed = self.feeds[row]
         chain = self.chains[feed]
@@ -194,14 +216,17 @@ class Rows:
             self.read_others.add(row)
         while (row, count) not in self._before_mixing:
             try:
-                sample = _as_sample(self._through_segments(row, count))
-                sample.prepare_for_built_ins()
-                draw_now(sample)
-                self.chains[self.feeds[row]].segments()[count][0]._soften(sample)
-                self._before_mixing[row, count] = sample
+                self._before_mixing[row, count] = self._ready_to_mix(row, count)
             except Exception as error:
                 self.blame(row, error)
         return self._before_mixing[row, count]
+
+    def _ready_to_mix(self, row: int, count: int, renderer: Renderer | None = None) -> LazySample:
+        sample = _as_sample(self._through_segments(row, count))
+        sample.prepare_for_built_ins()
+        draw_now(sample, renderer)
+        self.chains[self.feeds[row]].segments()[count][0]._soften(sample)
+        return sample
 
 
 class _Company(Setting):

@@ -108,6 +108,7 @@ class Work:
         every_row = range(self._count)
         if early is not None:
             return [early.place(row, rows.read(row)) for row in every_row]
+        rows.draw_before_mixing()
         # User code is seeded for a row's reading and its chain together. Otherwise all is read first, since system
         # calls between the chains would make those take twice as long.
         items: Any = map(self._read, every_row)

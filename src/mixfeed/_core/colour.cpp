@@ -1,10 +1,12 @@
 #include "colour.hpp"
 
 #include <cmath>
+#include <tuple>
 #include <vector>
 
 #include "convolve.hpp"
 #include "copy.hpp"
+#include "lanes.hpp"
 
 namespace mixfeed {
 namespace {
@@ -13,37 +15,40 @@ namespace {
 // chains of operations agree with those too. Every other type is worked on as doubles.
 struct Levels {
   using Value = uint8_t;
-  using Real = float;
-  static constexpr Real white = 255;
+  using Scalar = float;
+  using Real = lanes::Floats;  // several values at once
+  static constexpr int width = lanes::count;
+  static constexpr Scalar white = 255, half_step = 0.5;
 
-  static Real whole(Real value) { return static_cast<int>(value); }
-  static Value rounded(Real value) { return static_cast<int>(value + 0.5f); }
-  static Value clipped(Real value) { return std::clamp(static_cast<int>(value), 0, 255); }
+  static Real all(Scalar value) { return lanes::all(value); }
+  static Real load(const Value* values) { return lanes::load(values); }
+  static void store(Value* values, Real real) { lanes::store(values, real); }
+  static Real whole(Real real) { return lanes::truncated(real); }
 };
 
 struct Reals {
   using Value = double;
+  using Scalar = double;
   using Real = double;
-  Real white;
+  static constexpr int width = 1;
+  static constexpr Scalar half_step = 0;
+  Scalar white;
 
-  static Real whole(Real value) { return value; }
-  static Value rounded(Real value) { return value; }
-  Value clipped(Real value) const { return std::clamp(value, 0.0, white); }
+  static Real all(Scalar value) { return value; }
+  static Real load(const Value* values) { return *values; }
+  void store(Value* values, Real real) const { *values = std::clamp(real, 0.0, white); }
+  static Real whole(Real real) { return real; }
 };
 
-template <class Real>
-Real larger(Real a, Real b) {
-  return a > b ? a : b;
-}
-
-template <class Real>
-Real smaller(Real a, Real b) {
-  return a < b ? a : b;
-}
+using lanes::absolute, lanes::larger, lanes::smaller;
+double absolute(double value) { return std::abs(value); }
+double larger(double a, double b) { return std::max(a, b); }
+double smaller(double a, double b) { return std::min(a, b); }
 
 template <class Scale>
 class Recolouring {
   using Value = typename Scale::Value;
+  using Scalar = typename Scale::Scalar;
   using Real = typename Scale::Real;
   static constexpr bool are_levels = std::is_same_v<Scale, Levels>;
 
@@ -82,15 +87,36 @@ class Recolouring {
     }
   }
 
+  // `function` changes a `Real` of each of the first `channels` channels.
+  template <int channels, class Function>
+  static void each_real_of(const Image& image, Scale scale, Function function) {
+    auto change = [=](const std::array<Value*, channels>& rows, int x) __attribute__((always_inline)) {
+      std::array<Real, channels> reals;
+      for (int channel = 0; channel < channels; ++channel) reals[channel] = Scale::load(rows[channel] + x);
+      std::apply(function, reals);
+      for (int channel = 0; channel < channels; ++channel) scale.store(rows[channel] + x, reals[channel]);
+    };
+    int rest = image.width % Scale::width, whole = image.width - rest;
+    for (int y = 0; y < image.height; ++y) {
+      std::array<Value*, channels> rows, ends;
+      for (int channel = 0; channel < channels; ++channel) rows[channel] = image.row<Value>(channel, y);
+      for (int x = 0; x < whole; x += Scale::width) change(rows, x);
+      if (!rest) continue;
+      Value padded[channels][Scale::width] = {};
+      for (int channel = 0; channel < channels; ++channel) std::copy_n(rows[channel] + whole, rest, ends[channel] = padded[channel]);
+      change(ends, 0);
+      for (int channel = 0; channel < channels; ++channel) std::copy_n(ends[channel], rest, rows[channel] + whole);
+    }
+  }
+
   template <class Function>
-  static void each_pixel_of(Value* __restrict red, Value* __restrict green, Value* __restrict blue, int width, Function function) {
-    for (int x = 0; x < width; ++x) function(red[x], green[x], blue[x]);
+  void each_real(Function function) {
+    for (int channel = 0; channel < image_.channels; ++channel) each_real_of<1>(image_.channel_range(channel, 1), scale_, function);
   }
 
   template <class Function>
   void each_pixel(Function function) {
-    for (int y = 0; y < image_.height; ++y)
-      each_pixel_of(image_.row<Value>(0, y), image_.row<Value>(1, y), image_.row<Value>(2, y), image_.width, function);
+    each_real_of<3>(image_, scale_, function);
   }
 
   void each_channel(void (Recolouring::*operation)()) {
@@ -100,78 +126,81 @@ class Recolouring {
 
   // Operations.
 
-  static Real grey_of(Real red, Real green, Real blue) {
-    return Scale::whole(Real(0.2989) * red + Real(0.587) * green + Real(0.114) * blue);
+  template <class Number>
+  static Number unrounded_grey(Number red, Number green, Number blue) {
+    return Scalar(0.2989) * red + Scalar(0.587) * green + Scalar(0.114) * blue;
   }
 
   double mean_grey() {
-    using Sum = std::conditional_t<are_levels, int64_t, double>;
-    Sum total = 0;
-    if (image_.channels == 1) {
-      each_value([&](Value value) { total += value; });
-    } else {
-      using Grey = std::conditional_t<are_levels, int, double>;
-      each_pixel([&](Value red, Value green, Value blue) { total += static_cast<Grey>(grey_of(red, green, blue)); });
+    using Grey = std::conditional_t<are_levels, int, double>;
+    bool is_grey = image_.channels == 1;
+    double total = 0;
+    for (int y = 0; y < image_.height; ++y) {
+      const Value *red = image_.row<Value>(0, y), *green = image_.row<Value>(!is_grey, y), *blue = image_.row<Value>(2 * !is_grey, y);
+      std::conditional_t<are_levels, int64_t, double> sum = 0;
+      for (int x = 0, width = image_.width; x < width; ++x)
+        sum += is_grey ? red[x] : static_cast<Grey>(unrounded_grey<Scalar>(red[x], green[x], blue[x]));
+      total += sum;
     }
-    return static_cast<double>(total) / image_.height / image_.width;
+    return total / image_.height / image_.width;
   }
 
-  void scale_levels(Real gain, Real offset) {
-    each_value([=, scale = scale_](Value& value) { value = scale.clipped(value * gain + offset); });
+  void scale_levels(Scalar gain, Scalar offset) {
+    each_real([=](Real& value) { value = value * gain + offset; });
   }
 
-  void adjust_saturation(Real factor) {
+  void adjust_saturation(Scalar factor) {
     if (image_.channels == 1) return;
-    each_pixel([=, scale = scale_](Value& red, Value& green, Value& blue) {
-      Real grey = grey_of(red, green, blue) * (1 - factor);
-      red = scale.clipped(red * factor + grey);
-      green = scale.clipped(green * factor + grey);
-      blue = scale.clipped(blue * factor + grey);
+    each_pixel([=](Real& red, Real& green, Real& blue) {
+      Real grey = Scale::whole(unrounded_grey(red, green, blue)) * (1 - factor);
+      red = red * factor + grey;
+      green = green * factor + grey;
+      blue = blue * factor + grey;
     });
   }
 
-  void adjust_hsv(Real turn, Real saturation, Real gain) {
-    if (image_.channels == 1) return scale_levels(gain, are_levels ? 0.5 : 0);
-    Real white = scale_.white, least = are_levels ? 1 : 1e-30;
-    each_pixel([=](Value& red, Value& green, Value& blue) {
-      Real r = red, g = green, b = blue;
-      Real value = larger(r, larger(g, b)), chroma = value - smaller(r, smaller(g, b));
-      Real lean = value == r ? g - b : value == g ? b - r + 2 * chroma : r - g + 4 * chroma;
-      Real hue = lean / larger(chroma, least) + 6 * turn;  // in sixths of the circle, from -1 to 11
-      hue = hue < 5 ? hue : hue - 6;
+  // Hues are in sixths of the circle. This one rounds to the nearest level.
+  void adjust_hsv(Scalar turn, Scalar saturation, Scalar gain) {
+    if (image_.channels == 1) return scale_levels(gain, Scale::half_step);
+    Real white = Scale::all(scale_.white), least = Scale::all(are_levels ? 1 : 1e-30), one = Scale::all(1), two = Scale::all(2);
+    each_pixel([=](Real& red, Real& green, Real& blue) __attribute__((always_inline)) {
+      Real value = larger(red, larger(green, blue)), chroma = value - smaller(red, smaller(green, blue));
+      Real lean = value == red ? green - blue : value == green ? blue - red + 2 * chroma : red - green + 4 * chroma;
+      Real hue = lean / larger(chroma, least) + 6 * turn;
+      hue = hue < 5 ? hue : hue - 6;  // from -1 up to 5
       Real new_value = smaller(value * gain, white);
-      Real new_chroma = new_value * smaller<Real>(chroma * saturation / larger(value, least), 1);
+      Real new_chroma = new_value * smaller(chroma * saturation / larger(value, least), one);
       // A channel is full within one sixth of its own hue, and fades over the next.
-      auto channel = [=](Real distance) {
-        return Scale::rounded(new_value - new_chroma * smaller<Real>(larger<Real>(distance - 1, 0), 1));
-      };
-      red = channel(smaller(std::abs(hue), 6 - hue));
-      green = channel(std::abs(hue - 2));
-      blue = channel(smaller(std::abs(hue - 4), hue + 2));
+      Real top = new_value + new_chroma + Scale::half_step;
+      auto at_distance = [=](Real distance) { return top - new_chroma * smaller(larger(distance, one), two); };
+      red = at_distance(smaller(hue, 6 - hue));
+      green = at_distance(absolute(hue - 2));
+      blue = at_distance(smaller(4 - hue, hue + 2));
     });
   }
 
   // The outermost pixels stay.
-  void adjust_sharpness(Real factor) {
-    using Sum = std::conditional_t<are_levels, int16_t, double>;
-    Canvas before = copy_as(image_.type, image_);
+  void adjust_sharpness(Scalar factor) {
+    if (std::min(image_.height, image_.width) < 3) return;
+    Canvas before = copy_as(image_.type, image_), after(image_.type, image_);
     Scale scale = scale_;
     for (int channel = 0; channel < image_.channels; ++channel) {
       for (int y = 1; y < image_.height - 1; ++y) {
-        const Value *above = before.row<Value>(channel, y - 1), *middle = before.row<Value>(channel, y);
-        const Value* below = before.row<Value>(channel, y + 1);
-        Value* __restrict out = image_.row<Value>(channel, y);
-        for (int x = 1, last = image_.width - 1; x < last; ++x) {
-          Sum total = above[x - 1] + above[x] + above[x + 1] + middle[x - 1] + 5 * middle[x] + middle[x + 1] +
-                      below[x - 1] + below[x] + below[x + 1];
-          Real smooth = Scale::whole(total * Real(1.0 / 13) + Real(are_levels ? 0.5 : 0));
-          out[x] = scale.clipped(smooth + factor * (middle[x] - smooth));
+        const Value* rows[] = {before.row<Value>(channel, y - 1), before.row<Value>(channel, y), before.row<Value>(channel, y + 1)};
+        Value* out = after.row<Value>(channel, y);
+        for (int x = 1, last = image_.width - 1; x < last; x += Scale::width) {  // which may end in the slack
+          Real middle = Scale::load(rows[1] + x), total = 4 * middle;
+          for (const Value* row : rows) total += Scale::load(row + x - 1) + Scale::load(row + x) + Scale::load(row + x + 1);
+          Real smooth = Scale::whole(total * Scalar(1.0 / 13) + Scale::half_step);
+          scale.store(out + x, smooth + factor * (middle - smooth));
         }
       }
     }
+    Region inner{1, image_.height - 1, 1, image_.width - 1};
+    copy(after.crop(inner), image_.crop(inner));
   }
 
-  void solarize(Real threshold) {
+  void solarize(Scalar threshold) {
     each_value([=, white = Value(scale_.white)](Value& value) { value = value >= threshold ? white - value : value; });
   }
 
@@ -179,13 +208,13 @@ class Recolouring {
     if constexpr (are_levels) {
       each_value([kept = Value(0xFF00 >> bits)](Value& value) { value &= kept; });
     } else {
-      Real steps = 1 << bits, step = scale_.white / steps;
+      double steps = 1 << bits, step = scale_.white / steps;
       each_value([=](Value& value) { value = smaller(std::floor(value / step), steps - 1) * step; });
     }
   }
 
-  void brighten_shadows(Real amount) {
-    each_value([=, scale = scale_](Value& value) { value = value < scale.white / 2 ? scale.clipped(value + amount) : value; });
+  void brighten_shadows(Scalar amount) {
+    each_real([=, middle = scale_.white / 2](Real& value) { value = value < middle ? value + amount : value; });
   }
 
   void autocontrast() {
@@ -193,18 +222,19 @@ class Recolouring {
     for (int y = 0; y < image_.height; ++y) {
       const Value* row = image_.row<Value>(0, y);
       for (int x = 0, width = image_.width; x < width; ++x) {
-        low = smaller(low, row[x]);
-        high = larger(high, row[x]);
+        Value value = row[x];
+        low = value < low ? value : low;
+        high = value > high ? value : high;
       }
     }
     if (low >= high) return;
-    Real gain = (scale_.white + (are_levels ? 0.001 : 0)) / (high - low);  // so the highest is not rounded down to 254
-    each_value([=, scale = scale_](Value& value) { value = scale.clipped((value - low) * gain); });
+    Scalar gain = (scale_.white + (are_levels ? 0.001 : 0)) / (high - low);  // so the highest is not rounded down to 254
+    each_real([=, low = Scalar(low)](Real& value) { value = (value - low) * gain; });
   }
 
   // Flattens a histogram of 256 bins in any type, as torchvision does.
   void equalize() {
-    Real level = scale_.white / 255;
+    Scalar level = scale_.white / 255;
     auto bin_of = [=](Value value) { return are_levels ? static_cast<uint8_t>(value) : nearest<uint8_t>(value / level); };
     uint32_t counts[4][256] = {};  // neighbours often agree, and would wait for each other's count
     unsigned turn = 0;

@@ -1,4 +1,7 @@
-"""Drawing one field now, for the steps that must look at its pixels or want to let go of its picture."""
+"""Drawing one field now, for the steps that must look at its pixels or want to let go of its picture.
+
+A function that is given a renderer adds to its present row, and the result is whole only once that has run.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,10 @@ from mixfeed._sample.window import Window
 
 
 @contextlib.contextmanager
-def _rendering() -> Iterator[Renderer]:
+def _rendering(renderer: Renderer | None) -> Iterator[Renderer]:
+    if renderer is not None:
+        yield renderer
+        return
     renderer = Renderer()
     renderer.begin_row()
     yield renderer
@@ -27,29 +33,30 @@ def _rendering() -> Iterator[Renderer]:
         raise error
 
 
-def draw_values(layer: Layer) -> torch.Tensor:
+def draw_values(layer: Layer, renderer: Renderer | None = None) -> torch.Tensor:
     """An image or a dense field as (C, h, w), in its picture's dtype. No format is applied."""
     channels, dtype = type_of(root_of(layer))
     values = np.empty((channels, layer.height, layer.width), working_dtype(dtype))
-    with _rendering() as renderer:
-        renderer.image(layer, values, torch_dtype(values.dtype), converts=False)
+    working = torch_dtype(values.dtype)
+    with _rendering(renderer if working == dtype else None) as renderer:  # a cast must wait for the values
+        renderer.image(layer, values, working, converts=False)
     return as_tensor(values, dtype)
 
 
-def draw_labels(layer: Layer) -> np.ndarray:
+def draw_labels(layer: Layer, renderer: Renderer | None = None) -> np.ndarray:
     """A mask as int64 (h, w)."""
     labels = np.empty((layer.height, layer.width), np.int64)
-    with _rendering() as renderer:
+    with _rendering(renderer) as renderer:
         renderer.labels(layer, labels[None], layer.fill)
     return labels
 
 
-def draw_bitmaps(bitmaps: Any, size: tuple[int, int]) -> np.ndarray:
+def draw_bitmaps(bitmaps: Any, size: tuple[int, int], renderer: Renderer | None = None) -> np.ndarray:
     """Objects' masks as bool (n, h, w), from a list of drawables or from such an array."""
     if isinstance(bitmaps, np.ndarray):
         return bitmaps
     out = np.empty((len(bitmaps), *size), bool)
-    with _rendering() as renderer:
+    with _rendering(renderer) as renderer:
         for drawable, canvas in zip(bitmaps, out):
             renderer.bitmap(drawable, canvas[None])
     return out

@@ -97,7 +97,9 @@ def _workable(values: np.ndarray) -> np.ndarray:
 def as_tensor(values: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
     """Values in a working dtype, back in their own."""
     tensor = torch.from_numpy(values)
-    if tensor.dtype != dtype and not dtype.is_floating_point and dtype != torch.bool:  # a filter may overshoot
+    if tensor.dtype == dtype:
+        return tensor
+    if not dtype.is_floating_point and dtype != torch.bool:  # a filter may overshoot
         tensor = tensor.clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
     return tensor.to(dtype)
 

@@ -10,6 +10,7 @@ from mixfeed._pixels.decode.picture import Picture, Planes
 from mixfeed._sample.drawing import draw_bitmaps, draw_labels, draw_values
 from mixfeed._sample.edited import Edited
 from mixfeed._sample.layer import Layer, root_of
+from mixfeed._sample.renderer import Renderer
 from mixfeed._sample.sample import LazySample
 from mixfeed._sample.table import Table
 from mixfeed._sample.window import Window
@@ -46,12 +47,16 @@ def shrink(sample: LazySample) -> None:
         shrink(branch)
 
 
-def draw_now(sample: LazySample) -> None:
-    """Draw all that needs decoding, so that the sample can be used twice and cannot fail later. It takes more work."""
+def draw_now(sample: LazySample, renderer: Renderer | None = None) -> None:
+    """Draw all that needs decoding, so that the sample can be used twice and cannot fail later. It takes more work.
+
+    Given a renderer, this only adds to its present row.
+    """
+    shrinker = Shrinker(always=True, renderer=renderer)
     sample.prepare_to_move()
     sample.flush()
     for name, kind in sample.schema.moving:
-        sample.values[name] = kind._shrink(sample.values[name], _ALWAYS)
+        sample.values[name] = kind._shrink(sample.values[name], shrinker)
 
 
 class Shrinker:
@@ -60,7 +65,8 @@ class Shrinker:
     Unless ``always``, a layer is drawn only where that frees much memory.
     """
 
-    def __init__(self, always: bool) -> None:
+    def __init__(self, always: bool, renderer: Renderer | None = None) -> None:
+        self._renderer = renderer
         self._always = always
 
     def image(self, layer: Layer) -> Layer:
@@ -69,14 +75,14 @@ class Shrinker:
         return self.values(layer)
 
     def values(self, layer: Layer) -> Layer:
-        return _instead_of(layer, Planes(draw_values(layer))) if self._should_draw(layer) else layer
+        return _instead_of(layer, Planes(draw_values(layer, self._renderer))) if self._should_draw(layer) else layer
 
     def labels(self, layer: Layer) -> Layer:
-        return _instead_of(layer, Picture(draw_labels(layer))) if self._should_draw(layer) else layer
+        return _instead_of(layer, Picture(draw_labels(layer, self._renderer))) if self._should_draw(layer) else layer
 
     def bitmaps(self, layers: list[Layer]) -> list[Layer] | np.ndarray:
         holds_pixels = any(root_of(layer).held_bytes for layer in layers)
-        return draw_bitmaps(layers, (layers[0].height, layers[0].width)) if holds_pixels else layers
+        return draw_bitmaps(layers, (layers[0].height, layers[0].width), self._renderer) if holds_pixels else layers
 
     def _edited(self, image: Edited) -> Edited:
         """The edits stay pending, since 8-bit pictures take less room than their result."""
@@ -91,7 +97,6 @@ class Shrinker:
 
 
 _WHERE_WASTEFUL = Shrinker(always=False)
-_ALWAYS = Shrinker(always=True)
 
 
 def _instead_of(layer: Layer, picture: Picture | Planes) -> Layer:

@@ -77,21 +77,25 @@ class Renderer:
     def __init__(self, progress: Progress | None = None) -> None:
         self._program = core.Program()
         self._progress = progress
-        self._row = -1
+        self._rows: list[int] = []
         self._images: dict[int, tuple[int, Any]] = {}
         """The core's image for each of the row's drawables by its id, since views share the work that came before them."""
         self._encoded: dict[int, EncodedPicture] = {}
         self._failures: dict[int, Exception] = {}
 
-    def begin_row(self) -> None:
-        self._row = row = self._row + 1
+    def begin_row(self, row: int = 0) -> None:
+        self._rows.append(row)
         self._images = {}
         progress = self._progress
         self._program.begin_row(progress.parts[row] if progress else 0, progress.samples[row] if progress else 0)
 
-    def fail(self, row: int, error: Exception) -> None:
-        self._program.abandon_row(row)
-        self._failures.setdefault(row, error)
+    def fail(self, error: Exception) -> None:
+        """Give up the row that was last begun."""
+        self._fail(len(self._rows) - 1, error)
+
+    def _fail(self, place: int, error: Exception) -> None:
+        self._program.abandon_row(place)
+        self._failures.setdefault(self._rows[place], error)
 
     def run(self) -> dict[int, Exception]:
         """Draw every row, and return those that failed."""
@@ -100,7 +104,7 @@ class Renderer:
             try:
                 request = program.run(self._progress.heartbeat if self._progress else None)
                 if self._progress:
-                    self._progress.begin(program.row)
+                    self._progress.begin(self._rows[program.row])
                 if request is None:
                     break
                 # The core decodes only ordinary JPEGs itself.
@@ -108,7 +112,7 @@ class Renderer:
                 pixels, *place = self._encoded[number].patch(*region)
                 program.supply(as_planes(pixels), *place)
             except Exception as error:
-                self.fail(program.row, error)
+                self._fail(program.row, error)
         if self._encoded:
             next(iter(self._encoded.values())).decoding.seconds += program.decoding_seconds
         return self._failures

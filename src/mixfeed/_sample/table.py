@@ -92,12 +92,12 @@ class Table:
         """Draw every row, and return those that failed."""
         renderer = Renderer(progress)
         for row in range(len(self.samples)):
-            renderer.begin_row()
+            renderer.begin_row(row)
             try:
                 for draw in self._drawers:
                     draw(renderer, row)
             except Exception as error:
-                renderer.fail(row, error)
+                renderer.fail(error)
         failures = renderer.run()
         self._rendered = set(range(len(self.samples))) - failures.keys()
         return failures
