@@ -3,9 +3,14 @@ cmake_minimum_required(VERSION 3.24)
 set(compiler_help "mixfeed compiles a C++ core, and needs GCC 11 or Clang 14, or later. On Debian or Ubuntu, run \
 `apt-get install g++`; on Fedora, `dnf install gcc-c++`; on macOS, `xcode-select --install`. To choose among several, \
 set the environment variable CXX.")
-find_program(any_compiler NAMES c++ g++ clang++ NO_CACHE NO_CMAKE_SYSTEM_PATH)
-if(NOT any_compiler AND NOT CMAKE_CXX_COMPILER AND "$ENV{CXX}" STREQUAL "")
-  message(FATAL_ERROR "No C++ compiler was found. ${compiler_help}")
+# Under pip, CXX defaults to the command that built Python, whether or not this machine has it.
+string(REGEX MATCH "[^ ]+" compiler_names "$ENV{CXX}")
+if(NOT compiler_names)
+  set(compiler_names c++ g++ clang++)
+endif()
+find_program(compiler NAMES ${compiler_names} NO_CACHE NO_CMAKE_SYSTEM_PATH)
+if(NOT compiler AND NOT CMAKE_CXX_COMPILER AND NOT EXISTS "$ENV{CXX}")
+  message(FATAL_ERROR "No C++ compiler was found (looked for ${compiler_names}). ${compiler_help}")
 endif()
 
 project(mixfeed LANGUAGES CXX)
