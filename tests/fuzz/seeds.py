@@ -22,6 +22,13 @@ def jpeg(image, **options):
     return file.getvalue()
 
 
+def with_16_bit_quantisers(file):
+    start = file.index(b"\xff\xdb")
+    values_at = start + 5  # after the marker, the length, and the table's precision and number
+    segment = struct.pack(">HHB64H", 0xFFDB, 3 + 128, 0x10, *file[values_at : values_at + 64])
+    return file[:start] + segment + file[values_at + 64 :]
+
+
 def jpegs(rng):
     # The largest are long enough for the decoder to split them among several streams.
     pictures = [(1, 1, 0), (9, 3, 255), (21, 37, 255), (64, 48, 0), (120, 200, 12), (300, 90, 40)]
@@ -42,7 +49,7 @@ def jpegs(rng):
     yield jpeg(image, progressive=True)
     yield jpeg(image, keep_rgb=True)
     yield jpeg(image.convert("CMYK"))
-    yield jpeg(image, qtables=[[300] * 64, [2] * 64])  # 16-bit tables, of which libjpeg warns
+    yield with_16_bit_quantisers(jpeg(image))
     yield jpeg(image, comment="a comment", icc_profile=bytes(40), xmp=b'<x tiff:Orientation="1"/>')
     for orientation, endian in itertools.product((1, 6), "<>"):
         exif = Image.Exif()
