@@ -1,4 +1,4 @@
-"""The workloads' random crops, for the peers and the floor."""
+"""The workloads' random crops, for the peers."""
 
 import math
 import random

@@ -3,6 +3,7 @@
 python benchmarks/probes.py NAME FOLDER
 """
 
+import functools
 import gc
 import json
 import os
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 
@@ -106,6 +108,38 @@ def first_batch(data):
         next(iter(Loader(sources.ImageFolder(data / "imagenet"), global_batch_size=64, transform=chain)))
 
     return timed(work)
+
+
+def mask_times(data):
+    """100 discs on 1,500 x 2,250 pixels, resized to 1,024, as polygons and as run lengths. The best of five."""
+    import numpy as np
+    from PIL import Image
+    from pycocotools import mask as coco_mask
+
+    from mixfeed import Loader, sources
+    from mixfeed import transforms as T
+
+    angles = np.linspace(0, 2 * np.pi, 40, endpoint=False)
+    circle = 120 * np.column_stack([np.cos(angles), np.sin(angles)])
+    polygons = [
+        [(circle + centre).ravel().tolist()] for centre in np.random.default_rng(0).uniform(150, 1350, (100, 2))
+    ]
+    runs = [coco_mask.merge(coco_mask.frPyObjects(polygon, 1500, 2250)) for polygon in polygons]
+    result = {}
+    with tempfile.TemporaryDirectory() as folder:
+        Image.new("RGB", (2250, 1500)).save(Path(folder, "a.jpg"))
+        for name, shapes in (("polygons", polygons), ("run_lengths", runs)):
+            box = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 2250, 1500]}
+            content = {
+                "images": [{"id": 1, "file_name": "a.jpg", "height": 1500, "width": 2250}],
+                "annotations": [box | {"segmentation": shape} for shape in shapes],
+                "categories": [{"id": 1, "name": "disc"}],
+            }
+            Path(folder, f"{name}.json").write_text(json.dumps(content, default=bytes.decode))
+            source = sources.Coco(Path(folder, f"{name}.json"), masks=True)
+            loader = Loader(source, global_batch_size=1, transform=[T.Resize((1024, 1024))])
+            result[f"{name}_ms"] = 1e3 * min(timeit.repeat(functools.partial(loader.batch, 0), number=1, repeat=5))
+    return result
 
 
 def worker_memory(folder):

@@ -26,8 +26,6 @@ class Race(NamedTuple):
     peers: dict[str, str]
     target: float | None = None
     """The least that ours must be, as a multiple of the fastest peer."""
-    floor: str | None = None
-    """The contender that does the same reading and decoding, and nothing else."""
     busy: float = 0.0
     """Seconds of pure Python that the consumer runs after each batch."""
     indexed: bool = False
@@ -40,7 +38,7 @@ class Race(NamedTuple):
 
     @property
     def runs(self):
-        return [self.run_of(name) for name in (self.ours, *self.peers.values(), self.floor) if name]
+        return [self.run_of(name) for name in (self.ours, *self.peers.values())]
 
 
 class Run(NamedTuple):
@@ -61,7 +59,7 @@ class Outcome(NamedTuple):
 
 def is_peer(contender):
     """Peers run in an environment of their own."""
-    return not contender.startswith(("ours.", "floor."))
+    return not contender.startswith("ours.")
 
 
 def opencv_peers(workload):
@@ -83,11 +81,11 @@ DRAFT = {
 DINO = {"DataLoader + torchvision v2": "stock.multi_crop", "DataLoader + Pillow": "stock.multi_crop_with_pillow"}
 DFINE = {"DataLoader + torchvision v2": "stock.dfine", "v2 on Pillow images": "stock.dfine_with_pillow"}
 FRESH_MOSAIC = {"Ultralytics, four fresh files": "yolo.mosaic_of_fresh_files"}
-W1 = Race("W1 classification", "ours.classification", FAST, 1.5, "floor.classification")
-W2 = Race("W2 detection", "ours.detection", opencv_peers("detection"), 2, "floor.detection")
-W5 = Race("W5 DeiT", "ours.deit", {"timm": "deit.with_timm"}, 2.5, "floor.classification")
-W6_SHIPPED = Race("W6 against reused tiles", "ours.mosaic", {"Ultralytics as shipped": "yolo.mosaic"})
-W7 = Race("W7 camera photos, reduced", "ours.camera_photos", DRAFT)
+W1 = Race("W1 classification", "ours.classification", FAST, 3)
+W2 = Race("W2 detection", "ours.detection", opencv_peers("detection"), 4)
+W5 = Race("W5 DeiT", "ours.deit", {"timm": "deit.with_timm"}, 4)
+W6_SHIPPED = Race("W6 against reused tiles", "ours.mosaic", {"Ultralytics as shipped": "yolo.mosaic"}, 2)
+W7 = Race("W7 camera photos, reduced", "ours.camera_photos", DRAFT, 2.5)
 COLD = Race("W1 from a cold disk", "ours.classification", FAST_IN_PASSES, cold=True)
 
 
@@ -97,14 +95,14 @@ def with_index(race, target=None):
 
 RACES = {
     "w1": W1,
-    "w1-index": with_index(W1, 1.9),
-    "w1-stock": Race("W1 against the stock loader", "ours.classification", STOCK, 2, "floor.classification"),
+    "w1-index": with_index(W1, 3.5),
+    "w1-stock": Race("W1 against the stock loader", "ours.classification", STOCK, 2),
     "cold": COLD,
     "cold-index": with_index(COLD),
     "w2": W2,
     "w2-index": with_index(W2, 3),
-    "w3": Race("W3 segmentation", "ours.segmentation", opencv_peers("segmentation"), 2.5, "floor.segmentation"),
-    "w4": Race("W4 pairs", "ours.pairs", {"DataLoader + OpenCV": "opencv.pairs"}, 3, "floor.pairs"),
+    "w3": Race("W3 segmentation", "ours.segmentation", opencv_peers("segmentation"), 2.5),
+    "w4": Race("W4 pairs", "ours.pairs", {"DataLoader + OpenCV": "opencv.pairs"}, 3),
     "w5": W5,
     "w5-index": with_index(W5, 3),
     "w6": Race("W6 mosaic", "ours.mosaic", FRESH_MOSAIC, 1.6),
@@ -114,7 +112,7 @@ RACES = {
     "w7-index": with_index(W7, 1.8),
     "w8": Race("W8 CIFAR's recipe", "ours.small_images", {"DataLoader + Pillow": "with_pillow.small_images"}, 3),
     "dfine": Race("D-FINE's chain", "ours.dfine", DFINE, 3),
-    "dino": Race("DINO multi-crop", "ours.multi_crop", DINO, 3, "floor.multi_crop"),
+    "dino": Race("DINO multi-crop", "ours.multi_crop", DINO, 3),
     "unchanged": Race("An unchanged torchvision dataset", "ours.unchanged", STOCK, 1.05),
     "w1-cache": Race("W1 with cache=", "ours.classification_cached", {"no cache": "ours.classification"}),
     "w3-cache": Race("W3 with cache=", "ours.segmentation_cached", {"no cache": "ours.segmentation"}),
@@ -128,7 +126,7 @@ RACES = {
         "W1, busy consumer", "ours.classification", {"threads only": "ours.classification_on_threads"}, busy=0.05
     ),
 }
-PROBES = ("coco", "coco-x10", "yolo", "rows", "plan", "first-batch", "index", "gil", "memory", "reads")
+PROBES = ("coco", "coco-x10", "yolo", "rows", "plan", "first-batch", "masks", "index", "gil", "memory", "reads")
 
 
 class Bench:
@@ -179,7 +177,7 @@ class Bench:
     def race(self, races):
         """Print the table. Returns, by title, the outcomes against other loaders."""
         rates = self.median_rates(races)
-        print("| Workload | mixfeed | Compared with | Ratio | Target | Share of floor |\n|---|--:|---|--:|---|--:|")
+        print("| Workload | mixfeed | Compared with | Ratio | Target |\n|---|--:|---|--:|---|")
         outcomes = {}
         for race in races:
             ours = rates[race.run_of(race.ours)]
@@ -187,8 +185,7 @@ class Bench:
             ratio = ours / max(peers.values())
             others = "; ".join(f"{peer} {rate:,.0f}" for peer, rate in peers.items())
             target = f"{race.target}, {self.verdict(race.title, ratio >= race.target)}" if race.target else ""
-            share = f"{ours / rates[race.run_of(race.floor)]:.0%}" if race.floor else ""
-            print(f"| {race.title} | {ours:,.0f} | {others} | {ratio:.2f} | {target} | {share} |", flush=True)
+            print(f"| {race.title} | {ours:,.0f} | {others} | {ratio:.2f} | {target} |", flush=True)
             if race.target and all(map(is_peer, race.peers.values())):
                 outcomes[race.title] = Outcome(ours, peers)
         return outcomes
@@ -240,9 +237,11 @@ class Bench:
 
     def first_batch(self):
         with tempfile.TemporaryDirectory() as cache:
-            for title, limit in (("First batch ever", 15), ("First batch, kernels cached", 1.5)):
-                result = self.run("probes.py", "first_batch", self.data, NUMBA_CACHE_DIR=cache)
-                self.show(title, result, result["seconds"] <= limit)
+            result = self.run("probes.py", "first_batch", self.data, MIXFEED_CACHE_DIR=cache)
+        self.show("First batch ever", result, result["seconds"] < 2)
+
+    def masks(self):
+        self.show("100 masks", self.run("probes.py", "mask_times", self.data))
 
     def index(self):
         result = self.run("probes.py", "index_cost", self.data)

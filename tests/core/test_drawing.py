@@ -1,4 +1,4 @@
-"""The core's drawing, against plain NumPy. Every case is drawn by the portable build too, which must give the same bits."""
+"""The core's drawing, against plain NumPy. The portable build draws every case too, and must give the same bits."""
 
 import numpy as np
 import pytest
