@@ -71,8 +71,16 @@ struct Bound {
 };
 
 void bind_images(nb::class_<Bound>& type) {
-  type.def("source", [](Bound& self, const Pixels& pixels) { return self.program.add_array(image_of(self.kept(pixels)), false); }, nb::arg().noconvert());
-  type.def("destination", [](Bound& self, const WritablePixels& pixels) { return self.program.add_array(image_of(self.kept(pixels)), true); }, nb::arg().noconvert());
+  type.def(
+      "source",
+      [](Bound& self, const Pixels& pixels) { return self.program.add_array(image_of(self.kept(pixels)), false); },
+      nb::arg().noconvert());
+  type.def(
+      "destination",
+      [](Bound& self, const WritablePixels& pixels) {
+        return self.program.add_array(image_of(self.kept(pixels)), true);
+      },
+      nb::arg().noconvert());
   type.def("canvas", [](Bound& self, int type, int channels, int height, int width) {
     return self.program.add_canvas(one_of(type, Type::float64), channels, height, width);
   });
@@ -81,8 +89,10 @@ void bind_images(nb::class_<Bound>& type) {
   });
   type.def(
       "jpeg",
-      [](Bound& self, const Vector<const uint8_t>& file, int height, int width, bool is_reducible, const Table& cursors, int spacing) {
-        return self.program.add_picture(3, height, width, is_reducible, span_of(self.kept(file)), {self.kept(cursors), spacing});
+      [](Bound& self, const Vector<const uint8_t>& file, int height, int width, bool is_reducible, const Table& cursors,
+         int spacing) {
+        return self.program.add_picture(3, height, width, is_reducible, span_of(self.kept(file)),
+                                        {self.kept(cursors), spacing});
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
@@ -100,9 +110,11 @@ void bind_commands(nb::class_<Bound>& type) {
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   type.def(
       "warp",
-      [](Bound& self, Id source, Id out, const std::tuple<SourceAxisFields, SourceAxisFields, RegionFields, int, bool>& fields, const Table& table) {
+      [](Bound& self, Id source, Id out,
+         const std::tuple<SourceAxisFields, SourceAxisFields, RegionFields, int, bool>& fields, const Table& table) {
         auto& [columns, rows, bounds, filter, antialiases] = fields;
-        Warp warp{record_of<SourceAxis>(columns), record_of<SourceAxis>(rows), record_of<Region>(bounds), one_of(filter, Filter::lanczos), antialiases};
+        Warp warp{record_of<SourceAxis>(columns), record_of<SourceAxis>(rows), record_of<Region>(bounds),
+                  one_of(filter, Filter::lanczos), antialiases};
         self.program.draw(source, out, warp, self.kept(table));
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
@@ -118,9 +130,11 @@ void bind_commands(nb::class_<Bound>& type) {
     std::copy(given.begin(), given.end(), parameters.begin());
     self.program.recolour(out, one_of(operation, Operation::gaussian_blur), parameters);
   });
-  type.def("convert", [](Bound& self, Id source, Id out, std::tuple<std::vector<float>, std::vector<float>, std::vector<float>, int> fields) {
+  type.def("convert", [](Bound& self, Id source, Id out,
+                         std::tuple<std::vector<float>, std::vector<float>, std::vector<float>, int> fields) {
     auto& [shifts, divisors, luma, precision] = fields;
-    self.program.convert(source, out, {std::move(shifts), std::move(divisors), std::move(luma), one_of(precision, Precision::brain)});
+    self.program.convert(
+        source, out, {std::move(shifts), std::move(divisors), std::move(luma), one_of(precision, Precision::brain)});
   });
   type.def("blend", [](Bound& self, Id other, Id out, float share) { self.program.blend(other, out, share); });
   type.def("paste", [](Bound& self, Id other, Id mask, Id out) { self.program.paste(other, mask, out); });

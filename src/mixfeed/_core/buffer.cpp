@@ -30,7 +30,9 @@ struct Pool {
   ~Pool() {
     for (Block block : blocks) operator delete(block.memory, alignment);
   }
-  auto first_with(size_t capacity) { return std::find_if(blocks.begin(), blocks.end(), [=](Block block) { return block.capacity >= capacity; }); }
+  auto first_with(size_t capacity) {
+    return std::find_if(blocks.begin(), blocks.end(), [=](Block block) { return block.capacity >= capacity; });
+  }
 };
 
 thread_local Pool pool;

@@ -103,7 +103,8 @@ class Recolouring {
       for (int x = 0; x < whole; x += Scale::width) change(rows, x);
       if (!rest) continue;
       Value padded[channels][Scale::width] = {};
-      for (int channel = 0; channel < channels; ++channel) std::copy_n(rows[channel] + whole, rest, ends[channel] = padded[channel]);
+      for (int channel = 0; channel < channels; ++channel)
+        std::copy_n(rows[channel] + whole, rest, ends[channel] = padded[channel]);
       change(ends, 0);
       for (int channel = 0; channel < channels; ++channel) std::copy_n(ends[channel], rest, rows[channel] + whole);
     }
@@ -111,7 +112,8 @@ class Recolouring {
 
   template <class Function>
   void each_real(Function function) {
-    for (int channel = 0; channel < image_.channels; ++channel) each_real_of<1>(image_.channel_range(channel, 1), scale_, function);
+    for (int channel = 0; channel < image_.channels; ++channel)
+      each_real_of<1>(image_.channel_range(channel, 1), scale_, function);
   }
 
   template <class Function>
@@ -136,7 +138,8 @@ class Recolouring {
     bool is_grey = image_.channels == 1;
     double total = 0;
     for (int y = 0; y < image_.height; ++y) {
-      const Value *red = image_.row<Value>(0, y), *green = image_.row<Value>(!is_grey, y), *blue = image_.row<Value>(2 * !is_grey, y);
+      const Value *red = image_.row<Value>(0, y), *green = image_.row<Value>(!is_grey, y),
+                  *blue = image_.row<Value>(2 * !is_grey, y);
       std::conditional_t<are_levels, int64_t, double> sum = 0;
       for (int x = 0, width = image_.width; x < width; ++x)
         sum += is_grey ? red[x] : static_cast<Grey>(unrounded_grey<Scalar>(red[x], green[x], blue[x]));
@@ -162,7 +165,8 @@ class Recolouring {
   // Hues are in sixths of the circle. This one rounds to the nearest level.
   void adjust_hsv(Scalar turn, Scalar saturation, Scalar gain) {
     if (image_.channels == 1) return scale_levels(gain, Scale::half_step);
-    Real white = Scale::all(scale_.white), least = Scale::all(are_levels ? 1 : 1e-30), one = Scale::all(1), two = Scale::all(2);
+    Real white = Scale::all(scale_.white), least = Scale::all(are_levels ? 1 : 1e-30), one = Scale::all(1),
+         two = Scale::all(2);
     each_pixel([=](Real& red, Real& green, Real& blue) __attribute__((always_inline)) {
       Real value = larger(red, larger(green, blue)), chroma = value - smaller(red, smaller(green, blue));
       Real lean = value == red ? green - blue : value == green ? blue - red + 2 * chroma : red - green + 4 * chroma;
@@ -186,11 +190,13 @@ class Recolouring {
     Scale scale = scale_;
     for (int channel = 0; channel < image_.channels; ++channel) {
       for (int y = 1; y < image_.height - 1; ++y) {
-        const Value* rows[] = {before.row<Value>(channel, y - 1), before.row<Value>(channel, y), before.row<Value>(channel, y + 1)};
+        const Value* rows[] = {before.row<Value>(channel, y - 1), before.row<Value>(channel, y),
+                               before.row<Value>(channel, y + 1)};
         Value* out = after.row<Value>(channel, y);
         for (int x = 1, last = image_.width - 1; x < last; x += Scale::width) {  // which may end in the slack
           Real middle = Scale::load(rows[1] + x), total = 4 * middle;
-          for (const Value* row : rows) total += Scale::load(row + x - 1) + Scale::load(row + x) + Scale::load(row + x + 1);
+          for (const Value* row : rows)
+            total += Scale::load(row + x - 1) + Scale::load(row + x) + Scale::load(row + x + 1);
           Real smooth = Scale::whole(total * Scalar(1.0 / 13) + Scale::half_step);
           scale.store(out + x, smooth + factor * (middle - smooth));
         }
@@ -228,14 +234,17 @@ class Recolouring {
       }
     }
     if (low >= high) return;
-    Scalar gain = (scale_.white + (are_levels ? 0.001 : 0)) / (high - low);  // so the highest is not rounded down to 254
+    Scalar gain =
+        (scale_.white + (are_levels ? 0.001 : 0)) / (high - low);  // so the highest is not rounded down to 254
     each_real([=, low = Scalar(low)](Real& value) { value = (value - low) * gain; });
   }
 
   // Flattens a histogram of 256 bins in any type, as torchvision does.
   void equalize() {
     Scalar level = scale_.white / 255;
-    auto bin_of = [=](Value value) { return are_levels ? static_cast<uint8_t>(value) : nearest<uint8_t>(value / level); };
+    auto bin_of = [=](Value value) {
+      return are_levels ? static_cast<uint8_t>(value) : nearest<uint8_t>(value / level);
+    };
     uint32_t counts[4][256] = {};  // neighbours often agree, and would wait for each other's count
     unsigned turn = 0;
     each_value([&](Value value) { ++counts[turn++ % 4][bin_of(value)]; });
@@ -293,7 +302,9 @@ class Recolouring {
   Scale scale_;
 };
 
-bool is_whole_from(double value, int least, int most) { return least <= value && value <= most && value == std::floor(value); }
+bool is_whole_from(double value, int least, int most) {
+  return least <= value && value <= most && value == std::floor(value);
+}
 
 }  // namespace
 
@@ -301,7 +312,8 @@ void check(Operation operation, const Parameters& parameters, const Image& image
   using enum Operation;
   auto [first, second, third] = parameters;
   for (double parameter : parameters) require(std::abs(parameter) <= 1e6, "a colour operation's parameter is absurd");
-  if (operation == adjust_contrast || operation == adjust_saturation || operation == adjust_hsv || operation == permute_channels)
+  if (operation == adjust_contrast || operation == adjust_saturation || operation == adjust_hsv ||
+      operation == permute_channels)
     require(image.channels == 1 || image.channels == 3, "this colour operation takes 1 or 3 channels");
   if (operation == adjust_hsv) require(second >= 0 && third >= 0, "HSV factors cannot be negative");
   if (operation == posterize) require(is_whole_from(first, 0, 8), "posterizing keeps from 0 to 8 bits");
@@ -312,7 +324,8 @@ void check(Operation operation, const Parameters& parameters, const Image& image
 
 void recolour(Operation operation, const Parameters& parameters, const Image& image) {
   if (image.type == Type::uint8) return Recolouring(image, Levels{}).apply(operation, parameters);
-  double white = with_type(image.type, []<class T>(T) { return std::is_integral_v<T> ? double(std::numeric_limits<T>::max()) : 1.0; });
+  double white = with_type(
+      image.type, []<class T>(T) { return std::is_integral_v<T> ? double(std::numeric_limits<T>::max()) : 1.0; });
   Canvas values = copy_as(Type::float64, image);
   // Resampling may have overshot.
   Recolouring(values, Reals{white}).apply(Operation::scale_levels, {1, 0, 0});

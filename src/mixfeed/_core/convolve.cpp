@@ -127,7 +127,8 @@ class ShufflingSummer {
       for (int i = 0; i < 4; ++i) {
         uint32_t offset = taps.firsts[x + i] - starts_[group];
         entries[i] = 0xFF01FF00 + offset * 0x00010001;  // two neighbouring bytes, widened to 16 bits
-        for (int pair = 0; pair < pairs_; ++pair) std::memcpy(entries + i + 32 * (1 + pair), fixed.of(x + i) + 2 * pair, 4);
+        for (int pair = 0; pair < pairs_; ++pair)
+          std::memcpy(entries + i + 32 * (1 + pair), fixed.of(x + i) + 2 * pair, 4);
       }
     }
   }

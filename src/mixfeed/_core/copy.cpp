@@ -45,7 +45,7 @@ void split_rgb(const uint8_t* pixels, std::array<uint8_t*, 3> planes, int width)
     return;
   }
 #endif
-  uint8_t *__restrict red = planes[0], *__restrict green = planes[1], *__restrict blue = planes[2];
+  uint8_t* __restrict red = planes[0], * __restrict green = planes[1], * __restrict blue = planes[2];
   for (ptrdiff_t x = 0; x < width; ++x) {
     red[x] = pixels[step * x];
     green[x] = pixels[step * x + 1];
@@ -88,7 +88,8 @@ void copy(const Image& source, const Image& out) {
   bool are_bytes = source.type == Type::uint8 && out.type == Type::uint8;
   if (are_bytes && out.is_planar() && (is_interleaved_rgb(source, 3) || is_interleaved_rgb(source, -3))) {
     auto split = source.pixel_stride > 0 ? split_rgb<3> : split_rgb<-3>;
-    for (int y = 0; y < out.height; ++y) split(source.row(0, y), {out.row(0, y), out.row(1, y), out.row(2, y)}, out.width);
+    for (int y = 0; y < out.height; ++y)
+      split(source.row(0, y), {out.row(0, y), out.row(1, y), out.row(2, y)}, out.width);
   } else if (are_bytes && source.is_planar() && is_interleaved_rgb(out, 3)) {
     for (int y = 0; y < out.height; ++y)
       join_rgb(source.row(0, y), source.row(1, y), source.row(2, y), out.row(0, y), out.width);

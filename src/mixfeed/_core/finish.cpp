@@ -28,7 +28,8 @@ uint16_t to_float16(float value) {
 }
 
 template <class T>
-void normalise(const T* values, float shift, float divisor, [[maybe_unused]] bool streams, float* __restrict out, int width) {
+void normalise(const T* values, float shift, float divisor, [[maybe_unused]] bool streams, float* __restrict out,
+               int width) {
   int x = 0;
 #ifdef __AVX2__
   if constexpr (std::is_same_v<T, uint8_t>) {
@@ -46,7 +47,8 @@ Canvas luma_of(const Image& source, const std::vector<float>& weights) {
   for (int y = 0; y < source.height; ++y) {
     const float *red = rgb.row<float>(0, y), *green = rgb.row<float>(1, y), *blue = rgb.row<float>(2, y);
     float* row = luma.row<float>(0, y);
-    for (int x = 0; x < source.width; ++x) row[x] = red[x] * weights[0] + green[x] * weights[1] + blue[x] * weights[2] + 16;
+    for (int x = 0; x < source.width; ++x)
+      row[x] = red[x] * weights[0] + green[x] * weights[1] + blue[x] * weights[2] + 16;
   }
   return luma;
 }
@@ -54,10 +56,13 @@ Canvas luma_of(const Image& source, const std::vector<float>& weights) {
 }  // namespace
 
 void Conversion::check(const Image& source, const Image& out) const {
-  bool channels_agree = luma.empty() ? source.channels == out.channels : source.channels == 3 && out.channels == 1 && luma.size() == 3;
+  bool channels_agree =
+      luma.empty() ? source.channels == out.channels : source.channels == 3 && out.channels == 1 && luma.size() == 3;
   require(channels_agree && out.all().contains(source.all()), "the image does not fit its output");
-  require(shifts.size() == size_t(out.channels) && divisors.size() == shifts.size(), "each channel needs a shift and a divisor");
-  require(out.type == (precision == Precision::single ? Type::float32 : Type::uint16), "the output has another precision");
+  require(shifts.size() == size_t(out.channels) && divisors.size() == shifts.size(),
+          "each channel needs a shift and a divisor");
+  require(out.type == (precision == Precision::single ? Type::float32 : Type::uint16),
+          "the output has another precision");
 }
 
 void convert(const Image& given, const Conversion& conversion, bool is_read_soon, const Image& out) {

@@ -108,9 +108,7 @@ struct Image {
     part.channels = count;
     return part;
   }
-  Image transposed() const {
-    return {data, type, channels, width, height, channel_stride, pixel_stride, row_stride};
-  }
+  Image transposed() const { return {data, type, channels, width, height, channel_stride, pixel_stride, row_stride}; }
   Image flipped(bool vertically, bool horizontally) const {
     Image view = *this;
     if (vertically) {

@@ -22,7 +22,9 @@ using Ints = int32_t __attribute__((vector_size(4 * count)));
 inline Floats all(float value) { return Floats{} + value; }
 
 // Towards 0.
-inline Floats truncated(Floats values) { return __builtin_convertvector(__builtin_convertvector(values, Ints), Floats); }
+inline Floats truncated(Floats values) {
+  return __builtin_convertvector(__builtin_convertvector(values, Ints), Floats);
+}
 
 inline Floats absolute(Floats values) { return (Floats)((Ints)values & INT32_MAX); }
 

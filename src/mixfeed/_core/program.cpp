@@ -29,7 +29,8 @@ Program::Id Program::add_canvas(Type type, int channels, int height, int width) 
   return add({Slot::Kind::canvas, {nullptr, type, channels, height, width, 0, 0, size_of(type)}});
 }
 
-Program::Id Program::add_picture(int channels, int height, int width, bool is_reducible, jpeg::Bytes jpeg, jpeg::Marks marks) {
+Program::Id Program::add_picture(int channels, int height, int width, bool is_reducible, jpeg::Bytes jpeg,
+                                 jpeg::Marks marks) {
   Slot picture{Slot::Kind::picture, {nullptr, Type::uint8, channels, height, width}};
   picture.reduction = is_reducible ? 8 : 1;
   picture.row = rows_.size();
@@ -41,9 +42,11 @@ Program::Id Program::add_picture(int channels, int height, int width, bool is_re
 void Program::begin_row(int64_t part, int64_t sample) { rows_.push_back({part, sample}); }
 
 void Program::fill(Id out, Region kept, std::vector<double> values) {
-  require(values.size() == 1 || values.size() == size_t(output(out).channels), "a fill has one value, or one for each channel");
+  require(values.size() == 1 || values.size() == size_t(output(out).channels),
+          "a fill has one value, or one for each channel");
   require(output(out).all().contains(kept) || kept.is_empty(), "the region lies outside the image");
-  append({out, out, out}, [kept, values = std::move(values)](auto& out, auto&, auto&) { fill_around(out, kept, values); });
+  append({out, out, out},
+         [kept, values = std::move(values)](auto& out, auto&, auto&) { fill_around(out, kept, values); });
 }
 
 void Program::draw(Id source, Id out, const Window& window, LabelTable table) {
@@ -64,7 +67,9 @@ void Program::draw(Id source, Id out, const Warp& warp, LabelTable table) {
 void Program::draw_runs(std::string counts, int height, int width, Id out, const Window& window) {
   require(output(out).type == Type::uint8 && output(out).channels == 1, "a mask is one channel of bytes");
   window.check({0, height, 0, width}, output(out).all());
-  append({out, out, out}, [=, counts = std::move(counts)](auto& out, auto&, auto&) { mixfeed::draw_runs(counts, height, width, window, out); });
+  append({out, out, out}, [=, counts = std::move(counts)](auto& out, auto&, auto&) {
+    mixfeed::draw_runs(counts, height, width, window, out);
+  });
 }
 
 void Program::extend(Id out, Region content, Padding mode) {
@@ -90,15 +95,19 @@ void Program::convert(Id source, Id out, Conversion conversion) {
 }
 
 void Program::blend(Id other, Id out, float share) {
-  require(planar_input(other).has_shape_of(output(out)) && slot(other).shape.type == output(out).type, "the images differ");
+  require(planar_input(other).has_shape_of(output(out)) && slot(other).shape.type == output(out).type,
+          "the images differ");
   require(0 <= share && share <= 1, "a share is from 0 to 1");
   append({out, other, out}, [=](auto& out, auto& other, auto&) { mixfeed::blend(other.pixels, share, out); });
 }
 
 void Program::paste(Id other, Id mask, Id out) {
-  require(planar_input(other).has_shape_of(output(out)) && slot(other).shape.type == output(out).type, "the images differ");
-  require(planar_input(mask).has_shape_of(output(out).channel_range(0, 1)) && slot(mask).shape.type == Type::uint8, "the mask does not fit");
-  append({out, other, mask}, [](auto& out, auto& other, auto& mask) { mixfeed::paste(other.pixels, mask.pixels, out); });
+  require(planar_input(other).has_shape_of(output(out)) && slot(other).shape.type == output(out).type,
+          "the images differ");
+  require(planar_input(mask).has_shape_of(output(out).channel_range(0, 1)) && slot(mask).shape.type == Type::uint8,
+          "the mask does not fit");
+  append({out, other, mask},
+         [](auto& out, auto& other, auto& mask) { mixfeed::paste(other.pixels, mask.pixels, out); });
 }
 
 std::optional<Program::Request> Program::run(Heartbeat* heartbeat) {
@@ -132,8 +141,10 @@ void Program::supply(const Patch& patch) {
   require(request_.has_value(), "no pixels were asked for");
   Slot& picture = slots_[request_->picture];
   require(patch.reduction == 1 || patch.reduction == picture.reduction, "the pixels have another scale");
-  require(patch.top >= 0 && patch.top < longest_side && patch.left >= 0 && patch.left < longest_side, "the pixels lie outside their picture");
-  require(patch.pixels.channels == picture.shape.channels && patch.region().contains(picture.needed.reduced(patch.reduction)),
+  require(patch.top >= 0 && patch.top < longest_side && patch.left >= 0 && patch.left < longest_side,
+          "the pixels lie outside their picture");
+  require(patch.pixels.channels == picture.shape.channels &&
+              patch.region().contains(picture.needed.reduced(patch.reduction)),
           "the pixels do not cover what was asked for");
   picture.patch = patch;
   request_.reset();
@@ -146,7 +157,8 @@ void Program::abandon_row(int row) {
 
 Program::Id Program::add(Slot slot) {
   const Image& shape = slot.shape;
-  for (int length : {shape.channels, shape.height, shape.width}) require(0 < length && length <= longest_side, "an image is empty, or too large");
+  for (int length : {shape.channels, shape.height, shape.width})
+    require(0 < length && length <= longest_side, "an image is empty, or too large");
   require(double(shape.channels) * shape.height * shape.width < 1e12, "an image is too large");
   slots_.push_back(std::move(slot));
   return slots_.size() - 1;

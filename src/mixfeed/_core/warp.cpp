@@ -38,7 +38,8 @@ Range needed_on(const SourceAxis& axis, const Warp& warp) {
                                     position(axis, right, bottom)});
   if (std::min(most, axis.stop) <= std::max(least, axis.start)) return {0, 0};
   double reach = radius_of(warp) * stretch_on(axis, warp) + 1;
-  int low = static_cast<int>(axis.start + rounding_slack), high = static_cast<int>(std::ceil(axis.stop - rounding_slack));
+  int low = static_cast<int>(axis.start + rounding_slack),
+      high = static_cast<int>(std::ceil(axis.stop - rounding_slack));
   if (high <= low) return {0, 0};
   int first = whole_within(least - reach, low, high - 1);
   return {first, whole_within(std::ceil(most + reach), first + 1, high)};
@@ -71,8 +72,10 @@ void draw_nearest(const Patch& source, const Warp& warp, LabelTable table, const
     offsets.resize(columns.length());
     for (int x = columns.first; x < columns.stop; ++x) {
       int row = whole_within(position(warp.rows, x + 0.5, y + 0.5) + rounding_slack, needed.top, needed.bottom - 1);
-      int column = whole_within(position(warp.columns, x + 0.5, y + 0.5) + rounding_slack, needed.left, needed.right - 1);
-      offsets[x - columns.first] = (row - source.top) * source.pixels.row_stride + (column - source.left) * source.pixels.pixel_stride;
+      int column =
+          whole_within(position(warp.columns, x + 0.5, y + 0.5) + rounding_slack, needed.left, needed.right - 1);
+      offsets[x - columns.first] =
+          (row - source.top) * source.pixels.row_stride + (column - source.left) * source.pixels.pixel_stride;
     }
     for (int channel = 0; channel < out.channels; ++channel) {
       Image row = out.channel_range(channel, 1).crop({y, y + 1, columns.first, columns.stop});
@@ -92,7 +95,9 @@ template <class T>
 class Packed {
  public:
   explicit Packed(const Image& source)
-      : height(source.height), width(source.width), canvas_(source.type, 1, height + 2 * margin, lanes * (width + 2 * margin)) {
+      : height(source.height),
+        width(source.width),
+        canvas_(source.type, 1, height + 2 * margin, lanes * (width + 2 * margin)) {
     for (int y = 0; y < height; ++y) {
       const T* planes[lanes];
       for (int lane = 0; lane < lanes; ++lane) planes[lane] = source.row<T>(std::min(lane, source.channels - 1), y);
@@ -145,7 +150,11 @@ struct Neighbours {
   Real total = 0;
 
   Neighbours(int radius, double stretch, int length)
-      : radius(radius), length(length), stretch(stretch), places(std::ceil(2 * radius * stretch)), weights(places.size()) {}
+      : radius(radius),
+        length(length),
+        stretch(stretch),
+        places(std::ceil(2 * radius * stretch)),
+        weights(places.size()) {}
 
   void centre_on(double centre) {
     int first = static_cast<int>(std::floor(std::clamp<double>(centre, -1, length + 1) - radius * stretch + 0.5));
@@ -261,7 +270,8 @@ class QuickRow {
       return _mm256_castps_si256(_mm256_permutevar_ps(
           _mm256_castsi256_ps(both), _mm256_setr_m128i(_mm_set1_epi32(pair), _mm_set1_epi32(2 + pair))));
     };
-    const __m256i first_two = _mm256_broadcastsi128_si256(_mm_setr_epi16(-256, -252, -255, -251, -254, -250, -253, -249));
+    const __m256i first_two =
+        _mm256_broadcastsi128_si256(_mm_setr_epi16(-256, -252, -255, -251, -254, -250, -253, -249));
     const __m256i last_two = _mm256_add_epi16(first_two, _mm256_set1_epi16(8));
     const uint8_t *one = origin + offsets_[x], *other = origin + offsets_[x + 1];
     __m256i near_weights = pair_of(across_, 0), far_weights = pair_of(across_, 1);
@@ -269,7 +279,8 @@ class QuickRow {
       __m256i pixels = _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(other + j * stride),
                                            reinterpret_cast<const __m128i*>(one + j * stride));
       __m256i sum = _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, first_two), near_weights);
-      return taps == 2 ? sum : _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, last_two), far_weights));
+      return taps == 2 ? sum
+                       : _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, last_two), far_weights));
     };
     __m256i sums = _mm256_set1_epi32(1 << 19);
     for (int j = 0; j < taps; j += 2) {
@@ -296,15 +307,16 @@ void draw_rows(const Warp& warp, const Image& out, RowFilter filter) {
     if (!columns.length()) continue;
     const T* pixels = line.row<T>(0, 0);
     filter(y, columns, line.row<T>(0, 0));
-    T *__restrict a = planes.row<T>(0, 0), *__restrict b = planes.row<T>(1, 0);
-    T *__restrict c = planes.row<T>(2, 0), *__restrict d = planes.row<T>(3, 0);
+    T* __restrict a = planes.row<T>(0, 0), * __restrict b = planes.row<T>(1, 0);
+    T* __restrict c = planes.row<T>(2, 0), * __restrict d = planes.row<T>(3, 0);
     for (ptrdiff_t x = 0, count = columns.length(); x < count; ++x) {
       a[x] = pixels[lanes * x];
       b[x] = pixels[lanes * x + 1];
       c[x] = pixels[lanes * x + 2];
       d[x] = pixels[lanes * x + 3];
     }
-    copy(planes.channel_range(0, out.channels).crop({0, 1, 0, columns.length()}), out.crop({y, y + 1, columns.first, columns.stop}));
+    copy(planes.channel_range(0, out.channels).crop({0, 1, 0, columns.length()}),
+         out.crop({y, y + 1, columns.first, columns.stop}));
   }
 }
 
@@ -323,14 +335,17 @@ void draw_filtered(const Image& planes, const Warp& warp, const Sampling& sampli
 }
 
 void check_axis(const SourceAxis& axis, int source_length) {
-  require(axis.start > -rounding_slack && axis.stop < source_length + rounding_slack / 2 && axis.start <= axis.stop, "the warp leaves its source");
-  require(std::abs(axis.per_x) < 1e6 && std::abs(axis.per_y) < 1e6 && std::abs(axis.origin) < 1e15, "the warp's matrix is absurd");
+  require(axis.start > -rounding_slack && axis.stop < source_length + rounding_slack / 2 && axis.start <= axis.stop,
+          "the warp leaves its source");
+  require(std::abs(axis.per_x) < 1e6 && std::abs(axis.per_y) < 1e6 && std::abs(axis.origin) < 1e15,
+          "the warp's matrix is absurd");
 }
 
 }  // namespace
 
 void Warp::check(Region source, Region out) const {
-  require(out.contains(bounds) && bounds.top <= bounds.bottom && bounds.left <= bounds.right, "the warp leaves its output");
+  require(out.contains(bounds) && bounds.top <= bounds.bottom && bounds.left <= bounds.right,
+          "the warp leaves its output");
   check_axis(columns, source.width());
   check_axis(rows, source.height());
 }
@@ -345,7 +360,8 @@ void draw(const Patch& source, const Warp& warp, LabelTable table, const Image& 
   Image shown = source.crop(needed);
   if (warp.filter == Filter::nearest) return draw_nearest(source, warp, table, out);
 
-  Sampling sampling{warp.columns, warp.rows, radius_of(warp), stretch_on(warp.columns, warp), stretch_on(warp.rows, warp)};
+  Sampling sampling{warp.columns, warp.rows, radius_of(warp), stretch_on(warp.columns, warp),
+                    stretch_on(warp.rows, warp)};
   sampling.columns.origin -= needed.left;
   sampling.rows.origin -= needed.top;
   Type type = shown.type == Type::uint8 ? Type::uint8 : Type::float64;

@@ -102,7 +102,8 @@ void draw_nearest(const Patch& source, const Window& window, LabelTable table, c
     std::vector<ptrdiff_t> offsets(axis.count);
     for (int i = 0; i < axis.count; ++i) {
       int place = axis.nearest_to(axis.is_flipped ? axis.count - 1 - i : i);
-      offsets[i] = is_rows ? (place - source.top) * source.pixels.row_stride : (place - source.left) * source.pixels.pixel_stride;
+      offsets[i] = is_rows ? (place - source.top) * source.pixels.row_stride
+                           : (place - source.left) * source.pixels.pixel_stride;
     }
     return offsets;
   };

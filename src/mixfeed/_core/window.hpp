@@ -12,7 +12,8 @@ namespace mixfeed {
 enum class Filter { nearest, bilinear, bicubic, lanczos };
 
 // One axis of the output. After `before` pixels of padding come `count` pixels of content, which cover the source from
-// `start` in strides of `step`, backwards if `is_flipped`. A filter may read the source's pixels from `low` up to `high`.
+// `start` in strides of `step`, backwards if `is_flipped`. A filter may read the source's pixels from `low` up to
+// `high`.
 struct Axis {
   int before, count;
   double start, step;

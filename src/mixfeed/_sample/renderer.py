@@ -79,7 +79,7 @@ class Renderer:
         self._progress = progress
         self._rows: list[int] = []
         self._images: dict[int, tuple[int, Any]] = {}
-        """The core's image for each of the row's drawables by its id, since views share the work that came before them."""
+        """The core's image of each of the row's drawables, by its id. Views share the work that came before them."""
         self._encoded: dict[int, EncodedPicture] = {}
         self._failures: dict[int, Exception] = {}
 
