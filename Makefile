@@ -26,7 +26,7 @@ core: $(VENV)/.library
 		-DPython_EXECUTABLE="$(abspath $(BIN))/python" -DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$(CURDIR)/src/mixfeed/_core" >/dev/null
 	@$(CMAKE) --build build/core
 
-# Needs clang, its sanitizers and libjpeg-turbo's headers. ARGS='--runs 1000' gives each fuzzer the same inputs every time.
+# Needs clang, its sanitizers and libjpeg-turbo's headers. ARGS='--runs 1000' stops early, and starts from a fixed seed.
 fuzz: $(VENV)/.library
 	@$(CMAKE) -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_COMPILE_WARNING_AS_ERROR=$(WERROR) >/dev/null
 	@$(CMAKE) --build build/fuzz

@@ -47,9 +47,7 @@ void expect_equal(const Patch& patch, Region region, const Reference& reference)
   }
 }
 
-}  // namespace
-
-bool check_jpeg(Bytes file, Dice& dice) {
+bool check_region(Bytes file, Dice& dice) {
   auto header = jpeg::probe(file);
   expect(!header || (header->height > 0 && header->width > 0), "the header has no pixels");
   // A file that has no header is decoded all the same, since nothing stops a caller from trying.
@@ -75,6 +73,15 @@ bool check_jpeg(Bytes file, Dice& dice) {
   expect(whole.bottom == reference.height && whole.right == reference.width, "libjpeg-turbo finds another size");
   expect_equal(decoded->patch, region.reduced(reduction), reference);
   return true;
+}
+
+}  // namespace
+
+// The search favours short files. But only a long one has many routes through it, so it gets more regions.
+bool check_jpeg(Bytes file, Dice& dice) {
+  bool has_compared = false;
+  for (int left = file.size() > 2000 ? 6 : 1; left > 0; --left) has_compared |= check_region(file, dice);
+  return has_compared;
 }
 
 }  // namespace mixfeed::fuzz

@@ -31,7 +31,7 @@ def with_16_bit_quantisers(file):
 
 def jpegs(rng):
     # The largest are long enough for the decoder to split them among several streams.
-    pictures = [(1, 1, 0), (9, 3, 255), (21, 37, 255), (64, 48, 0), (120, 200, 12), (300, 90, 40)]
+    pictures = [(1, 1, 0), (9, 3, 255), (21, 37, 255), (64, 48, 0), (120, 200, 12), (300, 90, 40), (330, 420, 1)]
     settings = [
         {},
         {"quality": 100},
@@ -41,9 +41,9 @@ def jpegs(rng):
         {"restart_marker_rows": 1},
     ]
     for picture, options in itertools.product(pictures, settings):
-        image = photograph(rng, *picture)
-        yield jpeg(image.convert("L"), **options)
-        yield from (jpeg(image, subsampling=subsampling, **options) for subsampling in (0, 1, 2))
+        yield jpeg(photograph(rng, *picture).convert("L"), **options)
+        for subsampling in (0, 1, 2):
+            yield jpeg(photograph(rng, *picture), subsampling=subsampling, **options)
 
     image = photograph(rng, 64, 64, 12)
     yield jpeg(image, progressive=True)
