@@ -257,3 +257,10 @@ def test_boxes_are_rebuilt_from_masks(data):
 def test_a_bad_argument_is_refused(make):
     with pytest.raises(mf.MixfeedError):
         make()
+
+
+def test_a_tile_of_which_only_padding_is_in_view_draws_nothing():
+    item = {"image": np.full((130, 640, 3), 200, np.uint8), "mask": np.ones((130, 640), np.uint8)}
+    chain = [T.Letterbox(32, fill=0), T.Resize(64, "nearest"), T.Mosaic(16, fill=0), T.RandomAffine(30)]
+    batch = mf.Loader([item], global_batch_size=16, transform=chain).batch(0)
+    assert torch.equal(batch["image"][:, 0] == 200, batch["mask"] == 1)

@@ -193,7 +193,7 @@ class Renderer:
         window = layer.window
         filter = window.filter if medium.filter is None else medium.filter
         if isinstance(window, Warp):
-            if not window.shown.is_empty:
+            if not window.readable.is_empty:  # as a tile's is if only its padding is in view
                 self._program.warp(self._image_of(source, medium), out, window.for_core(filter), table)
         elif window.y.count and window.x.count:
             self._program.draw(self._image_of(source, medium), out, window.for_core(filter), table)
