@@ -69,8 +69,10 @@ gpu-check: $(VENV)/.bench core
 versions: $(VENV)/.dev
 	$(BIN)/python scripts/versions.py --oldest $(OLDEST) --newest $(NEWEST) $(ARGS)
 
+# The pip that comes with Python can search for hours for versions of boto3 and s3fs that agree.
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --upgrade pip
 
 $(VENV)/.library: pyproject.toml | $(BIN)/python
 	$(INSTALL) '.[toolchain]'

@@ -150,8 +150,8 @@ class UsableObjects:
                     unusable.append(chunk[number])
         if unusable and len(unusable) == len(rows):
             raise SourceError(
-                "masks=True, but none of its objects has a usable `segmentation`: polygons of finite x, y pairs, or run "
-                "lengths that fill the image. Mend them, or pass masks=False."
+                "masks=True, but none of its objects has a usable `segmentation`: polygons of finite x, y pairs, or "
+                "run lengths that fill the image. Mend them, or pass masks=False."
             )
         self._settle("have no usable mask", unusable)
         return rows[~np.isin(rows, unusable)]
