@@ -8,7 +8,7 @@ NEWEST ?= 3.14
 WERROR ?= OFF
 FUZZ_SECONDS ?= 60
 
-CMAKE := PATH="$(abspath $(BIN)):$$PATH" cmake
+CMAKE := MAKEFLAGS= PATH="$(abspath $(BIN)):$$PATH" cmake
 CXX_FILES = $(shell find src tests -name '*.[ch]pp')
 # pip only points at src/. The target `core` builds into it, and compiles again just what has changed.
 INSTALL := $(BIN)/pip install --config-settings editable.mode=inplace --config-settings wheel.cmake=false --editable

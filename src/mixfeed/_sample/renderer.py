@@ -187,7 +187,8 @@ class Renderer:
 
     def _draw(self, layer: Layer, out: int, medium: _Medium) -> None:
         """Draw what the layer's window shows of its source, and leave the padding alone."""
-        source, table = layer.source, layer.table
+        source: Any = layer.source
+        table = layer.table
         while type(source) is Layer and table is None and not source.may_fold and source.shows_only_source:
             source, table = source.source, source.table
         window = layer.window
@@ -263,7 +264,7 @@ class Renderer:
                 runs, window = polygons_as_runs(runs, window)
             counts = runs["counts"].encode() if isinstance(runs["counts"], str) else bytes(runs["counts"])
             height, width = runs["size"]
-            self._program.draw_runs(counts, height, width, out, window.for_core(NEAREST))  # type: ignore[arg-type]
+            self._program.draw_runs(counts, height, width, out, window.for_core(NEAREST))
 
 
 def _fill_of(layer: Layer, levels: tuple[int, ...], medium: _Medium) -> Sequence[float]:
