@@ -12,15 +12,11 @@
 namespace mixfeed {
 namespace {
 
-constexpr double rounding_slack = 1e-6;
-
 struct Range {
   int first, stop;
 
   int length() const { return stop - first; }
 };
-
-int whole_within(double place, int least, int most) { return static_cast<int>(std::clamp<double>(place, least, most)); }
 
 int radius_of(const Warp& warp) { return std::min(static_cast<int>(warp.filter), 2); }
 

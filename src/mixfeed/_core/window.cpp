@@ -9,10 +9,6 @@
 namespace mixfeed {
 namespace {
 
-constexpr double rounding_slack = 1e-6;  // keeps rounding error from pulling in a neighbouring pixel
-
-int whole_within(double place, int least, int most) { return static_cast<int>(std::clamp<double>(place, least, most)); }
-
 int radius_on(const Axis& axis, Filter filter) { return axis.resamples() ? static_cast<int>(filter) : 0; }
 
 // The axis with `low` and `high` drawn in to the pixels that the filter reaches.

@@ -8,6 +8,12 @@
 
 namespace mixfeed {
 
+constexpr double rounding_slack = 1e-6;  // keeps rounding error from pulling in a neighbouring pixel
+
+inline int whole_within(double place, int least, int most) {
+  return static_cast<int>(std::clamp<double>(place, least, most));
+}
+
 // A filter is named by its radius, in output pixels.
 enum class Filter { nearest, bilinear, bicubic, lanczos };
 

@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+_SLACK = 1e-6
 _NEGLIGIBLE = 1e-12  # the cosine of a quarter turn is not quite 0
+
+
+def first_pixel_from(edge: float) -> int:
+    """The first pixel whose centre lies at or past an edge, whatever that edge's rounding error."""
+    return math.ceil(edge - 0.5 - _SLACK)
 
 
 class Rectangle(NamedTuple):

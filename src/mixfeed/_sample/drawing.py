@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from mixfeed._pixels.decode.picture import Picture
-from mixfeed._sample.folding import folded
+from mixfeed._sample.folding import as_folded_layer
 from mixfeed._sample.layer import Layer, Outline, root_of
 from mixfeed._sample.outlines import box_around_polygons
 from mixfeed._sample.pixel_types import as_tensor, torch_dtype, type_of, working_dtype
@@ -81,7 +81,7 @@ def boxes_around(bitmaps: Any) -> np.ndarray:
 
 def _box_around(bitmap: Any) -> tuple[float, float, float, float]:
     if not isinstance(bitmap, np.ndarray):
-        layer = folded(bitmap) if type(bitmap) is Layer else Layer(bitmap, Window(bitmap.height, bitmap.width))
+        layer = as_folded_layer(bitmap)
         outline, window = layer.source, layer.window
         is_upright = isinstance(window, Window) and not window.transposed
         if is_upright and type(outline) is Outline and isinstance(outline.shape, list) and outline.shape:

@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from mixfeed._pixels.filters import NEAREST
-from mixfeed._sample.affine import Affine, Rectangle
+from mixfeed._sample.affine import Affine, Rectangle, first_pixel_from
 from mixfeed._sample.layer import Composite, Layer
 from mixfeed._sample.warp import Warp
 from mixfeed._sample.window import BLACK, Axis, Window
@@ -47,6 +47,11 @@ def folded(layer: Layer) -> Layer:
     return result
 
 
+def as_folded_layer(drawable: Any) -> Layer:
+    """A layer, folded; or a picture or an outline, as a layer that shows all of it."""
+    return folded(drawable) if type(drawable) is Layer else Layer(drawable, Window(drawable.height, drawable.width))
+
+
 def _flatten(layer: Layer) -> _Flat:
     """What ``layer`` shows, before its own operations."""
     window = layer.window
@@ -85,7 +90,7 @@ def _without_lost_detail(piece: _Piece, levels: tuple[int, ...], fill: Any) -> _
     if min(_scales(piece.matrix)) > 1 - _SLACK:
         return piece
     shown = piece.matrix.around(piece.readable).within(piece.bounds)
-    left, top, right, bottom = (math.ceil(edge - 0.5 - _SLACK) for edge in shown)
+    left, top, right, bottom = map(first_pixel_from, shown)
     whole = Rectangle(0, 0, right - left, bottom - top)
     if whole.is_empty:
         return piece
@@ -127,7 +132,7 @@ def _geometry_of(piece: _Piece, size: tuple[int, int], fill: tuple[int, ...]) ->
 
 def _place(axis: Axis, scale: float, offset: float, shown: tuple, readable: tuple) -> None:
     """Give ``axis`` the output pixels whose centres lie in ``shown``, at ``scale * source + offset``."""
-    first, stop = (math.ceil(edge - 0.5 - _SLACK) for edge in shown)
+    first, stop = map(first_pixel_from, shown)
     axis.before = first
     axis.count = stop - first
     axis.flipped = scale < 0

@@ -16,7 +16,7 @@ from mixfeed._pixels.filters import NEAREST, PADDING_MODES
 from mixfeed._pixels.operations import NEED_GREY_OR_RGB
 from mixfeed._pixels.output import FloatFormat
 from mixfeed._sample.edited import Blend, Edited, Erase
-from mixfeed._sample.folding import folded
+from mixfeed._sample.folding import as_folded_layer, folded
 from mixfeed._sample.layer import Composite, Drawable, Layer, Outline, root_of
 from mixfeed._sample.outlines import polygons_as_runs
 from mixfeed._sample.pixel_types import (
@@ -252,9 +252,7 @@ class Renderer:
     def _paint_bitmap(self, drawable: Any, out: int) -> None:
         """Objects are never repeated in padding, and an outline is drawn straight at the output's size."""
         self._program.fill(out, _NOWHERE, _ZERO)
-        layer = (
-            folded(drawable) if type(drawable) is Layer else Layer(drawable, Window(drawable.height, drawable.width))
-        )
+        layer = as_folded_layer(drawable)
         outline, window = layer.source, layer.window
         if type(outline) is not Outline or (isinstance(outline.shape, dict) and isinstance(window, Warp)):
             self._draw(layer, out, _BITMAP)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mixfeed._sample.affine import Affine, Rectangle
-
-_SLACK = 1e-6
+from mixfeed._sample.affine import Affine, Rectangle, first_pixel_from
 
 
 @dataclass
@@ -73,7 +70,7 @@ class Warp:
     def for_core(self, filter: int) -> Any:
         """The fields of the core's ``Warp``."""
         inverse = self.matrix.inverse()
-        left, top, right, bottom = (math.ceil(edge - 0.5 - _SLACK) for edge in self.bounds)
+        left, top, right, bottom = map(first_pixel_from, self.bounds)
         columns = *inverse[:3], *self.readable[::2]
         rows = *inverse[3:], *self.readable[1::2]
         return columns, rows, (top, bottom, left, right), filter, self.folds

@@ -169,11 +169,9 @@ def _raw_mode(arguments: Any) -> str:
 
 
 def _with_other_byte(tile: Any) -> Any:
-    *place, arguments = tile
-    mode = _raw_mode(arguments)
+    mode = _raw_mode(tile.args)
     other = mode[:-4] + _OTHER_BYTE[mode[-4:]]
-    arguments = (other, *arguments[1:]) if isinstance(arguments, tuple) else other
-    return getattr(type(tile), "_make", tuple)([*place, arguments])  # a named tuple from Pillow 11 on
+    return tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
 
 
 @contextlib.contextmanager
