@@ -21,7 +21,7 @@ from torchvision.transforms import v2
 
 import mixfeed as mf
 from mixfeed import transforms as T
-from mixfeed._cli import shapes
+from mixfeed._cli.demo import write_scenes
 
 HAS_GPU = torch.cuda.is_available()
 STEPS = 100 if HAS_GPU else 8
@@ -36,7 +36,7 @@ def endless(loader):
 
 
 def write_data(folder):
-    shapes.write_scenes(folder / "scenes", 24)
+    write_scenes(folder / "scenes", 24)
     rng = np.random.default_rng(0)
     for name in ("photos/a", "photos/b", "masks/a", "masks/b"):
         (folder / name).mkdir(parents=True)

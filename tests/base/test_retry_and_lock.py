@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mixfeed._base import retry
-from mixfeed._base.lock import locked, locked_file
-from mixfeed._base.memory import anonymous_file
+from mixfeed._base.host import anonymous_file, locked, locked_file
 
 
 def may_pass(error):

@@ -16,7 +16,7 @@ from support import Numbers, plain, rows, take
 import mixfeed as mf
 from mixfeed import transforms as T
 from mixfeed._base import retry
-from mixfeed._storage import reading as _storage
+from mixfeed._storage import files as _storage
 from mixfeed.sources import ImageFolder
 
 CHAIN = [T.RandomResizedCrop(16)]

@@ -15,7 +15,7 @@ from support import picture, plain, python, save, take, write_json
 
 import mixfeed as mf
 from mixfeed import transforms as T
-from mixfeed._index import blocks_build
+from mixfeed._index import blocks
 from mixfeed._index.blocks import BlockIndex
 
 COUNT = 12
@@ -48,8 +48,8 @@ def hits(monkeypatch):
 @pytest.fixture
 def reads(monkeypatch):
     """The files that a build reads."""
-    names, entry_of = [], blocks_build._entry_of
-    monkeypatch.setattr(blocks_build, "_entry_of", lambda blob: names.append(Path(blob.path).name) or entry_of(blob))
+    names, entry_of = [], blocks._entry_of
+    monkeypatch.setattr(blocks, "_entry_of", lambda blob: names.append(Path(blob.path).name) or entry_of(blob))
     return names
 
 
@@ -170,7 +170,7 @@ def test_an_interrupted_build_goes_on(folder, reads, monkeypatch):
 
     source = mf.sources.ImageFolder(folder)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(blocks_build, "track", interrupted)
+        patch.setattr(blocks, "track", interrupted)
         source.build_block_index()
     reads.clear()
     assert source.build_block_index()["indexed"] == COUNT and len(reads) == COUNT - 5
@@ -178,7 +178,7 @@ def test_an_interrupted_build_goes_on(folder, reads, monkeypatch):
 
 KILLED = """
 import os, sys, mixfeed
-from mixfeed._index import blocks_build as build
+from mixfeed._index import blocks as build
 build._SECONDS_BETWEEN_SAVES = 0
 build.track = lambda samples, *_: (next(samples) if count < 7 else os.kill(os.getpid(), 9) for count in range(8))
 mixfeed.sources.ImageFolder(sys.argv[1]).build_block_index()

@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import picture, python, save, unshare, write_coco
 
-from mixfeed._index import file_format
+from mixfeed._index import columns
 from mixfeed.sources import Coco, ImageFolder, ImageList
 
 OPEN = """
@@ -57,7 +57,7 @@ def test_a_damaged_or_outdated_index_is_rebuilt(photos, cache, monkeypatch):
         file.unlink()
         file.write_bytes(content)
         assert ids(ImageFolder(photos)) == expected and file.read_bytes() == whole
-    monkeypatch.setattr(file_format, "VERSION", file_format.VERSION + 1)
+    monkeypatch.setattr(columns, "VERSION", columns.VERSION + 1)
     assert ids(ImageFolder(photos)) == expected and len(list(cache.glob("*.index"))) == 2
 
 

@@ -11,8 +11,8 @@ from support import Numbers, plain, take
 
 import mixfeed as mf
 from mixfeed import transforms as T
-from mixfeed._base.annotations import Role
-from mixfeed._recipe.signatures import annotated_roles
+from mixfeed._base.arguments import Role
+from mixfeed._recipe.registry import annotated_roles
 
 RECIPES = {
     "yaml": """version: 1

@@ -16,8 +16,8 @@ from web_server import Server
 
 import mixfeed as mf
 from mixfeed._base import retry
-from mixfeed._index import mapping
-from mixfeed._storage import failures
+from mixfeed._index import columns
+from mixfeed._storage import remote
 from mixfeed.sources import ImageFolder, ImageList, Tar
 
 
@@ -172,7 +172,7 @@ def error(kind=Exception, message="", cause=None, **attributes):
     ],
 )
 def test_each_clouds_refusal_is_told_from_an_outage_and_from_an_absence(failure, is_permanent):
-    assert failures.is_permanent(failure) == is_permanent and not failures.is_absence(failure)
+    assert remote.is_permanent(failure) == is_permanent and not remote.is_absence(failure)
 
 
 def test_s3s_own_retries_do_not_multiply_ours(quick_retries):
@@ -248,8 +248,8 @@ def test_unordered_arguments_are_sorted_or_refused(shards):
 
 OVERWRITE = """
 import glob, os, sys, mixfeed as mf
-from mixfeed._index import mapping
-mapping.MOST_PRIVATE_BYTES = int(sys.argv[2])
+from mixfeed._index import columns
+columns.MOST_PRIVATE_BYTES = int(sys.argv[2])
 mf.sources.ImageFolder(sys.argv[1]).build_block_index()
 loader = mf.Loader(mf.sources.ImageFolder(sys.argv[1]), global_batch_size=24, transform=mf.transforms.CenterCrop(9))
 before = loader.batch(0)
@@ -259,7 +259,7 @@ assert (loader.batch(0)["image"] == before["image"]).all()
 """
 
 
-@pytest.mark.parametrize("most_private", [0, mapping.MOST_PRIVATE_BYTES])
+@pytest.mark.parametrize("most_private", [0, columns.MOST_PRIVATE_BYTES])
 def test_overwriting_the_cache_does_not_kill_a_run(photos, tmp_path, most_private):
     python(
         "-c", OVERWRITE, photos, most_private, env={"MIXFEED_CACHE_DIR": str(tmp_path / "c"), "TMPDIR": str(tmp_path)}

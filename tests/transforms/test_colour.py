@@ -12,7 +12,7 @@ from torchvision.transforms.v2 import functional as F
 
 import mixfeed as mf
 from mixfeed import transforms as T
-from mixfeed._pixels.decode.encoded import EncodedPicture
+from mixfeed._decode.encoded import EncodedPicture
 
 IMAGE = torch.from_numpy(np.vstack([picture(30, 45), np.random.default_rng(0).integers(0, 256, (30, 45, 3), np.uint8)]))
 IMAGE = IMAGE.permute(2, 0, 1).contiguous()

@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 import mixfeed as mf
 from mixfeed import fields as F
 from mixfeed import transforms as T
-from mixfeed._pixels.decode.encoded import EncodedPicture
+from mixfeed._decode.encoded import EncodedPicture
 
 
 def flat(number, height=12, width=16):

@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 
 import mixfeed as mf
 from mixfeed import transforms as T
-from mixfeed._pixels.filters import FILTERS
+from mixfeed._sample.operations import FILTERS
 from mixfeed.transforms import _policies, _timm
 from mixfeed.transforms._augmentations import augment
 from mixfeed.transforms._base import Geometry

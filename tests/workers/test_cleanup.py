@@ -22,7 +22,7 @@ STUCK_RUN = """
 import atexit, sys, time
 atexit.register(lambda: print("ended", time.time(), flush=True))  # the last to run; only freeing modules follows
 import mixfeed as mf
-from mixfeed._storage import reading as storage
+from mixfeed._storage import files as storage
 source = mf.sources.ImageFolder(sys.argv[1])
 source[0]
 def stuck(extent):

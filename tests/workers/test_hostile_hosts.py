@@ -13,7 +13,7 @@ import pytest
 from support import Numbers, python, take
 
 import mixfeed as mf
-from mixfeed._workers import cores
+from mixfeed._workers import choice
 
 FORK = multiprocessing.get_context("fork")
 
@@ -137,8 +137,8 @@ def test_a_ranks_cores_under_slurm(monkeypatch, variables, allowed, wanted):
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(os, "cpu_count", lambda: 96)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed))
-    monkeypatch.setattr(cores, "cpu_quotas", list)
-    assert cores.cores_for_rank(1) == wanted
+    monkeypatch.setattr(choice, "cpu_quotas", list)
+    assert choice.cores_for_rank(1) == wanted
 
 
 def test_ranks_that_one_slurm_task_spawns_share_its_cores(monkeypatch):
@@ -146,8 +146,8 @@ def test_ranks_that_one_slurm_task_spawns_share_its_cores(monkeypatch):
         monkeypatch.setenv(name, "1")
     monkeypatch.setattr(os, "cpu_count", lambda: 96)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(96))
-    monkeypatch.setattr(cores, "cpu_quotas", list)
-    assert cores.cores_for_rank(8) == 12
+    monkeypatch.setattr(choice, "cpu_quotas", list)
+    assert choice.cores_for_rank(8) == 12
 
 
 def test_a_stopped_worker_holds_up_no_job_however_large():

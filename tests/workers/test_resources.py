@@ -9,7 +9,7 @@ from support import Numbers, plain, python, take, write_pairs, write_streets
 
 import mixfeed as mf
 from mixfeed import transforms as T
-from mixfeed._workers import cores
+from mixfeed._workers import choice
 from mixfeed.sources import Cityscapes, Coco, ImageFolder, Paired
 
 CHAIN = [T.RandomResizedCrop(32), T.RandomHorizontalFlip()]
@@ -62,10 +62,10 @@ def test_what_one_worker_decodes_is_there_for_all(photos, tmp_path, method):
 def test_workers_share_the_cores_that_affinity_and_quotas_allow(monkeypatch, allowed, quotas, variables, expected):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed), raising=False)
-    monkeypatch.setattr(cores, "cpu_quotas", lambda: quotas)
+    monkeypatch.setattr(choice, "cpu_quotas", lambda: quotas)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert cores.cores_for_rank(1) == expected
+    assert choice.cores_for_rank(1) == expected
 
 
 def test_quotas_are_read_from_both_versions_of_cgroups(tmp_path):
@@ -81,7 +81,7 @@ def test_quotas_are_read_from_both_versions_of_cgroups(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert list(cores.cpu_quotas(tmp_path, tmp_path / "self")) == [2.5, 4]
+    assert list(choice.cpu_quotas(tmp_path, tmp_path / "self")) == [2.5, 4]
 
 
 def executor_for(source, **options):

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mixfeed._base.checks import check_choice
+from mixfeed._base.arguments import check_choice
 from mixfeed._base.seeding import generators_in, generators_kept, seed_generators, seed_held_generators
+from mixfeed._decode.encoded import Decoding
+from mixfeed._decode.pillow import are_all_dark
 from mixfeed._index.blocks import BlockIndex, Paths
-from mixfeed._pixels.decode.depth import are_all_dark
-from mixfeed._pixels.decode.encoded import Decoding
 from mixfeed._plan.company import Needs
 from mixfeed._sample.kind import Kind
 from mixfeed._sample.opening import open_record
 from mixfeed._sample.render import shrink
 from mixfeed._sample.sample import LazySample
 from mixfeed._sample.table import Example
-from mixfeed._storage.reading import Read
+from mixfeed._storage.files import Read
 from mixfeed.fields._conventions import Conventions
 from mixfeed.fields._items import with_image
 from mixfeed.sources._adapting import as_source, as_table

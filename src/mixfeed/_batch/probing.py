@@ -10,10 +10,10 @@ from mixfeed._base.errors import MixfeedError
 from mixfeed._base.log import redirected
 from mixfeed._base.seeding import generators_kept
 from mixfeed._batch.feed import Feed
-from mixfeed._pixels.decode.encoded import Decoding
+from mixfeed._decode.encoded import Decoding
 from mixfeed._sample.sample import LazySample
 from mixfeed._sample.table import Example
-from mixfeed._storage.blobs import read_blob
+from mixfeed._storage.files import read_blob
 from mixfeed.fields._adoption import adopt
 from mixfeed.fields._items import as_values
 from mixfeed.transforms._base import Step

@@ -13,14 +13,13 @@ from mixfeed._base.retry import retrying
 from mixfeed._batch.failures import Substitutes, Unusable, may_be_bad_sample, may_pass
 from mixfeed._batch.feed import Feed
 from mixfeed._batch.heartbeat import Heartbeat
-from mixfeed._pixels.decode.encoded import EncodedPicture
+from mixfeed._decode.encoded import EncodedPicture
 from mixfeed._plan.job import Job
 from mixfeed._sample.layer import root_of
 from mixfeed._sample.render import draw_now
 from mixfeed._sample.renderer import Progress, Renderer
 from mixfeed._sample.sample import LazySample
-from mixfeed._storage.blobs import read_blob
-from mixfeed._storage.reading import Read
+from mixfeed._storage.files import Read, read_blob
 from mixfeed.transforms._base import Step
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import Draw, Setting

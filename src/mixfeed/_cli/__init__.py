@@ -72,7 +72,7 @@ def check(
     """Open every source, and report sizes, classes, repairs, shares, passes, and what splits have in common."""
     with reporting(json) as output:
         from mixfeed._cli.check import run
-        from mixfeed._cli.opening import open_recipe
+        from mixfeed._cli.inspection import open_recipe
 
         run(output, open_recipe(recipe, imports), split, deep)
 
@@ -89,10 +89,9 @@ def index(
     The index goes into the cache folder. Run this again to go on after an interruption, or after files have changed.
     """
     with reporting(json) as output:
-        from mixfeed._cli.index import run
-        from mixfeed._cli.opening import open_recipe
+        from mixfeed._cli.inspection import open_recipe, run_index
 
-        run(output, open_recipe(recipe, imports), split)
+        run_index(output, open_recipe(recipe, imports), split)
 
 
 @app.command()
@@ -112,12 +111,11 @@ def plan(
     With --json, each line is one sample's step, source, index and id.
     """
     with reporting(json) as output:
-        from mixfeed._cli.opening import inspect_split, open_recipe
-        from mixfeed._cli.plan import parse_steps, run
+        from mixfeed._cli.inspection import inspect_split, open_recipe, parse_steps, run_plan
 
         chosen_steps = parse_steps(steps)
         inspection = inspect_split(open_recipe(recipe, imports), split, world_size, state)
-        run(output, inspection, chosen_steps, rank, plot)
+        run_plan(output, inspection, chosen_steps, rank, plot)
 
 
 @app.command()
@@ -135,11 +133,10 @@ def preview(
 ) -> None:
     """Draw one batch as the model gets it, with its boxes, masks, keypoints, pairs or views."""
     with reporting(json) as output:
-        from mixfeed._cli.opening import inspect_split, open_recipe
-        from mixfeed._cli.preview import run
+        from mixfeed._cli.inspection import inspect_split, open_recipe, run_preview
 
         inspection = inspect_split(open_recipe(recipe, imports), split, world_size, state)
-        run(output, inspection, step, rank, limit, out)
+        run_preview(output, inspection, step, rank, limit, out)
 
 
 @app.command()
@@ -154,7 +151,7 @@ def bench(
     """Measure speed and memory, name the bottleneck, and find the worker setting to use."""
     with reporting(json) as output:
         from mixfeed._cli.bench import run
-        from mixfeed._cli.opening import open_recipe
+        from mixfeed._cli.inspection import open_recipe
 
         run(output, open_recipe(recipe, imports), split, world_size, seconds)
 

@@ -12,13 +12,13 @@ from typing import Any
 
 import psutil
 
-from mixfeed._base.progress import track
-from mixfeed._cli.opening import inspect_split
+from mixfeed._base.log import track
+from mixfeed._cli.inspection import inspect_split
 from mixfeed._cli.output import Output
 from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._loader.loader import Loader
 from mixfeed._recipe.recipe import Recipe
-from mixfeed._workers.cores import cores_for_rank
+from mixfeed._workers.choice import cores_for_rank
 
 _AS_GOOD = 0.95  # a setting this near the fastest wins if it has fewer workers
 _WORTH_INDEXING = 0.08

@@ -14,7 +14,7 @@ from mixfeed._cli.layouts import first_that_opens, locate, recognise
 from mixfeed._cli.layouts.tree import Guess, Layout, Node
 from mixfeed._cli.output import Output
 from mixfeed._cli.recipe_text import Dataset, recipe_text
-from mixfeed._index.names import TEST, VALIDATION
+from mixfeed._index.listing import TEST, VALIDATION
 from mixfeed._loader.label_spaces import find_clash
 
 _CLASSES_FROM_SAMPLES = ("ImageFolder", "Table", "Tar", "Voc")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from mixfeed._cli.layouts.tree import Guess, Node
+from mixfeed._recipe.file import parse_yaml
 from mixfeed._recipe.recipe import VERSION
-from mixfeed._recipe.yaml_dialect import parse_yaml
 
 
 class Dataset(NamedTuple):

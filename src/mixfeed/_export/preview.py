@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.text import printable
 from mixfeed._export.colours import field_as_rgb, images_as_rgb

@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import SourceError
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.columns import Columns, RaggedColumn, key_of, pack_strings
-from mixfeed._index.index import open_index
-from mixfeed._index.names import has_image_ending
+from mixfeed._index.index import BuildLog, open_index
+from mixfeed._index.listing import has_image_ending
 from mixfeed._storage import files as storage
+from mixfeed._storage.files import MAX_FILE_BYTES
 from mixfeed._storage.locations import Locations
-from mixfeed._storage.reading import MAX_FILE_BYTES
 from mixfeed._storage.zip import ALWAYS_ALLOWED_BYTES, ENCRYPTED, MAX_RATIO, TOO_LARGE, Packing
 
 _IS_ENCRYPTED = 1 << 0

@@ -1,4 +1,4 @@
-"""Label spaces that several sources share by name."""
+"""Classes and labels: label spaces that sources share by name, and labels that a dataset gives as numbers."""
 
 from __future__ import annotations
 
@@ -8,14 +8,19 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mixfeed._base.errors import SourceError, nearest, some
-from mixfeed._index.build_log import BuildLog
-from mixfeed._index.names import as_retyped, composed
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import as_retyped, composed
 
 MOST_NAMED_CLASSES = 2**20
 
 _ORDERS = ("text", "numeric")
 _MOST_SPELT_OUT = 20
+
+
+_USUAL_MARKS = (-1, -100)
 
 
 class LabelSpace(NamedTuple):
@@ -161,3 +166,31 @@ def doubt_shifted_labels(names: Sequence[str], training: Sequence[str], place: s
 def classes_argument(names: Sequence[str], described: str) -> str:
     """The argument that gives these classes, for a message. Many are ``described`` instead."""
     return f"classes={list(names)!r}" if len(names) <= _MOST_SPELT_OUT else f"classes= with {described}"
+
+
+def check_no_label(no_label: Any) -> list[str]:
+    """The argument ``no_label``: one value or several, as text."""
+    if no_label is None:
+        return []
+    values = no_label if isinstance(no_label, (list, tuple, set, frozenset, range)) else [no_label]
+    if not all(isinstance(value, (str, int, float, np.number)) for value in values):
+        raise SourceError(f"no_label must be a label or a list of them, such as [-1, 'unknown'], not {no_label!r}.")
+    return sorted(map(str, values))
+
+
+def whole_labels(numbers: np.ndarray, holder: str, build_log: BuildLog, other_way: str = "") -> np.ndarray:
+    """int64 labels, with -1 for none, from whole numbers with NaN for a blank.
+
+    ``holder`` names them in a message, which ends with ``other_way``.
+    """
+    given = np.unique(numbers[~np.isnan(numbers)]).astype(np.int64).tolist()
+    if given == [-1, 1]:
+        build_log.note("labels, -1 and 1, were read as 0 and 1: if -1 means none, pass no_label=-1", holder, 2)
+        build_log.earlier_readings.add("no_label=-1")
+        return np.where(np.isnan(numbers), -1, numbers > 0).astype(np.int64)
+    if unusual := [number for number in given if number < 0 and number not in _USUAL_MARKS]:
+        build_log.doubt(
+            f"{holder} has negative numbers, which no class has: {some(unusual)}. If they mean no label, list them "
+            f"in no_label=.{other_way}"
+        )
+    return np.where(numbers >= 0, numbers, -1).astype(np.int64)

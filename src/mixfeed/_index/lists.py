@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from mixfeed._base import text as _text
 from mixfeed._base.errors import SourceError
-from mixfeed._base.progress import track
-from mixfeed._index.build_log import BuildLog
-from mixfeed._index.finder import Finder
-from mixfeed._index.names import has_image_ending
+from mixfeed._base.log import track
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import has_image_ending
+from mixfeed._index.matching import Finder
 from mixfeed._storage import files as storage
 
 _MAX_ANNOTATION_BYTES = 32 * 2**30

@@ -16,10 +16,10 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
 from mixfeed._base.errors import SourceError, some
-from mixfeed._index.names import splits_among
+from mixfeed._index.listing import splits_among
 from mixfeed._storage import files as storage
+from mixfeed._storage.files import is_litter
 from mixfeed._storage.locations import Locations
-from mixfeed._storage.paths import is_litter
 from mixfeed._storage.url import Url
 
 _MAX_SHARDS = 10**6

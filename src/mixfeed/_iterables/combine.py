@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from mixfeed._base.arguments import check_choice, check_int, check_number
 from mixfeed._base.background import AsDelivered
-from mixfeed._base.checks import check_choice, check_int, check_number
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.keys import fold, named_key
 from mixfeed._base.trail import Trail

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from mixfeed._base.arguments import check_int
 from mixfeed._base.background import CLOSE_SECONDS, Background, Entry
-from mixfeed._base.checks import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._loader.device import InFlight, Transfer
 

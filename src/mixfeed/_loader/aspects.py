@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._base.checks import check_flag, check_positive
+from mixfeed._base.arguments import check_flag, check_positive
 from mixfeed._base.log import warn
 from mixfeed._plan.spec import PartSpec
 from mixfeed.transforms import ResizeToBucket

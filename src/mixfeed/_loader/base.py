@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from mixfeed._base.arguments import check_choice, check_int, check_number
 from mixfeed._base.background import AsDelivered
-from mixfeed._base.checks import check_choice, check_int, check_number
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.feed import Feed
 from mixfeed._batch.probing import check_demands

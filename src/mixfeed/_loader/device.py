@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from mixfeed._base.arguments import check_choice, check_flag
 from mixfeed._base.background import on_consumer_thread, start_thread
-from mixfeed._base.checks import check_choice, check_flag
 from mixfeed._base.errors import MixfeedError
 from mixfeed._loader.nesting import is_column, is_dense, map_batch, moves_itself
 from mixfeed._sample.items import on_cpu

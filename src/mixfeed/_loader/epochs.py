@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import BatchSampler, Sampler
 
+from mixfeed._base.arguments import check_int
 from mixfeed._base.background import AsDelivered
-from mixfeed._base.checks import check_int
 from mixfeed._base.errors import StateError
 from mixfeed._base.keys import named_key
 from mixfeed._loader.ranks import Ranks

@@ -8,8 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from mixfeed._base.annotations import AspectGroups, CollateFunction, NestedSource, Output, Transforms
-from mixfeed._base.checks import check_flag, check_int
+from mixfeed._base.arguments import (
+    AspectGroups,
+    CollateFunction,
+    NestedSource,
+    Output,
+    Transforms,
+    check_flag,
+    check_int,
+)
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.feed import Feed
 from mixfeed._loader.aspects import aspect_edges, aspect_groups

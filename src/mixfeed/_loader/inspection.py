@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixfeed._base.errors import BadFile, MixfeedError, SourceError
-from mixfeed._base.progress import track
+from mixfeed._base.log import track
 from mixfeed._batch.feed import Feed
-from mixfeed._index.blocks_build import TrialIndex
+from mixfeed._index.blocks import TrialIndex
 from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._loader.loader import Loader
 from mixfeed._loader.part import Part, factors_of
@@ -26,7 +26,7 @@ from mixfeed._plan.factors import Labels
 from mixfeed._plan.job import Job
 from mixfeed._sample.record import picture_blobs
 from mixfeed._storage import files as storage
-from mixfeed._storage.blobs import Blob
+from mixfeed._storage.files import Blob
 from mixfeed.sources._columns import class_names_of, labels_of
 from mixfeed.sources._indexed import Indexed
 from mixfeed.transforms import Normalize

@@ -9,9 +9,17 @@ from typing import Any, NoReturn
 
 import torch
 
-from mixfeed._base.annotations import AspectGroups, CollateFunction, Output, Parts, Transforms
+from mixfeed._base.arguments import (
+    AspectGroups,
+    CollateFunction,
+    Output,
+    Parts,
+    Transforms,
+    check_flag,
+    check_int,
+    check_number,
+)
 from mixfeed._base.background import AsDelivered
-from mixfeed._base.checks import check_flag, check_int, check_number
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._batch.feed import Feed
 from mixfeed._loader.base import BaseLoader, Draws

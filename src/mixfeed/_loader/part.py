@@ -10,8 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._base.annotations import ByNumber, NestedSource, Transforms
-from mixfeed._base.checks import check_choice, check_flag, check_int, check_number, check_positive
+from mixfeed._base.arguments import (
+    ByNumber,
+    NestedSource,
+    Transforms,
+    check_choice,
+    check_flag,
+    check_int,
+    check_number,
+    check_positive,
+)
 from mixfeed._base.errors import MixfeedError, SourceError
 from mixfeed._base.log import warn
 from mixfeed._loader.aspects import aspect_edges, aspect_groups, warn_of_rare_groups

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Sampler
 
-from mixfeed._base.checks import check_flag, check_int
+from mixfeed._base.arguments import check_flag, check_int
 from mixfeed._loader.part import Part, RepeatedPart
 from mixfeed._loader.ranks import Ranks
 from mixfeed._plan.pools import Pool, mix_pools

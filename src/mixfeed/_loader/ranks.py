@@ -8,9 +8,9 @@ from typing import Any
 
 import torch.distributed
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.slurm import is_interactive_shell
+from mixfeed._base.host import is_interactive_shell
 
 # Slurm's step variables are set by srun alone. A batch script has SLURM_NTASKS too, though it is one process.
 _LAUNCHERS = (

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._base.keys import named_key
 from mixfeed._base.seeding import seed_generators
 from mixfeed._batch.feed import Feed

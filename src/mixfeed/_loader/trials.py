@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixfeed._base.errors import BadFile
-from mixfeed._base.log import redirected
-from mixfeed._base.progress import track
+from mixfeed._base.log import redirected, track
 from mixfeed._batch.feed import Feed
+from mixfeed._decode.encoded import Decoding
+from mixfeed._decode.picture import Picture
 from mixfeed._loader.evaluation import EvalLoader
-from mixfeed._pixels.decode.encoded import Decoding
-from mixfeed._pixels.decode.picture import Picture
 from mixfeed.fields._adoption import adopt
 from mixfeed.fields._items import as_values
 

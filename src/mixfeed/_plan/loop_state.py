@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._plan.epochs import Layout
 from mixfeed._plan.state import changed, decode, differences, encode, not_a_state
 

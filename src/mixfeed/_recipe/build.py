@@ -10,21 +10,23 @@ from types import ModuleType
 from typing import Any
 
 from mixfeed import fields, sources, transforms
-from mixfeed._base.annotations import Role
+from mixfeed._base.arguments import Role, check_choice
 from mixfeed._base.errors import MixfeedError, RecipeError, SourceError, nearest
 from mixfeed._export.detr import to_detr
 from mixfeed._export.torchvision import to_torchvision
 from mixfeed._loader.part import Part
-from mixfeed._recipe.place import Place, as_mapping
-from mixfeed._recipe.registry import Maker, look_up
-from mixfeed._recipe.signatures import (
+from mixfeed._recipe.file import Place, as_mapping
+from mixfeed._recipe.registry import (
+    Maker,
     annotated_roles,
     check_keys,
     conventional_roles,
+    look_up,
     parameters_of,
     takes_the_sample,
 )
-from mixfeed._recipe.views import VIEWS
+from mixfeed.sources._adapting import as_source
+from mixfeed.sources._base import Source
 
 
 def build(
@@ -206,3 +208,32 @@ def _as_keywords(maker: Maker, arguments: Any, place: Place) -> dict[str, Any]:
 
 def _exported(module: ModuleType) -> dict[str, Maker]:
     return {name: getattr(module, name) for name in module.__all__}
+
+
+def _select(source: Any, indices: Any = None, start: int | None = None, stop: int | None = None) -> Source:
+    if (indices is None) == (start is None and stop is None):
+        raise MixfeedError("select takes a list of indices, or start and stop.")
+    return as_source("select", source).select(slice(start, stop) if indices is None else indices)
+
+
+def _split(
+    source: Any, share: float, seed: int = 0, stratify: bool = False, take: str = "first", groups: Any = None
+) -> Source:
+    first, rest = as_source("split", source).split(share, seed, stratify, groups)
+    return first if check_choice("take", take, ("first", "rest")) == "first" else rest
+
+
+def _map_classes(source: Any, mapping: Any, classes: Any = None) -> Source:
+    return as_source("map_classes", source).map_classes(mapping, classes)
+
+
+def _as_tags(source: Any) -> Source:
+    return as_source("as_tags", source).as_tags()
+
+
+VIEWS: dict[str, Callable[..., Source]] = {
+    "select": _select,
+    "split": _split,
+    "map_classes": _map_classes,
+    "as_tags": _as_tags,
+}

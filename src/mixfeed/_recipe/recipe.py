@@ -13,10 +13,8 @@ from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._loader.label_spaces import find_clash
 from mixfeed._loader.loader import Loader
 from mixfeed._recipe.build import build
-from mixfeed._recipe.file import read_recipe
-from mixfeed._recipe.migrations import from_format_1
-from mixfeed._recipe.place import Place, as_mapping
-from mixfeed._recipe.signatures import annotated_roles
+from mixfeed._recipe.file import Place, as_mapping, read_recipe
+from mixfeed._recipe.registry import annotated_roles
 
 VERSION = 2
 
@@ -101,3 +99,27 @@ def _without_own_batch_sizes(split: dict[str, Any]) -> dict[str, Any]:
 
 def _is_split(value: Any) -> bool:
     return isinstance(value, dict) and ("parts" in value or "source" in value)
+
+
+def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 chose by itself in two places where several readings are right. This writes its choices down."""
+    upgraded = _with_text_order(content, {})
+    for split in upgraded.values():
+        if isinstance(split, dict) and "parts" in split:
+            split.setdefault("separate_labels", True)
+    return upgraded
+
+
+def _with_text_order(written: Any, done: dict[int, Any]) -> Any:
+    """A copy in which numbered classes are sorted as text. ``done`` keeps YAML's aliases from multiplying."""
+    if not isinstance(written, (dict, list)) or id(written) in done:
+        return done.get(id(written), written)
+    copy: Any
+    if isinstance(written, list):
+        copy = [_with_text_order(value, done) for value in written]
+    else:
+        copy = {key: _with_text_order(value, done) for key, value in written.items()}
+        if copy.get("type") in ("ImageFolder", "Tar", "Voc") and copy.get("classes") is None:
+            copy["classes"] = "text"
+    done[id(written)] = copy
+    return copy

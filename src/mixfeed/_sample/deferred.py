@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from mixfeed._pixels.output import FloatFormat
+from mixfeed._sample.operations import FloatFormat
 
 
 class Unconverted(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mixfeed._pixels.decode.picture import Picture
+from mixfeed._decode.picture import Picture
 from mixfeed._sample.folding import as_folded_layer
 from mixfeed._sample.layer import Layer, Outline, root_of
 from mixfeed._sample.outlines import box_around_polygons

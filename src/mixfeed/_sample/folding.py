@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from mixfeed._pixels.filters import NEAREST
 from mixfeed._sample.affine import Affine, Rectangle, first_pixel_from
 from mixfeed._sample.layer import Composite, Layer
+from mixfeed._sample.operations import NEAREST
 from mixfeed._sample.warp import Warp
 from mixfeed._sample.window import BLACK, Axis, Window
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.decode.picture import Picture, Planes
+from mixfeed._decode.picture import Picture, Planes
 from mixfeed._sample.affine import NO_MAP, Rectangle
 from mixfeed._sample.drawing import draw_bitmaps
 from mixfeed._sample.edited import Edited, Paste, scaled_region

@@ -15,7 +15,7 @@ from mixfeed._sample.warp import Warp
 from mixfeed._sample.window import Window
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.output import FloatFormat
+    from mixfeed._sample.operations import FloatFormat
     from mixfeed._sample.render import Shrinker
     from mixfeed._sample.sample import LazySample
     from mixfeed._sample.table import Table

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._pixels.decode.picture import Picture, Planes
+from mixfeed._decode.picture import Picture, Planes
 from mixfeed._sample.warp import Warp
 from mixfeed._sample.window import Window
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.operations import Operation
-    from mixfeed._pixels.output import FloatFormat
+    from mixfeed._sample.operations import FloatFormat, Operation
 
 
 class PendingOperation(NamedTuple):

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import BadFile
-from mixfeed._pixels.decode.cache import entry_key
-from mixfeed._pixels.decode.encoded import Decoding, EncodedPicture
-from mixfeed._pixels.decode.picture import Picture
+from mixfeed._decode.cache import entry_key
+from mixfeed._decode.encoded import Decoding, EncodedPicture
+from mixfeed._decode.picture import Picture
 from mixfeed._sample.kind import Misfit
 from mixfeed._sample.record import Entry, PictureFile, TextFile, blobs_to_read
 from mixfeed._sample.sample import LazySample
 from mixfeed._sample.window import fits
-from mixfeed._storage.blobs import reader_of
-from mixfeed._storage.reading import Read
+from mixfeed._storage.files import Read, reader_of
 
 _NO_BYTES = np.empty(0, np.uint8)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.decode.picture import Picture
+from mixfeed._decode.picture import Picture
 from mixfeed._sample.layer import Layer, root_of
 
 CORE_DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "int32", "int64", "float32", "float64")))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mixfeed._pixels.decode.header import Interpretation, ToValues
-from mixfeed._storage.blobs import Blob
+from mixfeed._decode.picture import Interpretation, ToValues
+from mixfeed._storage.files import Blob
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.decode.cache import DecodedCache
+    from mixfeed._decode.cache import DecodedCache
     from mixfeed._sample.kind import Schema
-    from mixfeed._storage.disk_cache import DiskCache
+    from mixfeed._storage.downloads import DiskCache
 
 Record = dict[str, Any]
 """Values by field name. Those that lie in files are a ``PictureFile`` or a ``TextFile``."""

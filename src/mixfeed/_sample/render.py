@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._pixels.decode.picture import Picture, Planes
+from mixfeed._decode.picture import Picture, Planes
 from mixfeed._sample.drawing import draw_bitmaps, draw_labels, draw_values
 from mixfeed._sample.edited import Edited
 from mixfeed._sample.layer import Layer, root_of

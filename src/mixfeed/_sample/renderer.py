@@ -11,13 +11,11 @@ import torch
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._core import core
-from mixfeed._pixels.decode.encoded import EncodedPicture
-from mixfeed._pixels.filters import NEAREST, PADDING_MODES
-from mixfeed._pixels.operations import NEED_GREY_OR_RGB
-from mixfeed._pixels.output import FloatFormat
+from mixfeed._decode.encoded import EncodedPicture
 from mixfeed._sample.edited import Blend, Edited, Erase
 from mixfeed._sample.folding import as_folded_layer, folded
 from mixfeed._sample.layer import Composite, Drawable, Layer, Outline, root_of
+from mixfeed._sample.operations import NEAREST, NEED_GREY_OR_RGB, PADDING_MODES, FloatFormat
 from mixfeed._sample.outlines import polygons_as_runs
 from mixfeed._sample.pixel_types import (
     CORE_DTYPES,

@@ -15,8 +15,7 @@ from mixfeed._sample.warp import Warp
 from mixfeed._sample.window import Window
 
 if TYPE_CHECKING:
-    from mixfeed._pixels.operations import Operation
-    from mixfeed._pixels.output import FloatFormat
+    from mixfeed._sample.operations import FloatFormat, Operation
 
 
 class Held(NamedTuple):

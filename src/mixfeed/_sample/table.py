@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.decode.picture import Planes
-from mixfeed._pixels.output import FloatFormat
+from mixfeed._decode.picture import Planes
 from mixfeed._sample.deferred import Unconverted
 from mixfeed._sample.items import Allocate, allocate_new, collate_items
 from mixfeed._sample.kind import Kind
 from mixfeed._sample.layer import Layer
+from mixfeed._sample.operations import FloatFormat
 from mixfeed._sample.pixel_types import HALVES, RGB, bits, distinct_kinds, pixel_type, torch_dtype, working_dtype
 from mixfeed._sample.renderer import Progress, Renderer
 from mixfeed._sample.sample import LazySample

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._pixels.filters import BILINEAR
 from mixfeed._sample.affine import Affine, Rectangle
+from mixfeed._sample.operations import BILINEAR
 
 _SLACK = 1e-6  # keeps rounding error from pulling in a neighbouring pixel, or from leaving none
 

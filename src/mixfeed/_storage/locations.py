@@ -1,16 +1,19 @@
-"""Turning a source's path arguments into absolute paths and URLs."""
+"""Where things lie: a source's path arguments as absolute paths and URLs, and the cache folder."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import socket
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import platformdirs
+
 from mixfeed._base.errors import SourceError
 from mixfeed._storage import files as storage
-from mixfeed._storage.paths import is_litter
+from mixfeed._storage.files import is_litter
 from mixfeed._storage.url import Url, is_url, split_credentials
 from mixfeed._storage.zip import Archive, ZipPath
 
@@ -136,3 +139,14 @@ def _require(what: str, path: str, kind: str) -> str:
     if found != kind:
         raise SourceError(f"{what} {path} must be a {kind}.")
     return path
+
+
+def cache_folder() -> str:
+    """``MIXFEED_CACHE_DIR``, or else the user's cache folder, as an absolute path.
+
+    If it is absent, it is made for its owner alone, since indexes hold captions and downloads hold pictures.
+    """
+    folder = os.path.abspath(os.environ.get("MIXFEED_CACHE_DIR") or platformdirs.user_cache_dir("mixfeed"))
+    with contextlib.suppress(OSError):  # whoever writes there tells of it
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    return folder

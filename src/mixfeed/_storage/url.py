@@ -21,6 +21,10 @@ def is_url(path: Any) -> bool:
     return isinstance(path, str) and bool(_SCHEME.match(path))
 
 
+def is_web_page(data: bytes) -> bool:
+    return data[:256].lstrip().lower().startswith((b"<!doctype html", b"<html"))
+
+
 def split_credentials(url: str) -> tuple[str, str, str]:
     """The URL's public part, its ``user:password@``, and its ``?query`` if it is a web address."""
     scheme, _, rest = url.partition("://")

@@ -21,11 +21,10 @@ import torch
 
 from mixfeed._base.background import start_thread
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.memory import anonymous_file, map_file
+from mixfeed._base.host import anonymous_file, map_file
 from mixfeed._batch.heartbeat import Heartbeat
 from mixfeed._workers import wire
-from mixfeed._workers.base import Task, Work, attempt
-from mixfeed._workers.buffers import SMALL, Pool, Taken
+from mixfeed._workers.base import SMALL, Pool, Taken, Task, Work, attempt
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3

@@ -22,12 +22,11 @@ import psutil
 
 from mixfeed._base.background import CLOSE_SECONDS
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.host import anonymous_file, map_file
 from mixfeed._base.log import warn
-from mixfeed._base.memory import anonymous_file, map_file
 from mixfeed._batch.heartbeat import Activity, Cancelled, Heartbeat
 from mixfeed._workers import child, wire
-from mixfeed._workers.base import TICK, Job, Task, Watchdog, unwrap
-from mixfeed._workers.buffers import lease
+from mixfeed._workers.base import TICK, Job, Task, Watchdog, lease, unwrap
 
 _DEATHS_PER_SAMPLE = 3
 _DEATHS_PER_JOB = 6  # with no sample to blame: at start-up, or in collate_fn

@@ -18,9 +18,8 @@ from mixfeed._base.errors import MixfeedError
 from mixfeed._base.log import warn
 from mixfeed._batch.heartbeat import Cancelled
 from mixfeed._workers import wire
-from mixfeed._workers.base import TICK, Job, Task, unwrap
-from mixfeed._workers.buffers import Pool
-from mixfeed._workers.inline import Inline
+from mixfeed._workers.base import TICK, Job, Pool, Task, unwrap
+from mixfeed._workers.threads import Inline
 
 _RETRIES = 8  # enough for any run of lost nodes, and an end for a sample that kills every worker
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.log import warn
-from mixfeed._pixels.decode.picture import Picture, Planes
+from mixfeed._decode.picture import Picture, Planes
 from mixfeed._sample.kind import Kind, Schema
 from mixfeed._sample.sample import LazySample
 from mixfeed.fields._arrays import as_array, is_raster, shape_of

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._base.checks import check_choice
+from mixfeed._base.arguments import check_choice
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.log import warn
 from mixfeed._sample.kind import Kind, Stage

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import PIL.Image
 
-from mixfeed._pixels.decode.picture import Picture
+from mixfeed._decode.picture import Picture
 from mixfeed._sample.kind import Kind
 from mixfeed.fields._arrays import axes_of, has_rows, is_array, is_raster, number_kind, shape_of, torchvision_type
 from mixfeed.fields._boxes import Boxes

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._base.checks import check_choice
+from mixfeed._base.arguments import check_choice
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.decode.picture import Picture, Planes
-from mixfeed._pixels.filters import FILTERS
+from mixfeed._decode.picture import Picture, Planes
 from mixfeed._sample.kind import Kind, Stage
 from mixfeed._sample.layer import Layer
+from mixfeed._sample.operations import FILTERS
 from mixfeed._sample.window import Window
 from mixfeed.fields._arrays import as_array, axes_of, is_raster, is_tensor, plain_tensor, wrong_size
 from mixfeed.fields._plain import Plain

@@ -8,9 +8,8 @@ import numpy as np
 import PIL.Image
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.decode.header import Undecodable
-from mixfeed._pixels.decode.picture import Picture, Planes
-from mixfeed._pixels.decode.pillow import to_rgb
+from mixfeed._decode.picture import Picture, Planes, Undecodable
+from mixfeed._decode.pillow import to_rgb
 from mixfeed._sample.kind import Kind, Stage
 from mixfeed._sample.layer import Layer
 from mixfeed._sample.window import Window, fits

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.decode.picture import Planes
+from mixfeed._decode.picture import Planes
 from mixfeed._sample.kind import Kind, Misfit, Stage
 from mixfeed._sample.layer import Layer, Outline
 from mixfeed.fields._arrays import as_array, has_rows, is_array, is_tensor, wrong_size

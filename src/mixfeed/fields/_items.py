@@ -10,10 +10,10 @@ import numpy as np
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.log import warn
-from mixfeed._pixels.decode.encoded import Decoding, EncodedPicture
-from mixfeed._pixels.decode.picture import Picture
+from mixfeed._decode.encoded import Decoding, EncodedPicture
+from mixfeed._decode.picture import Picture
 from mixfeed._sample.kind import Kind
-from mixfeed._storage.reading import Extent
+from mixfeed._storage.files import Extent
 from mixfeed._storage.url import is_url
 from mixfeed.fields._arrays import is_raster, shape_of, torchvision_type
 from mixfeed.fields._conventions import IMAGE, KINDS

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._base.checks import is_sequence
+from mixfeed._base.arguments import is_sequence
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.log import warn
 from mixfeed._sample.kind import Kind, Stage

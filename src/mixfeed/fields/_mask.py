@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.decode.picture import Picture
+from mixfeed._decode.picture import Picture
 from mixfeed._sample.kind import Kind, Stage
 from mixfeed._sample.layer import Layer
 from mixfeed._sample.record import PictureFile

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.checks import check_int, is_sequence
+from mixfeed._base.arguments import check_int, is_sequence
 from mixfeed._base.errors import MixfeedError, nearest, some
 
 Pair = tuple[str | int, str | int]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._base.annotations import ArrayOrPath, Classes
+from mixfeed._base.arguments import ArrayOrPath, Classes
 from mixfeed._base.errors import MixfeedError, SourceError
 from mixfeed._index.classes import LabelSpace, check_classes, numbered_classes
 from mixfeed._index.index import Index

@@ -7,8 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
-from mixfeed._base.annotations import Classes
-from mixfeed._base.checks import check_flag, check_int, check_number
+from mixfeed._base.arguments import Classes, check_flag, check_int, check_number
 from mixfeed._base.errors import SourceError, some
 from mixfeed._base.log import warn
 from mixfeed._plan.factors import Labels

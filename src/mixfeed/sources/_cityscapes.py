@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.annotations import PathOrUrl
-from mixfeed._base.checks import check_choice, check_int
+from mixfeed._base.arguments import PathOrUrl, check_choice, check_int
 from mixfeed._base.errors import SourceError
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.columns import Columns
-from mixfeed._index.listing import list_images
-from mixfeed._index.names import bare
-from mixfeed._index.pairing import Match, Side, complete, fill, strip
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import bare, list_images
+from mixfeed._index.matching import Match, Side, complete, fill, strip
 from mixfeed._storage import files as storage
 from mixfeed.fields import Mask
 from mixfeed.sources._indexed import Storage, with_storage_arguments

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from mixfeed._base.errors import some
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.classes import (
     LabelSpace,
     classes_argument,
@@ -14,8 +13,8 @@ from mixfeed._index.classes import (
     in_order_of_numbers,
     sorted_classes,
 )
-from mixfeed._index.listing import subfolder, subfolders, training_sibling
-from mixfeed._index.names import composed, splits_among
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import composed, splits_among, subfolder, subfolders, training_sibling
 
 
 def in_class_folders(images: list[str], missing: str, build_log: BuildLog) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._base.annotations import FieldKinds, NestedSource
+from mixfeed._base.arguments import FieldKinds, NestedSource
 from mixfeed._base.errors import MixfeedError, SourceError, nearest
 from mixfeed._index.columns import offsets_of
 from mixfeed._plan.factors import Labels

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from mixfeed._base.errors import BadFile
-from mixfeed._index.build_log import BuildLog
-from mixfeed._index.index import open_index
-from mixfeed._pixels.decode import pillow
-from mixfeed._pixels.decode.depth import are_all_dark, check_usual_range
-from mixfeed._pixels.decode.header import Undecodable
+from mixfeed._decode import pillow
+from mixfeed._decode.picture import Undecodable
+from mixfeed._decode.pillow import are_all_dark, check_usual_range
+from mixfeed._index.index import BuildLog, open_index
 from mixfeed._sample.record import PictureFile
-from mixfeed._storage.blobs import Blob
+from mixfeed._storage.files import Blob
 
 if TYPE_CHECKING:
     from mixfeed.sources._indexed import Indexed

@@ -9,17 +9,14 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.annotations import Classes, PathOrUrl
-from mixfeed._base.checks import check_choice
+from mixfeed._base.arguments import Classes, PathOrUrl, check_choice
 from mixfeed._base.errors import SourceError, some, with_remedy
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.classes import LabelSpace, check_classes, check_classes_or_order, numbered_classes
 from mixfeed._index.columns import Columns, RaggedBuilder, identity_of, pack_strings
-from mixfeed._index.finder import Absences, Finder
-from mixfeed._index.index import Build
-from mixfeed._index.listing import list_images
+from mixfeed._index.index import Build, BuildLog
+from mixfeed._index.listing import bare, list_images
 from mixfeed._index.lists import read_image_list
-from mixfeed._index.names import bare
+from mixfeed._index.matching import Absences, Finder
 from mixfeed._sample.kind import Schema
 from mixfeed._sample.record import PictureFile, Record, TextFile
 from mixfeed._storage import files as storage

@@ -11,22 +11,20 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 import numpy as np
 
-from mixfeed._base.checks import check_flag, check_number, check_positive, check_range
+from mixfeed._base.arguments import check_flag, check_number, check_positive, check_range
 from mixfeed._base.errors import BadFile, SampleError
 from mixfeed._base.text import check_encoding
+from mixfeed._decode.cache import DecodedCache, entry_key
+from mixfeed._decode.picture import Interpretation, ToValues
 from mixfeed._index.archives import ZipDirectory
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.columns import RaggedColumn
-from mixfeed._index.index import Build, cache_name, open_index
-from mixfeed._index.names import plugin_endings
-from mixfeed._pixels.decode.cache import DecodedCache, entry_key
-from mixfeed._pixels.decode.header import Interpretation, ToValues
+from mixfeed._index.index import Build, BuildLog, cache_name, open_index
+from mixfeed._index.listing import plugin_endings
 from mixfeed._plan.factors import Labels
 from mixfeed._sample.kind import Kind, Schema
 from mixfeed._sample.record import Entry, Record, blobs_to_read, picture_blobs
-from mixfeed._storage.blobs import Blob, joined, read_blob
-from mixfeed._storage.disk_cache import DiskCache
-from mixfeed._storage.downloads import Downloads
+from mixfeed._storage.downloads import DiskCache, Downloads
+from mixfeed._storage.files import Blob, joined, read_blob
 from mixfeed._storage.locations import Locations
 from mixfeed.fields import Mask
 from mixfeed.fields._conventions import KINDS
@@ -126,7 +124,7 @@ class Indexed(Source):
         Example:
             ``ImageFolder("imagenet/train").build_block_index()``
         """
-        from mixfeed._index.blocks_build import build_block_index
+        from mixfeed._index.blocks import build_block_index
 
         def image_blobs(row: int) -> list[Blob]:
             record = self._record(row)
@@ -264,7 +262,7 @@ class Indexed(Source):
 
     def _load(self, row: int, transform: Callable[[LazySample], LazySample] = lambda sample: sample) -> dict[str, Any]:
         # These need torch, which merely opening a source should not wait for.
-        from mixfeed._pixels.decode.encoded import Decoding
+        from mixfeed._decode.encoded import Decoding
         from mixfeed._sample.opening import open_record
         from mixfeed._sample.render import render
 

@@ -13,12 +13,10 @@ import numpy as np
 from PIL import Image
 
 from mixfeed._base.errors import BadFile, SourceError
-from mixfeed._base.log import warn
-from mixfeed._base.progress import track
-from mixfeed._index.build_log import BuildLog
-from mixfeed._index.index import open_index
-from mixfeed._pixels.decode import pillow
-from mixfeed._pixels.decode.header import Undecodable
+from mixfeed._base.log import track, warn
+from mixfeed._decode import pillow
+from mixfeed._decode.picture import Undecodable
+from mixfeed._index.index import BuildLog, open_index
 from mixfeed._sample.kind import Schema
 from mixfeed._sample.record import PictureFile
 from mixfeed.fields import Mask

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mixfeed._base.checks import check_choice, check_int, is_sequence
+from mixfeed._base.arguments import check_choice, check_int, is_sequence
 from mixfeed._base.errors import SourceError
-from mixfeed._pixels.decode.header import ToValues, Undecodable
+from mixfeed._decode.picture import ToValues, Undecodable
 from mixfeed.fields import Mask
 
 _CHANNELS = ("red", "green", "blue", "alpha")

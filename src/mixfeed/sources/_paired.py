@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.annotations import PathOrUrl
-from mixfeed._base.checks import check_choice, check_int
+from mixfeed._base.arguments import PathOrUrl, check_choice, check_int
 from mixfeed._base.errors import some
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.columns import Columns, identity_of, pack_strings
-from mixfeed._index.listing import list_images
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import bare, list_images
 from mixfeed._index.lists import read_meta_info
-from mixfeed._index.names import bare
-from mixfeed._index.pairing import Match, Side, check_template, complete, fill, list_sides, strip
+from mixfeed._index.matching import Match, Side, check_template, complete, fill, list_sides, strip
 from mixfeed._sample.record import PictureFile, Record
+from mixfeed._storage import databases
 from mixfeed._storage import files as storage
-from mixfeed._storage import lmdb
-from mixfeed._storage.blobs import Blob
+from mixfeed._storage.files import Blob
 from mixfeed.fields._conventions import IMAGE
 from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
 from mixfeed.sources._sizes import read_sizes
@@ -70,7 +68,7 @@ class Paired(Indexed):
         listing = None if meta_info is None else self._locations.file("Paired's meta_info", meta_info)
         check_choice("missing", missing, ("error", "skip"))
         self._databases = {
-            place: lmdb.open_database(place) for place in (self._lq, self._gt) if lmdb.is_database(place)
+            place: databases.open_database(place) for place in (self._lq, self._gt) if databases.is_database(place)
         }
         key = ["Paired", self._lq, self._gt, self.scale, templates, listing, missing]
         self._open(self._gt, key, lambda build_log: self._build(*templates, listing, missing, build_log))

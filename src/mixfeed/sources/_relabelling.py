@@ -10,7 +10,7 @@ import numpy as np
 
 from mixfeed._base.errors import SourceError, nearest
 from mixfeed._index.classes import LabelSpace, check_classes
-from mixfeed._index.names import composed
+from mixfeed._index.listing import composed
 from mixfeed._plan.factors import Labels
 from mixfeed._sample.kind import Kind, Schema
 from mixfeed._sample.record import Record

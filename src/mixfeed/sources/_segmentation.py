@@ -7,15 +7,14 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from mixfeed._base.annotations import ByNumber, Classes, PathOrUrl
-from mixfeed._base.checks import check_choice, check_flag, check_int
+from mixfeed._base.arguments import ByNumber, Classes, PathOrUrl, check_choice, check_flag, check_int
 from mixfeed._base.errors import SourceError
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.classes import check_classes
 from mixfeed._index.columns import Columns, identity_of, pack_strings
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import bare
 from mixfeed._index.lists import read_lines, unquote
-from mixfeed._index.names import bare
-from mixfeed._index.pairing import Match, Side, check_template, complete, fill, list_sides, strip
+from mixfeed._index.matching import Match, Side, check_template, complete, fill, list_sides, strip
 from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage
 from mixfeed.fields import Mask

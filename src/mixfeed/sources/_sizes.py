@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from mixfeed._base.errors import BadFile
-from mixfeed._base.progress import track
-from mixfeed._pixels.decode import pillow
-from mixfeed._pixels.decode.header import Undecodable, upright
+from mixfeed._base.log import track
+from mixfeed._decode import pillow
+from mixfeed._decode.picture import Undecodable, upright
 from mixfeed._storage import files as storage
-from mixfeed._storage.blobs import Blob
+from mixfeed._storage.files import Blob
 
 _HEADERS_PER_TASK = 64
 _USUAL_HEADER = 1 << 14

@@ -10,7 +10,7 @@ import numpy as np
 
 from mixfeed._base.errors import SourceError
 from mixfeed._base.keys import named_key
-from mixfeed._index.names import composed
+from mixfeed._index.listing import composed
 from mixfeed._plan.factors import Labels
 from mixfeed.fields._arrays import as_array, is_array
 

@@ -13,19 +13,27 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 from typing_extensions import Unpack
 
-from mixfeed._base.annotations import Classes, PathOrUrl
-from mixfeed._base.checks import check_flag, check_int
+from mixfeed._base.arguments import Classes, PathOrUrl, check_flag, check_int
 from mixfeed._base.errors import SourceError, nearest, some, with_remedy
 from mixfeed._base.text import decode
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.classes import check_classes_or_order, doubt_near_twins, doubt_shifted_labels, sorted_classes
 from mixfeed._index.columns import Columns
-from mixfeed._index.finder import Finder
-from mixfeed._index.listing import list_files, subfolders
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import (
+    bare,
+    composed,
+    ending,
+    fold,
+    has_image_ending,
+    list_files,
+    split_named,
+    stem,
+    subfolders,
+)
 from mixfeed._index.lists import read_lines, read_small_files, unquote
-from mixfeed._index.names import bare, composed, ending, fold, has_image_ending, split_named, stem
+from mixfeed._index.matching import Finder
 from mixfeed._storage import files as storage
-from mixfeed._storage.paths import is_litter
+from mixfeed._storage.files import is_litter
 from mixfeed.sources._indexed import Storage, with_storage_arguments
 from mixfeed.sources._objects.boxes import TURNED_NOTE, are_fractions, around_turned
 from mixfeed.sources._objects.builder import Choices, Images, OwnClasses, build_index

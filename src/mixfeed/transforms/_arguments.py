@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from mixfeed._base.checks import check_choice, check_int, is_sequence
+from mixfeed._base.arguments import check_choice, check_int, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.filters import FILTERS
+from mixfeed._sample.operations import FILTERS
 
 WARP_FILTERS = tuple(name for name in FILTERS if name != "lanczos")
 

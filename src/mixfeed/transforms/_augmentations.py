@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from mixfeed._pixels.operations import Operation
 from mixfeed._sample.affine import Affine
+from mixfeed._sample.operations import Operation
 from mixfeed._sample.sample import LazySample
 
 _RECOLOURINGS = {

@@ -6,7 +6,7 @@ import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.sample import LazySample
 from mixfeed.fields._adoption import adopt, drop_alpha

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mixfeed._base.checks import (
+from mixfeed._base.arguments import (
     check_number,
     check_positive_range,
     check_probability,
@@ -14,7 +14,7 @@ from mixfeed._base.checks import (
     is_sequence,
 )
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.operations import Operation
+from mixfeed._sample.operations import Operation
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._base import Transform
 from mixfeed.transforms._draw import Draw

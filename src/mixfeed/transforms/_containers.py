@@ -6,10 +6,9 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from mixfeed._base.annotations import TransformLists, Transforms
-from mixfeed._base.checks import check_int, check_number, check_probability, is_sequence
+from mixfeed._base.arguments import TransformLists, Transforms, check_int, check_number, check_probability, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.decode.picture import Picture
+from mixfeed._decode.picture import Picture
 from mixfeed._sample.layer import root_of
 from mixfeed._sample.sample import LazySample
 from mixfeed.fields import _views

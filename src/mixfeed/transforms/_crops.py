@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.checks import (
+from mixfeed._base.arguments import (
     check_choice,
     check_flag,
     check_int,
@@ -19,9 +19,9 @@ from mixfeed._base.checks import (
     is_sequence,
 )
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.filters import PADDING_MODES
 from mixfeed._sample.drawing import class_areas
 from mixfeed._sample.layer import Layer
+from mixfeed._sample.operations import PADDING_MODES
 from mixfeed._sample.sample import LazySample
 from mixfeed._sample.window import BLACK
 from mixfeed.fields import Mask

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mixfeed._base.checks import check_number, check_positive_range, check_probability, check_range, is_sequence
+from mixfeed._base.arguments import check_number, check_positive_range, check_probability, check_range, is_sequence
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.edited import Edited, Erase, scaled_region
 from mixfeed._sample.joining import editable_images

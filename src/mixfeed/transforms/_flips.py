@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mixfeed._base.checks import check_probability
+from mixfeed._base.arguments import check_probability
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._base import Geometry
 from mixfeed.transforms._draw import Draw

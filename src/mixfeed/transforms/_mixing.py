@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._base.checks import check_int, check_number, check_positive
+from mixfeed._base.arguments import check_int, check_number, check_positive
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.edited import Blend
 from mixfeed._sample.joining import editable_images, join_objects, paste_over

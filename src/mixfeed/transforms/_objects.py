@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._base.checks import check_flag, check_number
+from mixfeed._base.arguments import check_flag, check_number
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.drawing import boxes_around
 from mixfeed._sample.sample import LazySample

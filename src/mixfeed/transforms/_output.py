@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from mixfeed._base.checks import check_number, check_positive, is_sequence
+from mixfeed._base.arguments import check_number, check_positive, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.decode.picture import Planes
-from mixfeed._pixels.output import FloatFormat
+from mixfeed._decode.picture import Planes
 from mixfeed._sample.layer import root_of
+from mixfeed._sample.operations import FloatFormat
 from mixfeed._sample.pixel_types import planes_of
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._base import Transform

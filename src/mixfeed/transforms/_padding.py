@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mixfeed._base.checks import check_choice, check_int, check_probability, check_range, is_sequence
+from mixfeed._base.arguments import check_choice, check_int, check_probability, check_range, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.filters import PADDING_MODES
+from mixfeed._sample.operations import PADDING_MODES
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._arguments import check_fill, is_coloured
 from mixfeed.transforms._base import Geometry

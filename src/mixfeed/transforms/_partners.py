@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mixfeed._base.checks import check_int, check_probability, check_size
+from mixfeed._base.arguments import check_int, check_probability, check_size
 from mixfeed._sample.drawing import boxes_around, draw_bitmaps
 from mixfeed._sample.joining import join_objects, join_tiles, paste_over
 from mixfeed._sample.sample import LazySample

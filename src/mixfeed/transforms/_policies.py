@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mixfeed._base.checks import check_choice, check_int
-from mixfeed._pixels.filters import FILTERS
+from mixfeed._base.arguments import check_choice, check_int
+from mixfeed._sample.operations import FILTERS
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._arguments import WARP_FILTERS, check_fill, check_interpolation
 from mixfeed.transforms._augmentations import augment

@@ -8,9 +8,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from mixfeed._base.checks import check_int, check_positive_range, check_size, is_sequence
+from mixfeed._base.arguments import check_int, check_positive_range, check_size, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.filters import FILTERS
+from mixfeed._sample.operations import FILTERS
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._arguments import check_fill, check_interpolation, is_coloured
 from mixfeed.transforms._base import Geometry

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from mixfeed._base.checks import check_int, check_number
+from mixfeed._base.arguments import check_int, check_number
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.filters import BICUBIC, BILINEAR, FILTERS
+from mixfeed._sample.operations import BICUBIC, BILINEAR, FILTERS
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._arguments import WARP_FILTERS, check_fill, check_interpolation
 from mixfeed.transforms._augmentations import augment

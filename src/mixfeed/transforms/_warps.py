@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from mixfeed._base.checks import check_flag, check_number, check_positive_range, check_range, check_size, is_sequence
+from mixfeed._base.arguments import check_flag, check_number, check_positive_range, check_range, check_size, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._pixels.filters import FILTERS
 from mixfeed._sample.affine import Affine, Rectangle
+from mixfeed._sample.operations import FILTERS
 from mixfeed._sample.sample import LazySample
 from mixfeed.transforms._arguments import WARP_FILTERS, check_fill, check_interpolation, is_coloured
 from mixfeed.transforms._base import Geometry

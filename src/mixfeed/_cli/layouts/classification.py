@@ -7,7 +7,7 @@ import re
 from mixfeed._cli.layouts import foreign
 from mixfeed._cli.layouts.tree import Guess, Layout, Node, by_split, named, pattern_for
 from mixfeed._index.classes import in_order_of_numbers
-from mixfeed._index.names import bare
+from mixfeed._index.listing import bare
 
 _CAPTION_ENDINGS = ("txt", "caption")
 _LIST_LINE = re.compile(r"(?im)^.*\.(jpe?g|png|bmp|webp|tiff?)[\"']?[\s,;]+\d+\s*$")

@@ -6,7 +6,7 @@ import re
 
 from mixfeed._cli.layouts import foreign
 from mixfeed._cli.layouts.tree import Guess, Layout, Node, by_split, named
-from mixfeed._index.names import TRAIN, VALIDATION
+from mixfeed._index.listing import TRAIN, VALIDATION
 
 _YOLO_LINE = re.compile(r"\s*\d+(\.0+)?([ \t,;]+[-\d.,e]+){4,}\s*$", re.M)
 _FILES_LOOKED_AT = 20

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from mixfeed._cli.layouts.tree import Guess, Layout, Node, by_split, named
-from mixfeed._index.names import bare
+from mixfeed._index.listing import bare
 
 _VOC_CLASSES = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person "

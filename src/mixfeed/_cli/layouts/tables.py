@@ -6,7 +6,7 @@ import re
 
 from mixfeed._cli.layouts import foreign
 from mixfeed._cli.layouts.tree import Guess, Layout, Node, by_split, named, pattern_for
-from mixfeed._index.names import TEST, TRAIN, VALIDATION
+from mixfeed._index.listing import TEST, TRAIN, VALIDATION
 
 _ENDINGS = r"\.(csv|tsv|jsonl|ndjson|parquet|pq)$"
 _NO_DATA = r"submission|^class|label_?map|categor|synset|split|^names"

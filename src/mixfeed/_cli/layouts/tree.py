@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from mixfeed._index.names import TRAIN, VALIDATION, ending, has_image_ending, stem
+from mixfeed._index.listing import TRAIN, VALIDATION, ending, has_image_ending, stem
 from mixfeed._storage import files as storage
-from mixfeed._storage.paths import is_litter
+from mixfeed._storage.files import is_litter
 
 Guess = dict[str, Any]
 """A source, as a recipe has it."""

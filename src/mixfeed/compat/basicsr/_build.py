@@ -7,7 +7,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._loader.epochs import DefaultSampler, follow_sampler
 from mixfeed._loader.ranks import Ranks, from_every_rank
 from mixfeed._loader.sampled import seed_worker

@@ -12,7 +12,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from mixfeed import transforms as T
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import SourceError
 from mixfeed._sample.sample import LazySample
 from mixfeed.compat._errors import OptionError

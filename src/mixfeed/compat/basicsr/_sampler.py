@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from mixfeed._base.checks import check_positive
+from mixfeed._base.arguments import check_positive
 from mixfeed._loader.epochs import EpochSampler
 from mixfeed._plan.epochs import EpochOrder
 

@@ -10,8 +10,8 @@ from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import list_images
 from mixfeed._index.lists import read_meta_info
 from mixfeed._sample.record import PictureFile, Record
+from mixfeed._storage import databases
 from mixfeed._storage import files as storage
-from mixfeed._storage import lmdb
 from mixfeed.sources._indexed import Indexed, schema_of
 
 
@@ -21,7 +21,7 @@ class Singles(Indexed):
         self._schema = schema_of()
         self._root = self._locations.folder("dataroot_lq", root)
         listing = None if meta_info is None else self._locations.file("meta_info_file", meta_info)
-        self._database = lmdb.open_database(self._root) if lmdb.is_database(self._root) else None
+        self._database = databases.open_database(self._root) if databases.is_database(self._root) else None
         self._open(self._root, ["Singles", self._root, listing], lambda build_log: self._build(listing, build_log))
 
     def _build(self, listing: str | None, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:

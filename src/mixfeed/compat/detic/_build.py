@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._base.log import warn
 from mixfeed._loader.mapped import MappedRecords
 from mixfeed._loader.pooled import PooledSampler

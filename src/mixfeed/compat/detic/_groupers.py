@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import IterableDataset
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._base.log import warn
 from mixfeed.compat._errors import OptionError
 from mixfeed.sources._columns import length_of

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import SourceError, some
 from mixfeed.compat._errors import OptionError
 from mixfeed.compat.detic._catalog import look_up

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import Sampler
 
-from mixfeed._base.checks import check_int, check_number
+from mixfeed._base.arguments import check_int, check_number
 from mixfeed._base.log import warn
 from mixfeed._loader.pooled import PooledSampler
 from mixfeed._loader.ranks import Ranks

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from mixfeed import transforms as T
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._sample.render import render
 from mixfeed._sample.sample import LazySample
 from mixfeed.compat._errors import OptionError

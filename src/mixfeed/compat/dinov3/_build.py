@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from mixfeed import Loader
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._loader.part import Part
 from mixfeed._loader.ranks import Ranks
 from mixfeed.compat._collate import collate_contiguous

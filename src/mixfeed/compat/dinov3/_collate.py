@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from mixfeed import MixfeedError
-from mixfeed._base.checks import check_int, check_number
+from mixfeed._base.arguments import check_int, check_number
 from mixfeed.compat.dinov3._masks import MaskingGenerator
 
 _GLOBAL_VIEWS = 2

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mixfeed import Loader, combine
-from mixfeed._base.checks import check_int, check_number
+from mixfeed._base.arguments import check_int, check_number
 from mixfeed._iterables.reader import length_or_infinity
 from mixfeed._loader.loops import MixtureLoops
 from mixfeed.compat._errors import OptionError

@@ -8,7 +8,7 @@ import random
 import numpy as np
 
 from mixfeed import MixfeedError
-from mixfeed._base.checks import check_int, check_number, check_positive
+from mixfeed._base.arguments import check_int, check_number, check_positive
 
 _ATTEMPTS = 10
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 
 _HOMES = ("megatron.training", "megatron")  # of get_args, since and before March 2024
 _USUAL_SEED = 1234

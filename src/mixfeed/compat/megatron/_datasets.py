@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.keys import named_key
 from mixfeed._base.seeding import generators_kept, seed_generators

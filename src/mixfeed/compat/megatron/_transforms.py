@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from mixfeed import transforms as T
-from mixfeed._base.checks import check_size
+from mixfeed._base.arguments import check_size
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.render import render
 from mixfeed._sample.sample import LazySample

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._loader.epochs import DefaultSampler, follow_sampler
 from mixfeed._loader.ranks import Ranks

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mixfeed import MixfeedError
-from mixfeed._base.checks import check_int
+from mixfeed._base.arguments import check_int
 from mixfeed._loader.epochs import EpochSampler
 from mixfeed._plan.epochs import EpochOrder
 

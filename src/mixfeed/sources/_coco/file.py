@@ -11,7 +11,7 @@ import msgspec
 
 from mixfeed._base import text as _text
 from mixfeed._base.errors import SourceError
-from mixfeed._index.build_log import BuildLog
+from mixfeed._index.index import BuildLog
 from mixfeed._index.lists import read_annotations
 
 Id = int | float | str

@@ -7,7 +7,7 @@ import posixpath
 import numpy as np
 
 from mixfeed._base.errors import SourceError
-from mixfeed._index.finder import Finder
+from mixfeed._index.matching import Finder
 from mixfeed.sources._coco.file import Image
 from mixfeed.sources._coco.tables import Tables
 from mixfeed.sources._objects.builder import Images, OwnClasses

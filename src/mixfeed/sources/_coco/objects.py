@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from mixfeed._base.errors import SourceError, with_remedy
-from mixfeed._base.progress import track
+from mixfeed._base.log import track
 from mixfeed.sources._coco.file import extra_field
 from mixfeed.sources._coco.tables import Tables
 from mixfeed.sources._objects.boxes import TURNED_NOTE, BoxStyle, around_turned, read_boxes

@@ -10,14 +10,13 @@ import numpy as np
 from PIL import Image
 from typing_extensions import Unpack
 
-from mixfeed._base.annotations import Classes, PathOrUrl
-from mixfeed._base.checks import check_choice, check_int
+from mixfeed._base.arguments import Classes, PathOrUrl, check_choice, check_int
 from mixfeed._base.errors import SourceError, some
-from mixfeed._index.build_log import BuildLog
+from mixfeed._decode.picture import Picture, Planes
 from mixfeed._index.columns import Columns
-from mixfeed._index.finder import Finder
-from mixfeed._index.names import stem
-from mixfeed._pixels.decode.picture import Picture, Planes
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import stem
+from mixfeed._index.matching import Finder
 from mixfeed._sample.kind import Schema
 from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage

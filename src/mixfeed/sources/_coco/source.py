@@ -8,12 +8,11 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from mixfeed._base.annotations import Classes, PathOrUrl
-from mixfeed._base.checks import check_choice, check_flag, check_int
+from mixfeed._base.arguments import Classes, PathOrUrl, check_choice, check_flag, check_int
 from mixfeed._base.errors import BadFile, SourceError
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.classes import doubt_shifted_labels
 from mixfeed._index.columns import Columns
+from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import training_sibling
 from mixfeed._storage import files as storage
 from mixfeed.sources._coco.file import read_file

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import SourceError
-from mixfeed._index.build_log import BuildLog
+from mixfeed._index.index import BuildLog
 from mixfeed.sources._coco.file import File, Id, Image
 from mixfeed.sources._objects.objects import LONGEST_SIDE
 

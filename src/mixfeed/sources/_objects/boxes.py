@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.checks import check_choice
-from mixfeed._index.build_log import BuildLog
+from mixfeed._base.arguments import check_choice
+from mixfeed._index.index import BuildLog
 from mixfeed.fields._boxes import FORMATS, to_corners
 
 _LARGEST_FRACTION = 1.1

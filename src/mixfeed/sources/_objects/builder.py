@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from mixfeed._base.checks import check_choice, check_flag
+from mixfeed._base.arguments import check_choice, check_flag
 from mixfeed._base.errors import SourceError
-from mixfeed._base.progress import track
-from mixfeed._index.build_log import BuildLog
+from mixfeed._base.log import track
 from mixfeed._index.classes import LabelSpace, check_classes, numbered_classes
 from mixfeed._index.columns import Columns, identity_of, pack_bytes, pack_lists, pack_strings
-from mixfeed._index.finder import Absences
+from mixfeed._index.index import BuildLog
+from mixfeed._index.matching import Absences
 from mixfeed.sources._objects.objects import Objects, UsableObjects
 
 CLASS_LISTS = ("tags", "negative_classes", "non_exhaustive_classes")

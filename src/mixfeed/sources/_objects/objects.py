@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 
 from mixfeed._base.errors import SourceError
-from mixfeed._base.progress import track
-from mixfeed._index.build_log import BuildLog
+from mixfeed._base.log import track
 from mixfeed._index.columns import Columns, offsets_of, pack_bytes
+from mixfeed._index.index import BuildLog
 from mixfeed.sources._objects.outlines import doubtful, read_segmentation
 
 LONGEST_SIDE = 2**30

@@ -10,9 +10,8 @@ import msgspec
 import numpy as np
 
 from mixfeed._base.errors import SourceError
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.columns import Columns, RaggedColumn
-from mixfeed._index.index import Index
+from mixfeed._index.index import BuildLog, Index
 from mixfeed._plan.factors import Labels
 from mixfeed._sample.kind import Kind
 from mixfeed._sample.record import PictureFile, Record

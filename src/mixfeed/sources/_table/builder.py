@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixfeed._base.errors import SourceError, some
-from mixfeed._base.progress import track
-from mixfeed._index.build_log import BuildLog
+from mixfeed._base.log import track
 from mixfeed._index.classes import doubt_shifted_labels
 from mixfeed._index.columns import Columns, RaggedColumn, identity_of
-from mixfeed._index.finder import Absences, Finder
+from mixfeed._index.index import BuildLog
+from mixfeed._index.matching import Absences, Finder
 from mixfeed._storage import files as storage
 from mixfeed._storage.url import is_url
 from mixfeed.sources._objects.boxes import BoxStyle

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.classes import doubt_near_twins
+from mixfeed._index.index import BuildLog
 from mixfeed.sources._table.cells import BLANK_MARKS, NOT_GIVEN, NUMBER, PLAIN_NUMBERS, SHOWN_NUMBER
 
 _SEPARATORS = ("|", ";", ",", " ")

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixfeed._base.errors import SourceError
-from mixfeed._index.build_log import BuildLog
-from mixfeed._index.classes import LabelSpace, classes_argument, numbered_classes
+from mixfeed._index.classes import LabelSpace, classes_argument, numbered_classes, whole_labels
 from mixfeed._index.columns import Columns, offsets_of
-from mixfeed._index.names import composed
-from mixfeed._index.numbered_labels import whole_labels
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import composed
 from mixfeed.fields._plain import NO_LABEL
 from mixfeed.sources._table.cells import BLANK_MARKS, NOT_GIVEN, NUMBER, CellError, Numbers, as_list, as_number
 from mixfeed.sources._table.doubts import are_strays, doubt_names

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import SourceError, nearest
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.columns import Columns
+from mixfeed._index.index import BuildLog
 from mixfeed.sources._objects.boxes import BoxStyle, read_boxes
 from mixfeed.sources._objects.objects import Objects, UsableObjects
 from mixfeed.sources._table.cells import NOT_GIVEN, CellError, Numbers, as_list

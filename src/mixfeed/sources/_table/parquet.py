@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import IO, Any
 
 from mixfeed._base.errors import SourceError
-from mixfeed._index.build_log import BuildLog
+from mixfeed._index.index import BuildLog
 from mixfeed._storage import files as storage
-from mixfeed._storage.seals import checksum_of
+from mixfeed._storage.files import checksum_of
 from mixfeed._storage.zip import ZipPath
 from mixfeed.sources._table.hugging_face import class_names_in, holds_bytes
 from mixfeed.sources._table.sheet import ROWS_LOOKED_AT, Embedded, Sheet

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mixfeed._base.errors import SourceError, nearest, some
-from mixfeed._index.names import fold, has_image_ending
+from mixfeed._index.listing import fold, has_image_ending
 from mixfeed.sources._table.sheet import Sheet
 
 IMAGE_COLUMNS = (

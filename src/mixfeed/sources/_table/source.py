@@ -12,27 +12,22 @@ import msgspec
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.annotations import ByNumber, Classes, FieldKinds, PathOrUrl, PathsOrUrls
-from mixfeed._base.checks import check_choice
+from mixfeed._base.arguments import ByNumber, Classes, FieldKinds, PathOrUrl, PathsOrUrls, check_choice
 from mixfeed._base.errors import BadFile, SourceError, some
 from mixfeed._index import shards
-from mixfeed._index.build_log import BuildLog
-from mixfeed._index.classes import check_classes
+from mixfeed._index.classes import check_classes, check_no_label
 from mixfeed._index.columns import Columns, RaggedColumn
-from mixfeed._index.finder import Finder
-from mixfeed._index.index import cache_name
-from mixfeed._index.listing import training_sibling
+from mixfeed._index.index import BuildLog, cache_name
+from mixfeed._index.listing import ending, training_sibling
 from mixfeed._index.lists import read_text
-from mixfeed._index.names import ending
-from mixfeed._index.numbered_labels import check_no_label
+from mixfeed._index.matching import Finder
 from mixfeed._plan.factors import Labels
 from mixfeed._sample.kind import Kind
 from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage
-from mixfeed._storage.arrow import ArrowColumn, Cell
-from mixfeed._storage.blobs import Blob
-from mixfeed._storage.cache_folder import cache_folder
-from mixfeed._storage.files import Extent
+from mixfeed._storage.databases import ArrowColumn, Cell
+from mixfeed._storage.files import Blob, Extent
+from mixfeed._storage.locations import cache_folder
 from mixfeed.fields import Boxes, Mask, Plain
 from mixfeed.fields._conventions import plain_kind
 from mixfeed.sources._dataset import check_fields

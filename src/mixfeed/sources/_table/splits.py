@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from mixfeed._base.errors import SourceError, some
-from mixfeed._index.build_log import BuildLog
-from mixfeed._index.names import as_retyped, split_in, split_named
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import as_retyped, split_in, split_named
 from mixfeed.sources._table.roles import Roles, Where, simplified
 from mixfeed.sources._table.sheet import Sheet
 

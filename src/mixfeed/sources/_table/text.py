@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 from mixfeed._base.errors import SourceError
 from mixfeed._base.text import lines_of
-from mixfeed._index.build_log import BuildLog
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import has_image_ending
 from mixfeed._index.lists import meaningful_lines
-from mixfeed._index.names import has_image_ending
 from mixfeed.sources._table.cells import ThousandsPoints
 from mixfeed.sources._table.roles import IMAGE_COLUMNS, simplified
 from mixfeed.sources._table.sheet import ROWS_LOOKED_AT, Sheet

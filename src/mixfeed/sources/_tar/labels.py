@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mixfeed._base.errors import SourceError, some
-from mixfeed._index.build_log import BuildLog
-from mixfeed._index.classes import LabelSpace, doubt_near_twins, numbered_classes, sorted_classes
-from mixfeed._index.names import stem
-from mixfeed._index.numbered_labels import whole_labels
+from mixfeed._index.classes import LabelSpace, doubt_near_twins, numbered_classes, sorted_classes, whole_labels
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import stem
 from mixfeed._storage import files as storage
 
 _CLASS_NAME = re.compile(r"n\d{8}|(?!.*(?<![a-z])(train(ing)?|val(id|idation)?|test|shard|part)(?![a-z]))\D+", re.I)

@@ -10,13 +10,11 @@ from typing import IO, NamedTuple
 
 from mixfeed._base.errors import SourceError
 from mixfeed._base.text import decode
-from mixfeed._index.build_log import BuildLog
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import ending, has_image_ending, split_named
 from mixfeed._index.lists import compression_of
-from mixfeed._index.names import ending, has_image_ending, split_named
 from mixfeed._storage import files as storage
-from mixfeed._storage.paths import is_litter
-from mixfeed._storage.reading import MAX_FILE_BYTES
-from mixfeed._storage.seals import checksum_of
+from mixfeed._storage.files import MAX_FILE_BYTES, checksum_of, is_litter
 
 _LONGEST_LABEL = 64
 

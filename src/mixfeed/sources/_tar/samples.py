@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mixfeed._base.errors import SourceError, some, with_remedy
-from mixfeed._index.build_log import BuildLog
-from mixfeed._index.names import PLUGINS, ending, fold, has_image_ending, stem
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import PLUGINS, ending, fold, has_image_ending, stem
 from mixfeed.sources._tar.members import Members, is_called, key_of
 
 USUAL_ENDINGS = {"captions": "txt", "json": "json"}

@@ -10,22 +10,18 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.annotations import ByNumber, Classes, FieldKinds, PathsOrUrls
-from mixfeed._base.checks import check_choice, check_int
+from mixfeed._base.arguments import ByNumber, Classes, FieldKinds, PathsOrUrls, check_choice, check_int
 from mixfeed._base.errors import SourceError, some
-from mixfeed._base.progress import track
+from mixfeed._base.log import track
 from mixfeed._index import shards as _shards
-from mixfeed._index.build_log import BuildLog
-from mixfeed._index.classes import check_classes_or_order
+from mixfeed._index.classes import check_classes_or_order, check_no_label
 from mixfeed._index.columns import Columns, identity_of, pack_strings
-from mixfeed._index.listing import doubt_unreadable
-from mixfeed._index.names import split_named
-from mixfeed._index.numbered_labels import check_no_label
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import doubt_unreadable, split_named
 from mixfeed._sample.kind import Kind, Schema
 from mixfeed._sample.record import PictureFile, Record, TextFile
 from mixfeed._storage import files as storage
-from mixfeed._storage.files import Extent
-from mixfeed._storage.seals import Version
+from mixfeed._storage.files import Extent, Version
 from mixfeed._storage.zip import ZipPath
 from mixfeed.fields._conventions import KINDS
 from mixfeed.fields._plain import NO_LABEL, Plain

@@ -11,13 +11,12 @@ from typing import Any
 import yaml
 
 from mixfeed._base.errors import SourceError, some
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.classes import MOST_NAMED_CLASSES
-from mixfeed._index.listing import subfolders
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import TEST, TRAIN, VALIDATION, ending, stem, subfolders
 from mixfeed._index.lists import read_lines, read_text, unquote
-from mixfeed._index.names import TEST, TRAIN, VALIDATION, ending, stem
 from mixfeed._storage import files as storage
-from mixfeed._storage.paths import is_litter
+from mixfeed._storage.files import is_litter
 from mixfeed.sources._yolo.places import relocate, relocate_all
 
 _SPLITS = (TRAIN, VALIDATION, TEST)

@@ -9,11 +9,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from mixfeed._base.errors import SourceError
-from mixfeed._index.build_log import BuildLog
-from mixfeed._index.finder import Finder
-from mixfeed._index.listing import images_among, list_files
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import bare, ending, has_image_ending, images_among, list_files
 from mixfeed._index.lists import read_lines, read_small_files, unquote
-from mixfeed._index.names import bare, ending, has_image_ending
+from mixfeed._index.matching import Finder
 from mixfeed._storage import files as storage
 from mixfeed.sources._yolo.names import NAMES_FILE
 from mixfeed.sources._yolo.places import exists, relocate_all

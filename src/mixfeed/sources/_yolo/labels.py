@@ -12,7 +12,7 @@ import numpy as np
 
 from mixfeed._base.errors import SourceError
 from mixfeed._base.text import decode
-from mixfeed._index.build_log import BuildLog
+from mixfeed._index.index import BuildLog
 from mixfeed._index.lists import meaningful_lines
 from mixfeed.sources._objects.boxes import BoxStyle, read_boxes
 from mixfeed.sources._objects.objects import Objects

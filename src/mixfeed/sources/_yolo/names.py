@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from mixfeed._base.errors import SourceError
-from mixfeed._index.build_log import BuildLog
+from mixfeed._index.index import BuildLog
 from mixfeed._index.lists import meaningful_lines, read_text, unquote
 from mixfeed._storage import files as storage
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterable, Iterator
 
-from mixfeed._index.build_log import BuildLog
+from mixfeed._index.index import BuildLog
 from mixfeed._storage import files as storage
 
 

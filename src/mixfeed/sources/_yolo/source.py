@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.annotations import Classes, PathOrUrl
-from mixfeed._base.checks import check_flag
+from mixfeed._base.arguments import Classes, PathOrUrl, check_flag
 from mixfeed._base.errors import SourceError
-from mixfeed._index.build_log import BuildLog
 from mixfeed._index.columns import Columns
-from mixfeed._index.finder import Finder
+from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import bare, ending
 from mixfeed._index.lists import read_small_files
-from mixfeed._index.names import bare, ending
+from mixfeed._index.matching import Finder
 from mixfeed._storage import files as storage
 from mixfeed.sources._indexed import Storage, with_storage_arguments
 from mixfeed.sources._objects.boxes import BoxStyle

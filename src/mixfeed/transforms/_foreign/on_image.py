@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from mixfeed._base.annotations import ImageFunction
-from mixfeed._base.checks import check_flag
+from mixfeed._base.arguments import ImageFunction, check_flag
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.log import warn
 from mixfeed._sample.sample import LazySample

@@ -7,9 +7,8 @@ import pytest
 from PIL import Image
 from support import cut_out, picture
 
-from mixfeed._pixels.decode.header import Undecodable
-from mixfeed._pixels.decode.jpeg import NO_MARKS, Jpeg
-from mixfeed._pixels.decode.picture import Patch
+from mixfeed._decode.encoded import NO_MARKS, Jpeg
+from mixfeed._decode.picture import Patch, Undecodable
 
 
 def encoded(**options):

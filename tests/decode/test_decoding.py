@@ -17,9 +17,9 @@ from support import cut_out, picture, python, save
 import mixfeed as mf
 from mixfeed import transforms as T
 from mixfeed._base.errors import BadFile
-from mixfeed._pixels.decode import pillow
-from mixfeed._pixels.decode.encoded import EncodedPicture
-from mixfeed._pixels.decode.header import Undecodable
+from mixfeed._decode import pillow
+from mixfeed._decode.encoded import EncodedPicture
+from mixfeed._decode.picture import Undecodable
 
 
 def opened(data, labels=False):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from mixfeed._pixels.decode.cache import DecodedCache
-from mixfeed._pixels.decode.picture import Picture
+from mixfeed._decode.cache import DecodedCache
+from mixfeed._decode.picture import Picture
 
 KINDS = [((5, 7, 3), "u1"), ((3, 3), "u2"), ((1, 3), "u1"), ((4, 2, 5), "f4"), ((2, 2, 1), "i8")]
 

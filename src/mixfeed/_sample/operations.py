@@ -1,7 +1,8 @@
-"""The last step: levels to the batch's floating-point dtype."""
+"""What the core can do to pixels, numbered as it numbers them: filters, colour operations and float formats."""
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +12,43 @@ import torch
 
 from mixfeed._base.errors import MixfeedError
 
+# A filter is named by its radius, in output pixels.
+NEAREST = 0
+BILINEAR = 1
+BICUBIC = 2
+LANCZOS = 3
+
+FILTERS = {"nearest": NEAREST, "nearest-exact": NEAREST, "bilinear": BILINEAR, "bicubic": BICUBIC, "lanczos": LANCZOS}
+PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+
+
 _LUMA = (65.481, 128.553, 24.966)  # ITU-R BT.601, from 16 to 235
 _PRECISIONS = (torch.float32, torch.float16, torch.bfloat16)  # in the order of `Precision` in _core/finish.hpp
+
+
+class Operation(enum.IntEnum):
+    """In the order of ``_core/colour.hpp``, which gives each one's parameters."""
+
+    SCALE_LEVELS = 0
+    ADJUST_CONTRAST = 1
+    ADJUST_SATURATION = 2
+    ADJUST_HSV = 3
+    ADJUST_SHARPNESS = 4
+    SOLARIZE = 5
+    POSTERIZE = 6
+    BRIGHTEN_SHADOWS = 7
+    AUTOCONTRAST = 8
+    EQUALIZE = 9
+    PERMUTE_CHANNELS = 10
+    GAUSSIAN_BLUR = 11
+
+
+NEED_GREY_OR_RGB = {
+    Operation.ADJUST_CONTRAST,
+    Operation.ADJUST_SATURATION,
+    Operation.ADJUST_HSV,
+    Operation.PERMUTE_CHANNELS,
+}
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,8 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import BadFile
-from mixfeed._base.lock import locked
-from mixfeed._base.memory import anonymous_file, map_file
-from mixfeed._pixels.decode.picture import Picture
+from mixfeed._base.host import anonymous_file, locked, map_file
+from mixfeed._decode.picture import Picture
 
 _BYTES_PER_SLOT = 512  # keeps the table under 2% of the budget, however long the source is
 _WORD = 8

@@ -1,1 +1,0 @@
-"""From a file's bytes to the pixels of a region."""
