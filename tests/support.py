@@ -147,7 +147,8 @@ def drawn(loader, steps):
 
 def python(*arguments, check=True, timeout=240, env=None, inside=(), **options):
     """Run Python in a process of its own, with this folder importable."""
-    env = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **(env or {})}
+    folders = filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(folders), **(env or {})}
     command = [*inside, sys.executable, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=env, **options)
     assert not check or done.returncode == 0, done.stdout + done.stderr
