@@ -7,10 +7,10 @@ from ._base.errors import RecipeError as RecipeError
 from ._base.errors import SampleError as SampleError
 from ._base.errors import SourceError as SourceError
 from ._base.errors import StateError as StateError
-from ._export.detr import to_detr as to_detr
-from ._export.original import to_original as to_original
+from ._export.models import to_detr as to_detr
+from ._export.models import to_original as to_original
+from ._export.models import to_torchvision as to_torchvision
 from ._export.preview import preview as preview
-from ._export.torchvision import to_torchvision as to_torchvision
 from ._iterables.combine import combine as combine
 from ._iterables.prefetch import prefetch as prefetch
 from ._loader.evaluation import EvalLoader as EvalLoader

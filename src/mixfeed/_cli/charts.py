@@ -11,7 +11,7 @@ from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter, StrMe
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.text import printable
-from mixfeed._export.tags import class_name
+from mixfeed._export.overlay import class_name
 from mixfeed._loader.inspection import InspectedPart, Inspection, StageShares
 
 _MOST_NAMED_CLASSES = 24

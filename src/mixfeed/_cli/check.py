@@ -13,7 +13,7 @@ from mixfeed._base.errors import MixfeedError, some
 from mixfeed._base.log import redirected, warn
 from mixfeed._cli.inspection import inspect_split
 from mixfeed._cli.output import Output
-from mixfeed._export.tags import class_name
+from mixfeed._export.overlay import class_name
 from mixfeed._loader.inspection import Findings, InspectedPart, StageShares
 from mixfeed._recipe.recipe import Recipe
 

@@ -14,8 +14,7 @@ from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.text import printable
 from mixfeed._export.colours import field_as_rgb, images_as_rgb
-from mixfeed._export.overlay import Panel, draw_targets, zoomed
-from mixfeed._export.tags import class_name, draw_key
+from mixfeed._export.overlay import Panel, class_name, draw_key, draw_targets, zoomed
 
 # In pixels. A sheet holds a cell for each row of the batch, and a cell holds a panel for each of the row's images.
 _SHEET_WIDTH = 1280

@@ -29,7 +29,7 @@ from mixfeed._plan.job import Job
 from mixfeed._plan.plan import check_divisible
 from mixfeed._plan.schedule import Evaluation, EvaluationOrder
 from mixfeed._workers.choice import Workers
-from mixfeed.sources._columns import length_of, sizes_of
+from mixfeed.sources._adapting import length_of, sizes_of
 from mixfeed.sources._indexed import Indexed
 from mixfeed.transforms._aside import SetMasksAside
 from mixfeed.transforms._chain import Chain, Chains

@@ -27,7 +27,7 @@ from mixfeed._plan.job import Job
 from mixfeed._sample.record import picture_blobs
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Blob
-from mixfeed.sources._columns import class_names_of, labels_of
+from mixfeed.sources._adapting import class_names_of, labels_of
 from mixfeed.sources._indexed import Indexed
 from mixfeed.transforms import Normalize
 

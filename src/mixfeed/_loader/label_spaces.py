@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import ConcatDataset, Subset
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed.sources._columns import class_names_of
+from mixfeed.sources._adapting import class_names_of
 from mixfeed.sources._dataset import Dataset
 from mixfeed.sources._indexed import Indexed
 

@@ -25,7 +25,7 @@ from mixfeed._base.log import warn
 from mixfeed._loader.aspects import aspect_edges, aspect_groups, warn_of_rare_groups
 from mixfeed._plan import factors
 from mixfeed._plan.spec import PartSpec, Spec, make_streams
-from mixfeed.sources._columns import identities_of, labels_of, length_of, sizes_of
+from mixfeed.sources._adapting import identities_of, labels_of, length_of, sizes_of
 from mixfeed.sources._dataset import Dataset
 from mixfeed.sources._indexed import is_built_in
 

@@ -18,7 +18,7 @@ from mixfeed._loader.ranks import Ranks
 from mixfeed._plan.listed import Listed
 from mixfeed._plan.schedule import Schedule
 from mixfeed._workers.choice import Workers
-from mixfeed.sources._columns import length_of
+from mixfeed.sources._adapting import length_of
 from mixfeed.transforms._chain import Chains
 
 

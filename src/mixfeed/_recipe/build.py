@@ -12,8 +12,7 @@ from typing import Any
 from mixfeed import fields, sources, transforms
 from mixfeed._base.arguments import Role, check_choice
 from mixfeed._base.errors import MixfeedError, RecipeError, SourceError, nearest
-from mixfeed._export.detr import to_detr
-from mixfeed._export.torchvision import to_torchvision
+from mixfeed._export.models import to_detr, to_torchvision
 from mixfeed._loader.part import Part
 from mixfeed._recipe.file import Place, as_mapping
 from mixfeed._recipe.registry import (

@@ -5,13 +5,12 @@ Each has a length and ``source[i]``; ``classes``, ``sizes``, ``labels`` and ``cl
 """
 
 from mixfeed.sources._arrays import Arrays
-from mixfeed.sources._cityscapes import Cityscapes
 from mixfeed.sources._coco.panoptic import CocoPanoptic
 from mixfeed.sources._coco.source import Coco
 from mixfeed.sources._dataset import Dataset
 from mixfeed.sources._folder import ImageFolder, ImageList
 from mixfeed.sources._paired import Paired
-from mixfeed.sources._segmentation import MaskFolder
+from mixfeed.sources._segmentation import Cityscapes, MaskFolder
 from mixfeed.sources._table.source import Table
 from mixfeed.sources._tar.source import Tar
 from mixfeed.sources._voc import Voc

@@ -34,11 +34,9 @@ from mixfeed._index.lists import read_lines, read_small_files, unquote
 from mixfeed._index.matching import Finder
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import is_litter
+from mixfeed.sources._annotated import Annotated, Choices, Images, OwnClasses, build_index
 from mixfeed.sources._indexed import Storage, with_storage_arguments
-from mixfeed.sources._objects.boxes import TURNED_NOTE, are_fractions, around_turned
-from mixfeed.sources._objects.builder import Choices, Images, OwnClasses, build_index
-from mixfeed.sources._objects.objects import LONGEST_SIDE, Objects
-from mixfeed.sources._objects.source import Annotated
+from mixfeed.sources._objects import LONGEST_SIDE, TURNED_NOTE, Objects, are_fractions, around_turned
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _EVERY_SPLIT = "all"

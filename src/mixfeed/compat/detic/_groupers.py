@@ -11,7 +11,7 @@ from torch.utils.data import IterableDataset
 from mixfeed._base.arguments import check_int
 from mixfeed._base.log import warn
 from mixfeed.compat._errors import OptionError
-from mixfeed.sources._columns import length_of
+from mixfeed.sources._adapting import length_of
 
 
 class Bucket(NamedTuple):

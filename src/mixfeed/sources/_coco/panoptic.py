@@ -22,15 +22,12 @@ from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage
 from mixfeed.fields import Mask
 from mixfeed.fields._conventions import KINDS
-from mixfeed.sources._coco.file import Annotation, File, Id, extra_field, read_file
-from mixfeed.sources._coco.images import classes_of, images_of
-from mixfeed.sources._coco.objects import ObjectOptions, boxes_of, objects_of
-from mixfeed.sources._coco.tables import Tables
+from mixfeed.sources._annotated import Annotated, Choices, build_index
+from mixfeed.sources._coco.file import Annotation, File, Id, Tables, classes_of, extra_field, images_of, read_file
+from mixfeed.sources._coco.source import ObjectOptions, boxes_of, objects_of
 from mixfeed.sources._indexed import Storage, with_storage_arguments
-from mixfeed.sources._mask_values import Palette
-from mixfeed.sources._objects.boxes import BoxStyle
-from mixfeed.sources._objects.builder import Choices, build_index
-from mixfeed.sources._objects.source import Annotated
+from mixfeed.sources._masks import Palette
+from mixfeed.sources._objects import BoxStyle
 
 _VOID = 0
 _SEGMENTS = "segments"  # the field of each image's PNG, and its segments' ids and classes

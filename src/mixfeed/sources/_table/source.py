@@ -30,22 +30,16 @@ from mixfeed._storage.files import Blob, Extent
 from mixfeed._storage.locations import cache_folder
 from mixfeed.fields import Boxes, Mask, Plain
 from mixfeed.fields._conventions import plain_kind
+from mixfeed.sources._annotated import labels_in, object_kinds, objects_of
 from mixfeed.sources._dataset import check_fields
 from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
-from mixfeed.sources._mask_survey import look_at_masks
-from mixfeed.sources._mask_values import mask_kind
-from mixfeed.sources._objects.boxes import BoxStyle
-from mixfeed.sources._objects.source import labels_in, object_kinds, objects_of
+from mixfeed.sources._masks import look_at_masks, mask_kind
+from mixfeed.sources._objects import BoxStyle
 from mixfeed.sources._sizes import read_sizes
-from mixfeed.sources._table.builder import Builder, Options
-from mixfeed.sources._table.hugging_face import Arrow, is_hugging_face
-from mixfeed.sources._table.labels import Reading
-from mixfeed.sources._table.parquet import Copies, Parquet
-from mixfeed.sources._table.roles import Asked
-from mixfeed.sources._table.sheet import Sheet
-from mixfeed.sources._table.splits import check_where
-from mixfeed.sources._table.text import Delimited, JsonLines
-from mixfeed.sources._table.values import AT_PATH, IN_ARROW, NO_SPAN
+from mixfeed.sources._table.builder import AT_PATH, IN_ARROW, NO_SPAN, Builder, Options
+from mixfeed.sources._table.formats import Arrow, Copies, Delimited, JsonLines, Parquet, is_hugging_face
+from mixfeed.sources._table.sheet import Asked, Sheet, check_where
+from mixfeed.sources._table.targets import Reading
 
 _TABLES = shards.Kind("Table's path", "table", re.compile(r".*\.(csv|tsv|jsonl|ndjson|parquet|pq)", re.I))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,14 +15,16 @@ from mixfeed._base.errors import SourceError, some
 from mixfeed._index.classes import MOST_NAMED_CLASSES
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import TEST, TRAIN, VALIDATION, ending, stem, subfolders
-from mixfeed._index.lists import read_lines, read_text, unquote
+from mixfeed._index.lists import meaningful_lines, read_lines, read_text, unquote
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import is_litter
-from mixfeed.sources._yolo.places import relocate, relocate_all
 
 _SPLITS = (TRAIN, VALIDATION, TEST)
 _MOST_YAML_CHARACTERS = 2**22
 _FOLDERS_ABOVE = ("..", "../..", "../../..")
+
+NAMES_FILE = re.compile(r".*\.names|classes\.txt|labels\.txt|_darknet\.labels|predefined_classes\.txt", re.I)
+_NUMBERED_NAME = re.compile(r"([0-9]+)\s*:\s+(.+)")  # as a data.yaml has them
 
 
 @dataclass
@@ -252,3 +255,106 @@ def _from_darknet(path: str, split: str, build_log: BuildLog) -> Config:
     count = content.get("classes", "")
     config.class_count = min(int(count), MOST_NAMED_CLASSES) if count.isdecimal() else None
     return config
+
+
+def exists(folder: str, path: str, build_log: BuildLog) -> bool:
+    above, name = posixpath.split(path)
+    listing = build_log.scan(storage.join(folder, above) if above else folder)
+    return name in (".", "..") or (listing is not None and (name in listing.folders or name in listing.files))
+
+
+def relocate(folder: str, written: str, build_log: BuildLog) -> str | None:
+    """What ``written`` means from ``folder``: itself, or else the longest of its tails that exists."""
+    return relocate_all(folder, [written], build_log).get(written)
+
+
+def relocate_all(folder: str, paths: Iterable[str], build_log: BuildLog) -> dict[str, str]:
+    """``relocate`` for the paths of one file, without those that are absent.
+
+    A dataset moves as a whole. So where the paths would lose different heads, one is cut only if its head names this
+    folder. The others lie in another dataset, whose images this one's must not stand in for.
+    """
+    found = {}
+    for written in dict.fromkeys(paths):
+        reading = next((each for each in _readings(written) if exists(folder, each[1], build_log)), None)
+        if reading:
+            found[written] = reading
+    moved_together = len({head for head, _ in found.values()}) == 1
+    own_name = storage.name_of(folder)
+    return {
+        written: tail
+        for written, (head, tail) in found.items()
+        if moved_together or not head or posixpath.basename(head) == own_name
+    }
+
+
+def _readings(written: str) -> Iterator[tuple[str, str]]:
+    """Each way to cut a path into a head that is dropped and a tail."""
+    path = posixpath.normpath(written.replace("\\", "/"))
+    if path.startswith("../"):  # Roboflow's, which means the file's own folder
+        yield "", path.removeprefix("../")
+    yield "", path
+    parts = path.split("/")
+    least = 2 if parts[-1].lower() == "images" else 1  # `images` alone may hold every split
+    for first in range(1, len(parts) - least + 1):
+        yield "/".join(parts[:first]), "/".join(parts[first:])
+
+
+def files_of_names(folders: Iterable[str], build_log: BuildLog) -> list[str]:
+    """The first file of names in each of these folders that has one."""
+    files = []
+    for folder in folders:
+        names = sorted(filter(NAMES_FILE.fullmatch, build_log.files_in(folder) or ()))
+        files += [storage.join(folder, name) for name in names[:1]]
+    return files
+
+
+def agreed_names(files: list[str], used: Collection[int], count: int | None, build_log: BuildLog) -> list[str]:
+    """The longest of the files' lists. labelImg writes one in each folder, in the order that classes were drawn in.
+
+    Args:
+        used: The classes that the labels have.
+        count: The number of classes, if the dataset states it.
+    """
+    lists = {file: _read_names(file, used, count, build_log) for file in files}
+    longest = max(lists, key=lambda file: len(lists[file]))
+    for file, names in lists.items():
+        if names != lists[longest][: len(names)]:
+            raise SourceError(
+                f"{longest} and {file} number the classes differently. Open each folder as a source of its own, with "
+                "the same classes=; or, if one list holds for all, pass it as names=."
+            )
+    if count not in (None, len(lists[longest])):
+        raise SourceError(
+            f"it states {count} classes, but {longest} names {len(lists[longest])}. Correct either, or pass names=."
+        )
+    return lists[longest]
+
+
+def _by_number(file: str, pairs: list[tuple[int, str]]) -> list[str]:
+    if sorted(number for number, _ in pairs) != list(range(len(pairs))):
+        raise SourceError(f"{file} numbers its classes, but not once each from 0. Correct it, or pass names=.")
+    return [name for _, name in sorted(pairs)]
+
+
+def _read_names(file: str, used: Collection[int], count: int | None, build_log: BuildLog) -> list[str]:
+    """An empty line may be mere spacing, or a class with no name, which is then ""."""
+    text = read_text(file, build_log)
+    named = {number: unquote(line) for number, line in meaningful_lines(text)}
+    numbered = [_NUMBERED_NAME.fullmatch(line) for line in named.values()]
+    if numbered and all(numbered):
+        return _by_number(file, [(int(match[1]), unquote(match[2])) for match in numbered if match])
+    lines = text.split("\n")[: max(named, default=0)]
+    closed = list(named.values())
+    spaced = [named.get(number, "") for number, line in enumerate(lines, 1) if number in named or not line.strip()]
+    if spaced == closed:
+        return closed
+    readings = [names for names in (closed, spaced) if all(label < len(names) and names[label] for label in used)]
+    readings = [names for names in readings if count in (None, len(names))]
+    if len(readings) == 2:
+        below = next(name for name in spaced[spaced.index("") :] if name)
+        raise SourceError(
+            f"{file} has an empty line, so {below!r} may be class {closed.index(below)} or {spaced.index(below)}. "
+            "Remove the line or write a name on it, or pass the list as names=."
+        )
+    return readings[0] if readings else closed

@@ -14,8 +14,7 @@ from mixfeed._base.errors import SourceError
 from mixfeed._base.text import decode
 from mixfeed._index.index import BuildLog
 from mixfeed._index.lists import meaningful_lines
-from mixfeed.sources._objects.boxes import BoxStyle, read_boxes
-from mixfeed.sources._objects.objects import Objects
+from mixfeed.sources._objects import BoxStyle, Objects, read_boxes
 
 _BOX = 5  # numbers on a line
 _SCORED_BOX = 6

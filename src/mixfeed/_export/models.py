@@ -1,0 +1,269 @@
+"""A batch in the forms that detectors take, and their boxes back in the original's pixels.
+
+On a GPU, no tensor's values are read here, only shapes. So nothing waits for it.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
+from mixfeed._loader.device import values_of
+from mixfeed._sample.affine import Affine
+from mixfeed.fields._arrays import plain_tensor, torchvision_type
+
+_INT64 = torch.iinfo(torch.int64)
+
+
+def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
+    """The ``images`` and ``targets`` for torchvision's Faster R-CNN, Mask R-CNN, RetinaNet and the like.
+
+    Those models normalise by themselves, so the batch must be uint8 or come from ``ToFloat``.
+
+    Returns:
+        ``images``: float ``(3, h, w)`` from 0 to 1, without the batch's padding.
+        ``targets``: ``boxes`` ``(n, 4)`` and ``labels`` ``(n,)``, which are the classes plus one, since 0 is the
+        background. A dataset's own ``labels`` follow torchvision already, and are unchanged. Where the batch has them,
+        also ``masks``, uint8 ``(n, h, w)``, ``keypoints`` ``(n, K, 3)`` and ``iscrowd``.
+
+    Example:
+        ``losses = model(*to_torchvision(batch))``
+    """
+    keys = batch.keys() if isinstance(batch, Mapping) else set()
+    if not ({"image", "boxes", "size"} <= keys and {"classes", "labels"} & keys):
+        held = f"has {list(batch)}" if isinstance(batch, Mapping) else f"is a {type(batch).__name__}"
+        raise MixfeedError(f"to_torchvision needs a batch with 'image', 'boxes' and 'classes'. This one {held}.")
+    if batch["image"].is_cpu and batch["image"].is_floating_point() and batch["image"].min() < 0:
+        warn("to_torchvision got values under 0, but its models normalise by themselves. Remove Normalize.", once=True)
+    corners = corners_of("to_torchvision", batch)
+    images = []
+    targets = []
+    for row, (height, width) in enumerate(values_of(batch["size"])):
+        image = batch["image"][row, :, :height, :width]
+        images.append(image if image.is_floating_point() else image / 255)
+        target = {"boxes": corners[row], "labels": _torchvision_labels(batch, row)}
+        masks = masks_of(batch, row)
+        if masks is not None:
+            is_padded = masks.shape[1:] == batch["image"].shape[2:]  # under original_masks they are not
+            target["masks"] = (masks[:, :height, :width] if is_padded else masks).to(torch.uint8)
+        crowds = crowds_of(batch, row)
+        if crowds is not None:
+            target["iscrowd"] = crowds
+        if "keypoints" in batch:
+            target["keypoints"] = batch["keypoints"][row]
+        targets.append(target)
+    return images, targets
+
+
+def _torchvision_labels(batch: Mapping[str, Any], row: int) -> torch.Tensor:
+    key = class_key(batch, row)
+    background = 1 if key == "classes" else 0
+    return torch.as_tensor(batch[key][row], dtype=torch.int64) + background
+
+
+def to_detr(batch: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of Hugging Face's DETR, Deformable DETR, RT-DETR, D-FINE and the like, on the batch's device.
+
+    The chain must end in ``Normalize`` or ``ToFloat``. A row's picture is all of its ``batch["size"]``: padding that a
+    transform such as ``RandomZoomOut`` has added belongs to it, and padding that fills up the batch does not.
+
+    Returns:
+        ``pixel_values``: the batch's ``image``, ``(B, C, H, W)``.
+        ``pixel_mask``: int64 ``(B, H, W)``, 1 on each row's picture and 0 on the batch's padding.
+        ``labels``, if the batch has boxes: a dict for each row, with
+
+        - ``boxes``: float32 ``(n, 4)`` centre x, centre y, width and height, as shares of the row's picture;
+        - ``class_labels``: int64 ``(n,)``, the batch's ``classes`` or ``labels``, unchanged;
+        - ``size`` and ``orig_size``: int64 height and width of the row's picture, and of the original;
+        - ``image_id``: int64 ``(1,)``, the sample's ``id`` if that is a whole number, and else its ``index``;
+        - ``area``: float32 ``(n,)`` in output pixels, of each mask that has moved with the image, and else of the box;
+        - ``iscrowd``: int64 ``(n,)``, the dataset's own or else 0;
+        - ``masks``, if the batch has them: bool ``(n, H, W)``.
+
+    Example:
+        ``loss = model(**to_detr(batch)).loss``, or ``Loader(coco, ..., output=to_detr)``
+    """
+    require_keys("to_detr", batch, "image", "size", "original_size")
+    images = batch["image"]
+    if not images.is_floating_point():
+        raise MixfeedError(f"to_detr needs float images, not {images.dtype}. End the chain with Normalize or ToFloat.")
+    inputs = {"pixel_values": images, "pixel_mask": _pixel_mask(batch["size"], *images.shape[2:])}
+    if "boxes" in batch:
+        image_ids = _image_ids(batch)
+        rows = enumerate(corners_of("to_detr", batch))
+        inputs["labels"] = [
+            {**_detr_labels(batch, row, boxes), "image_id": image_ids[row, None]} for row, boxes in rows
+        ]
+    elif "instance_masks" in batch or "masks" in batch:
+        raise MixfeedError(f"to_detr needs 'boxes' for the objects' masks. This batch has {list(batch)}.")
+    return inputs
+
+
+def _pixel_mask(sizes: torch.Tensor, height: int, width: int) -> torch.Tensor:
+    in_rows = torch.arange(height, device=sizes.device) < sizes[:, :1]
+    in_columns = torch.arange(width, device=sizes.device) < sizes[:, 1:]
+    return (in_rows[:, :, None] & in_columns[:, None, :]).long()
+
+
+def _detr_labels(batch: Mapping[str, Any], row: int, boxes: torch.Tensor) -> dict[str, torch.Tensor]:
+    size = batch["size"][row]
+    sides = boxes[:, 2:] - boxes[:, :2]
+    centres = boxes[:, :2] + sides / 2
+    width_and_height = size.flip(0)
+    classes = _int64_on(boxes.device, batch[class_key(batch, row)][row])
+    crowds = crowds_of(batch, row)
+    labels = {
+        "boxes": torch.cat([centres / width_and_height, sides / width_and_height], dim=1),
+        "class_labels": classes,
+        "size": size,
+        "orig_size": batch["original_size"][row],
+        "area": sides[:, 0] * sides[:, 1],
+        "iscrowd": torch.zeros_like(classes) if crowds is None else _int64_on(boxes.device, crowds),
+    }
+    masks = masks_of(batch, row)
+    if masks is not None:
+        if len(masks) != len(boxes):
+            raise MixfeedError(f"Row {row} has {len(boxes)} boxes, but {len(masks)} masks. Give every part masks.")
+        labels["masks"] = masks.bool()
+        if masks.shape[1:] == batch["image"].shape[2:]:  # under original_masks they have not moved
+            labels["area"] = _areas(labels["masks"])
+    return labels
+
+
+def _areas(masks: torch.Tensor) -> torch.Tensor:
+    if masks.is_cpu:  # where a count along dimensions first copies the masks as int64
+        return torch.tensor([int(mask.count_nonzero()) for mask in masks], dtype=torch.float32)
+    return masks.sum(dim=(1, 2), dtype=torch.float32)
+
+
+def _image_ids(batch: Mapping[str, Any]) -> torch.Tensor:
+    """int64 ``(B,)``. Ids are a list on the host, whatever the batch's device."""
+    indices = batch["index"]
+    ids = batch.get("id", [None] * len(indices))
+    are_whole = [isinstance(one, numbers.Integral) and _INT64.min <= int(one) <= _INT64.max for one in ids]
+    whole_ids = [int(one) if is_whole else 0 for one, is_whole in zip(ids, are_whole)]
+    return torch.where(_int64_on(indices.device, are_whole).bool(), _int64_on(indices.device, whole_ids), indices)
+
+
+def _int64_on(device: torch.device, values: Any) -> torch.Tensor:
+    # A blocking copy to a GPU would wait for all the work that is queued there.
+    return torch.as_tensor(values).to(device, torch.int64, non_blocking=device.type == "cuda")
+
+
+def to_original(batch: Mapping[str, Any], boxes: torch.Tensor | Sequence[Any]) -> list[torch.Tensor]:
+    """Each row's boxes, moved back through ``batch["affine"]`` and clipped to the original image.
+
+    No box is dropped, so scores and classes still line up. One that lies wholly on padding comes back with no area.
+    After a rotation or a shear, the result is the upright box around the four corners.
+
+    Args:
+        batch: The batch in whose pixels the boxes are.
+        boxes: XYXY in pixels: a ``(B, n, 4)`` tensor, or a list with an ``(n, 4)`` tensor or array for each row.
+
+    Returns:
+        For each row, ``(n, 4)`` XYXY in the original's pixels, on its boxes' device. They are float32, unless they were
+        float64.
+
+    Raises:
+        MixfeedError: If a row has no map to one original, as after ``Mosaic`` or a function that may have moved it.
+
+    Example:
+        If ``Resize`` has halved the only row, ``to_original(batch, [[[5, 5, 20, 10]]])`` holds ``[[10, 10, 40, 20]]``.
+    """
+    require_keys("to_original", batch, "affine", "original_size")
+    matrices = [[*first, *second] for first, second in values_of(batch["affine"])]
+    sizes = values_of(batch["original_size"])
+    if len(boxes) != len(matrices):
+        raise MixfeedError(f"The batch has {len(matrices)} rows, but boxes has {len(boxes)}. Give (n, 4) for each row.")
+    rows = [_as_boxes(given, row) for row, given in enumerate(boxes)]
+    warn_of_shares("to_original", rows)
+    return [_moved(rows[row], _inverse(matrices[row], row), *sizes[row]) for row in range(len(sizes))]
+
+
+def _as_boxes(given: Any, row: int) -> torch.Tensor:
+    boxes = torch.as_tensor(given)
+    if boxes.shape == (0,):
+        boxes = boxes.reshape(0, 4)
+    if boxes.ndim != 2 or boxes.shape[1] != 4:
+        raise MixfeedError(f"Row {row}'s boxes must be (n, 4) XYXY, not {tuple(boxes.shape)}.")
+    return boxes if boxes.dtype == torch.float64 else boxes.float()  # bfloat16 has steps of 4 pixels beyond 512
+
+
+def _inverse(matrix: list[float], row: int) -> Affine:
+    forward = Affine(*matrix)
+    if not all(map(math.isfinite, matrix)):
+        raise MixfeedError(
+            f"Row {row} has no map back to its original: its 'affine' is NaN. That follows Mosaic, and any function or "
+            "other library's transform that may have moved the image. Use mixfeed's own geometry for evaluation."
+        )
+    if not forward.determinant:
+        raise MixfeedError(f"Row {row} has no map back to its original: its 'affine', {matrix}, flattens the image.")
+    return forward.inverse()
+
+
+def _moved(boxes: torch.Tensor, affine: Affine, height: int, width: int) -> torch.Tensor:
+    # No matrix product, which autocast and TF32 would round.
+    xs = boxes[:, 0::2].repeat(1, 2)
+    ys = boxes[:, 1::2].repeat_interleave(2, dim=1)
+    new_xs = (affine.xx * xs + affine.xy * ys + affine.x0).clamp(0, width)
+    new_ys = (affine.yx * xs + affine.yy * ys + affine.y0).clamp(0, height)
+    return torch.stack([new_xs.amin(1), new_ys.amin(1), new_xs.amax(1), new_ys.amax(1)], dim=1)
+
+
+def require_keys(caller: str, batch: Any, *keys: str) -> None:
+    """Refuse anything but a batch that has all of ``keys``."""
+    if isinstance(batch, Mapping) and all(key in batch for key in keys):
+        return
+    held = f"has {list(batch)}" if isinstance(batch, Mapping) else f"is a {type(batch).__name__}"
+    raise MixfeedError(f"{caller} needs a batch with {list(keys)}, as a loader gives without output=. This one {held}.")
+
+
+def class_key(batch: Mapping[str, Any], row: int) -> str:
+    """The field that has a class for each of the row's boxes."""
+    count = len(batch["boxes"][row])
+    for key in ("classes", "labels"):
+        if key in batch and len(batch[key][row]) == count:
+            return key
+    raise MixfeedError(f"Row {row} has {count} boxes, but no 'classes' for them. Give every part's boxes classes.")
+
+
+def masks_of(batch: Mapping[str, Any], row: int) -> torch.Tensor | None:
+    """``(n, H, W)``, or None if the batch has no masks for objects."""
+    found = [batch[key][row] for key in ("masks", "instance_masks") if key in batch]
+    return max(reversed(found), key=len, default=None)
+
+
+def crowds_of(batch: Mapping[str, Any], row: int) -> torch.Tensor | None:
+    """The row's ``iscrowd``, if its dataset has that."""
+    if "iscrowd" in batch and len(batch["iscrowd"][row]) == len(batch["boxes"][row]):
+        return torch.as_tensor(batch["iscrowd"][row])
+    return None
+
+
+def corners_of(caller: str, batch: Mapping[str, Any]) -> list[torch.Tensor]:
+    """Each row's XYXY boxes. A chain's last step may have changed their format, which only torchvision's tell."""
+    rows = [_as_corners(boxes) for boxes in batch["boxes"]]
+    if any(boxes.is_cpu and (boxes[:, 2:] < boxes[:, :2]).any() for boxes in rows):
+        warn(f"{caller} takes XYXY boxes, but one ends before it begins. Do not convert them in the chain.", once=True)
+    warn_of_shares(caller, rows)
+    return rows
+
+
+def _as_corners(boxes: Any) -> torch.Tensor:
+    if torchvision_type(boxes) != "BoundingBoxes":
+        return torch.as_tensor(boxes).reshape(-1, 4)
+    from torchvision.transforms.v2.functional import convert_bounding_box_format  # it is installed, since it made them
+
+    return plain_tensor(convert_bounding_box_format(boxes, new_format="XYXY"))
+
+
+def warn_of_shares(caller: str, rows: list[torch.Tensor]) -> None:
+    """Boxes on a GPU are not looked at, since that would wait for it."""
+    if all(boxes.is_cpu for boxes in rows) and any(boxes.numel() for boxes in rows) and torch.cat(rows).max() <= 1:
+        warn(f"{caller} takes boxes in pixels, but these run only from 0 to 1. Multiply by the row's size.", once=True)

@@ -1,1 +1,0 @@
-"""What all detection formats share: repairing objects, indexing them, and giving them as records."""
