@@ -16,7 +16,7 @@ TESTS = [  # those that need only the extra `test`
     "tests/index/test_index.py",
     "tests/iterables",
     "tests/loader/test_loader.py",
-    "tests/pixels/test_decoding.py",
+    "tests/decode/test_decoding.py",
     "tests/plan",
     "tests/recipe/test_recipes.py",
     "tests/sources/test_detection_formats.py",

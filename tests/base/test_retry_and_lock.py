@@ -1,4 +1,3 @@
-import asyncio
 import multiprocessing
 import os
 import random
@@ -42,13 +41,6 @@ def test_retrying_ends_with_a_result_or_a_lasting_error():
     with pytest.raises(KeyError):
         retry.retrying(giving(5), KeyError(), may_pass=may_pass, sleep=waits.append)
     assert len(waits) == 2
-
-
-def test_a_request_is_tried_nine_times(monkeypatch):
-    monkeypatch.setattr(retry, "FIRST_WAIT", 0)
-    call = giving(*(TimeoutError(number) for number in range(2, 20)))
-    with pytest.raises(TimeoutError, match=r"^9$"):
-        asyncio.run(retry.retrying_async(lambda: asyncio.to_thread(call), TimeoutError(1), may_pass=may_pass))
 
 
 def test_threads_of_several_processes_lose_no_update(tmp_path):

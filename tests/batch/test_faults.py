@@ -199,12 +199,12 @@ def test_past_the_timeout_a_stuck_sample_is_an_error_and_the_run_can_go_on():
 
 @pytest.mark.parametrize("options", [{"num_workers": 0}, {"executor": "threads"}, {"multiprocessing_context": "fork"}])
 def test_a_stuck_read_is_named_in_a_warning(copy, tmp_path, monkeypatch, caplog, options):
-    read = _storage.read
+    read = _storage.LocalDisk.read
 
-    def stuck(extent):
+    def stuck(disk, extent, **options):
         while extent.path.endswith(BAD[3]) and not (tmp_path / "go").exists():
             time.sleep(0.01)
-        return read(extent)
+        return read(disk, extent, **options)
 
     def release_once_named():
         deadline = time.monotonic() + 60
@@ -213,7 +213,7 @@ def test_a_stuck_read_is_named_in_a_warning(copy, tmp_path, monkeypatch, caplog,
         (tmp_path / "go").touch()
 
     source = ImageFolder(copy)
-    monkeypatch.setattr(_storage, "read", stuck)
+    monkeypatch.setattr(_storage.LocalDisk, "read", stuck)
     (releaser := threading.Thread(target=release_once_named)).start()
     assert len(list(mf.EvalLoader(source, global_batch_size=4, warn_after=0.3, **options))) == 6
     releaser.join()

@@ -25,10 +25,10 @@ import mixfeed as mf
 from mixfeed._storage import files as storage
 source = mf.sources.ImageFolder(sys.argv[1])
 source[0]
-def stuck(extent):
+def stuck(*arguments, **options):
     print("stuck", flush=True)
     time.sleep(600)
-storage.read = stuck
+storage.LocalDisk.read = stuck
 for batch in mf.Loader(source, global_batch_size=2, **{"num_workers": 2, **eval(sys.argv[2])}):
     pass
 """

@@ -111,10 +111,12 @@ def run_plan(output: Output, inspection: Inspection, steps: range | None, rank: 
     loader = inspection.loader
     next_step = loader.step if isinstance(loader, Loader) else 0
     if plot is not None:
-        from mixfeed._cli.charts import draw_plan  # matplotlib is slow to import
-
         if not isinstance(loader, Loader):
             raise MixfeedError("--plot charts a training split. This one is a single pass in order.")
+        try:
+            from mixfeed._cli.charts import draw_plan
+        except ImportError as error:
+            raise MixfeedError(f"--plot needs matplotlib ({error}). Install mixfeed's extra `plot`.") from error
         draw_plan(inspection, steps, next_step, plot)
         output.say(f"Saved the charts to {plot}")
         if steps is None or not output.as_json:

@@ -82,13 +82,13 @@ class Jpeg(NamedTuple):
         cursors, spacing = core.find_jpeg_marks(self.data, most)
         return Marks(np.frombuffer(cursors, np.int64), spacing) if cursors else None
 
-    def decode(self, top: int, bottom: int, left: int, right: int, reduction: int, marks: Marks | None) -> Patch | None:
+    def decode(self, top: int, bottom: int, left: int, right: int, reduction: int, marks: Marks) -> Patch | None:
         """RGB that covers this crop, at 1 / ``reduction``. None if the file is unusual, or the core has doubts."""
         if not self.is_baseline:
             return None
         y, x = top // reduction, left // reduction
         pixels = np.empty((_reduced(bottom, reduction) - y, _reduced(right, reduction) - x, 3), np.uint8)
-        is_decoded = core.decode_jpeg(self.data, (top, bottom, left, right), reduction, *(marks or NO_MARKS), pixels)
+        is_decoded = core.decode_jpeg(self.data, (top, bottom, left, right), reduction, *marks, pixels)
         return Patch(pixels, y, x, reduction) if is_decoded else None
 
     def decode_with_library(self, reduction: int) -> Patch | None:
@@ -213,6 +213,7 @@ class EncodedPicture(Picture):
     __slots__ = (
         "_fast",
         "_interpretation",
+        "_is_given_to_core",
         "_labels",
         "_orientation",
         "data",
@@ -237,6 +238,7 @@ class EncodedPicture(Picture):
         self._pixels = pixels
         self._labels = labels
         self._orientation = 1
+        self._is_given_to_core = False
         self._interpretation = interpretation
         self.decoding = decoding or Decoding()
         try:
@@ -272,7 +274,8 @@ class EncodedPicture(Picture):
     def add_to(self, program: core.Program) -> int:
         """Make this an image of the program, which asks for a ``patch`` of whatever it cannot decode itself."""
         fast = self._fast
-        if type(fast) is Jpeg and fast.is_baseline and self._pixels is None:
+        self._is_given_to_core = type(fast) is Jpeg and fast.is_baseline and self._pixels is None
+        if self._is_given_to_core:
             cursors, spacing = self._marks()
             return program.jpeg(
                 self.data, self.height, self.width, self.is_reducible, cursors if len(cursors) else None, spacing
@@ -295,7 +298,9 @@ class EncodedPicture(Picture):
     def _quick_patch(self, top: int, bottom: int, left: int, right: int, reduction: int) -> Patch | None:
         fast = self._fast
         if type(fast) is Jpeg:
-            patch = fast.decode(top, bottom, left, right, reduction, self._marks()) if fast.is_baseline else None
+            # A program asks for a JPEG that it was given only after the core has had doubts about the file.
+            suits_core = fast.is_baseline and not self._is_given_to_core
+            patch = fast.decode(top, bottom, left, right, reduction, self._marks()) if suits_core else None
             patch = patch or fast.decode_with_library(reduction)
         elif type(fast) is Png:
             patch = fast.decode(top, bottom, right)

@@ -21,7 +21,7 @@ from mixfeed._index.listing import has_image_ending
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import MAX_FILE_BYTES
 from mixfeed._storage.locations import Locations
-from mixfeed._storage.zip import ALWAYS_ALLOWED_BYTES, ENCRYPTED, MAX_RATIO, TOO_LARGE, Packing
+from mixfeed._storage.zip import ALWAYS_ALLOWED_BYTES, ENCRYPTED, MAX_RATIO, TOO_LARGE, Archive, Packing
 
 _IS_ENCRYPTED = 1 << 0
 _NAME_IS_UTF8 = 1 << 11
@@ -32,11 +32,11 @@ _UNICODE_PATH = 0x7075
 _UNLIKE_437 = re.compile(rb"[\xa6-\xe0\xe2-\xff]|[\x80-\xff]\\|[\x80-\xff]{3}|(?:\x83.){2}", re.S)
 
 
-class ZipDirectory:
-    """An ``Archive``. Names are sorted, so a folder is a run of them, and a table of their hashes finds a file.
+class ZipDirectory(Archive):
+    """Names are sorted, so a folder is a run of them, and a table of their hashes finds a file.
 
     Args:
-        encoding: That of the names which the archive does not give in Unicode.
+        encoding: The encoding of the names which the archive does not give in Unicode.
     """
 
     def __init__(self, path: str, locations: Locations, encoding: str | None = None) -> None:
@@ -101,7 +101,7 @@ def _build(path: str, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
 
 
 def _path_of(written: str) -> str:
-    """A folder's ends in a slash."""
+    """A member's relative path. That of a folder ends in a slash."""
     written = written.replace("\\", "/")
     name = posixpath.normpath(written.lstrip("/"))
     if name.partition("/")[0] == "..":

@@ -25,8 +25,6 @@ from mixfeed._index import columns as _columns
 from mixfeed._index.columns import Columns, RaggedColumn, pack_bytes, pack_strings, read_columns, write_columns
 from mixfeed._storage import files as storage
 from mixfeed._storage.locations import Locations, cache_folder
-from mixfeed._storage.url import Url
-from mixfeed._storage.zip import ZipPath
 
 _FINE_TICK = 0.02  # seconds between the file times that a local disk can tell apart
 _COARSE_TICK = 2.0  # and where times are whole seconds, as on FAT and some network file systems
@@ -85,8 +83,7 @@ class BuildLog:
     def watch(self, path: str) -> storage.Stamp | None:
         """Make the index depend on a file's content. Call this before reading it."""
         stamp = storage.stamp(path)
-        if isinstance(path, ZipPath):
-            self._watch_archive(path)
+        if self._watch_archive_of(path):
             return stamp
         if stamp is not None:
             _wait_for_next_tick(stamp)
@@ -95,15 +92,19 @@ class BuildLog:
 
     def watch_many(self, paths: Sequence[str]) -> None:
         """``watch`` for files whose folders have been scanned. A bucket's or an archive's listing covers its files."""
-        urls = [path for path in paths if isinstance(path, Url)]
-        if urls and not storage.is_versioned_in_listing(urls[0]):
-            for url, stamp in zip(urls, storage.concurrently(storage.stamp, urls)):
-                self._record(url, stamp)
         folders: dict[str, list[str]] = {}
+        elsewhere: dict[storage.FileSystem, list[str]] = {}
         for path in paths:
-            if type(path) is str:
+            system = storage.system_of(path)
+            if system.is_local:
                 folder, _, name = path.rpartition("/")
                 folders.setdefault(folder or "/", []).append(name)
+            else:
+                elsewhere.setdefault(system, []).append(path)
+        for system, files in elsewhere.items():
+            if not system.is_versioned_in_listing(files[0]):
+                for file, stamp in zip(files, storage.concurrently(system.stamp, files)):
+                    self._record(file, stamp)
         if folders:
             time.sleep(_FINE_TICK)  # so that an edit from now on gets a later time
         for folder, names in folders.items():
@@ -112,17 +113,16 @@ class BuildLog:
 
     def files_in(self, folder: str) -> Iterator[str] | None:
         """``scan`` for the names of the files alone, in any order and with little memory."""
-        if type(folder) is str:
+        if storage.is_local(folder):
             return storage.files_in(folder) if self.watch(folder) else None
         listing = self.scan(folder)
         return iter(listing.files) if listing else None
 
     def scan(self, folder: str) -> storage.Listing | None:
         """List a folder, and make the index depend on its names."""
-        if isinstance(folder, ZipPath):
-            self._watch_archive(folder)
+        if self._watch_archive_of(folder):
             return storage.scan(folder)
-        if isinstance(folder, Url):
+        if not storage.is_local(folder):
             listing = storage.scan(folder)
             self._record(f"{folder}/", listing.stamp if listing else None)
             return listing
@@ -147,11 +147,15 @@ class BuildLog:
         with self._lock:
             self.doubts.append(Doubt(message, remedy))
 
-    def _watch_archive(self, path: ZipPath) -> None:
-        if path.archive.path not in self._archives:
-            self._archives.add(path.archive.path)
-            self.watch(path.archive.path)
-            self.earlier_readings.update(path.archive.earlier_readings)
+    def _watch_archive_of(self, path: str) -> bool:
+        """Make the index depend on the archive that holds ``path``. False if none does."""
+        system = storage.system_of(path)
+        archive = system.container
+        if archive is not None and archive not in self._archives:
+            self._archives.add(archive)
+            self.watch(archive)
+            self.earlier_readings.update(system.earlier_readings)
+        return archive is not None
 
     def _record(self, path: str, stamp: storage.Stamp | None) -> None:
         with self._lock:

@@ -14,7 +14,6 @@ from mixfeed._base.log import track
 from mixfeed._index.index import BuildLog
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import is_litter
-from mixfeed._storage.url import Url
 
 TRAIN = r"(?<![a-z])train(ing)?(?![a-z])"
 VALIDATION = r"(?<![a-z])val(id|idation)?(?![a-z])"
@@ -208,15 +207,15 @@ def _walk(root: str, inside: str, ancestors: tuple, build_log: BuildLog) -> Iter
     if listing is None:
         return
     stamp = listing.stamp
-    is_remote = isinstance(folder, Url)
-    if not is_remote and stamp and stamp.identity and stamp in ancestors:
+    system = storage.system_of(folder)
+    if system.is_local and stamp and stamp.identity and stamp in ancestors:
         build_log.note("links to a folder above them were not followed", inside)
         return
     yield inside, [name for name in listing.files if not is_litter(name)]
 
     below = [f"{inside}{name}/" for name in listing.folders if not is_litter(name)]
     walks: Iterable = (_walk(root, path, (*ancestors, stamp), build_log) for path in below)
-    if is_remote and not inside:
+    if system.is_server and not inside:
         walks = storage.concurrently(list, walks)
     for walk in walks:
         yield from walk

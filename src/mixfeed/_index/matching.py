@@ -16,7 +16,6 @@ from mixfeed._base.errors import SourceError, some, with_remedy
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import bare, ending, fold, has_image_ending, list_images, split_named, stem, subfolder
 from mixfeed._storage import files as storage
-from mixfeed._storage.url import Url
 
 _ABSENT_SHOWN = 5
 
@@ -99,7 +98,7 @@ class Finder:
     def _list_files(self, folder: str) -> _Hashes:
         path = subfolder(self.root, folder)
         files = self._build_log.files_in(path)
-        if files is None and isinstance(path, Url) and path.is_web:
+        if files is None and not storage.system_of(path).lists_folders:
             self._unlisted.add(folder)
             self._build_log.note("folders have no index page, so their images were taken to be there", path)
         return _Hashes(files or ())

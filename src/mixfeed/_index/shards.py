@@ -20,7 +20,6 @@ from mixfeed._index.listing import splits_among
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import is_litter
 from mixfeed._storage.locations import Locations
-from mixfeed._storage.url import Url
 
 _MAX_SHARDS = 10**6
 _FEW = 3  # so few may be in that order by chance
@@ -108,7 +107,7 @@ def _split_at_pattern(path: str) -> tuple[str, str]:
     start = path
     pattern: list[str] = []
     while _is_pattern(start.split("://")[-1].partition("/")[2]):  # a host may have brackets
-        if not isinstance(start, Url) and storage.kind_of(start):
+        if not storage.system_of(start).is_server and storage.kind_of(start):
             break
         pattern.insert(0, start.rpartition("/")[2])
         start = storage.parent(start)
@@ -155,8 +154,7 @@ def _read_braces(inside: str) -> _Choices:
 def _matches(folder: str, parts: list[str], kind: Kind) -> Iterator[str]:
     part, *rest = parts
     if not _WILDCARD.search(part):
-        # A URL's own text is written already, and must not be quoted again.
-        path = storage.beside(folder, f"{folder}/{part}") if isinstance(folder, Url) else storage.join(folder, part)
+        path = storage.system_of(folder).join_as_written(folder, part)
         yield from _matches(path, rest, kind) if rest else _files_at(path, kind)
         return
     listing = storage.scan(folder)

@@ -126,7 +126,7 @@ class InspectedPart:
         if by_content:
             keys = track(storage.concurrently(_digest, blobs), f"Comparing {self.name}", len(blobs))
         else:
-            keys = ((blob.path, blob.member, blob.start) for blob in blobs)
+            keys = ((str(blob), getattr(blob, "start", 0)) for blob in blobs)
         return zip(keys, map(str, blobs))
 
     def _labels(self) -> Labels | None:

@@ -11,27 +11,23 @@ import numpy as np
 
 from mixfeed._base.errors import BadFile, SourceError
 from mixfeed._storage import files as storage
-from mixfeed._storage.url import Url
-from mixfeed._storage.zip import ZipPath
 
 
 def is_database(folder: str) -> bool:
     """Whether ``folder`` is an LMDB database. A remote one is refused."""
-    if isinstance(folder, (Url, ZipPath)):
+    if not storage.is_local(folder):
         if folder.endswith(".lmdb"):
-            how = "remotely" if isinstance(folder, Url) else "inside a zip"
+            how = "inside a zip" if storage.is_in_archive(folder) else "remotely"
             raise SourceError(f"{folder} is an LMDB database, which cannot be read {how}. Copy it to a local disk.")
         return False
     return storage.stamp(storage.join(folder, "data.mdb")) is not None
 
 
 class Value(NamedTuple):
-    """One key's value, which stands wherever an ``Extent`` does."""
+    """The blob that is stored under the key ``member``."""
 
     path: str
     member: str
-    start: int
-    stop: int | None
     database: Database
 
     def __str__(self) -> str:
@@ -69,20 +65,20 @@ class Database:
             return [os.fsdecode(key) for key in transaction.cursor().iternext(values=False)]
 
     def blob(self, key: str) -> Value:
-        return Value(self._folder, key, 0, None, self)
+        return Value(self._folder, key, self)
 
-    def read(self, extent: Value) -> np.ndarray:
+    def read(self, blob: Value) -> np.ndarray:
         try:
             with self._environment.begin(buffers=True) as transaction:
-                value = transaction.get(os.fsencode(extent.member))
+                value = transaction.get(os.fsencode(blob.member))
                 if value is None:
-                    raise BadFile(str(extent), "is no longer in its database")
+                    raise BadFile(str(blob), "is no longer in its database")
                 return np.frombuffer(value, np.uint8).copy()
         except self._error as error:
-            raise BadFile(str(extent), f"cannot be read ({error})") from error
+            raise BadFile(str(blob), f"cannot be read ({error})") from error
 
 
-_open: weakref.WeakValueDictionary[Any, Database] = weakref.WeakValueDictionary()
+_open: weakref.WeakValueDictionary[str, Database] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
 
@@ -98,7 +94,7 @@ def open_database(folder: str) -> Database:
 
 
 class Cell(NamedTuple):
-    """One row's bytes, which stand wherever an ``Extent`` does. ``start`` is the row."""
+    """The blob in one row of a column. ``start`` is the row."""
 
     path: str
     member: str

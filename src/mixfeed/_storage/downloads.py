@@ -18,16 +18,16 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from isal import isal_zlib
 
 from mixfeed._base.host import locked_file
 from mixfeed._base.log import warn
-from mixfeed._storage.files import WIDEST_GAP, Extent, Zipped, received
+from mixfeed._storage.files import WIDEST_GAP, Blob, Extent, system_of
 from mixfeed._storage.locations import cache_folder
-from mixfeed._storage.url import Url, is_web_page
+from mixfeed._storage.url import Server, is_web_page, received
 
 _BLOCK_BYTES = 4096  # a file takes a whole number of these
 _CHECKSUM_BYTES = 4
@@ -134,21 +134,21 @@ class _Begun(NamedTuple):
 class Downloads:
     """Begins to fetch those blobs that are remote and not in their disk cache. Dropping it abandons them.
 
-    Blobs that lie next to each other in one file share a request.
+    A remote blob is an ``Extent`` or a zip's ``Member``. Those that lie next to each other in one file share a request.
     """
 
-    def __init__(self, wanted: Iterable[tuple[Any, DiskCache | None]]) -> None:
+    def __init__(self, wanted: Iterable[tuple[Blob, DiskCache | None]]) -> None:
         self._begun: dict[Any, _Begun] = {}
-        self._begin(blob for blob, cache in wanted if isinstance(blob.path, Url) and not (cache and cache.holds(blob)))
+        remote: list[Any] = [pair for pair in wanted if system_of(pair[0].path).is_server]
+        self._begin(blob for blob, cache in remote if not (cache and cache.holds(blob)))
 
     def read(self, blob: Any, cache: DiskCache | None = None, check: Callable[[], None] = lambda: None) -> np.ndarray:
         """The bytes of any blob. While it waits, it calls ``check``, which may raise to give up."""
-        if not isinstance(blob.path, Url):
+        if not system_of(blob.path).is_server:
             return blob.read()
         cached = cache.get(blob) if cache and blob not in self._begun else None
         fetched = self._fetch(blob, check) if cached is None else cached
-        data = received(blob, fetched)
-        data = blob.unpacked(data) if type(blob) is Zipped else data
+        data = blob.unpacked(received(blob, fetched))
         if cache and cached is None and fetched and not is_web_page(fetched):  # only now has it passed every check
             cache.put(blob, fetched)
         return data
@@ -163,26 +163,25 @@ class Downloads:
         return data and data[own]
 
     def _begin(self, blobs: Iterable[Any]) -> None:
-        from mixfeed._storage.remote import begin_reads  # which needs the extra `remote`
-
-        wanted: dict[Extent, Future[bytes | None]] = {}
+        wanted: dict[Server, dict[Extent, Future[bytes | None]]] = {}
         for run in _neighbours(blobs):
             first = run[0]
             stop = first.stop and max(blob.stop for blob in run)
-            future = wanted.setdefault(Extent(first.path, first.member, first.start, stop), Future())
+            requests = wanted.setdefault(cast(Server, system_of(first.path)), {})
+            future = requests.setdefault(Extent(first.path, first.member, first.start, stop), Future())
             for blob in run:
                 own = slice(blob.start - first.start, blob.stop and blob.stop - first.start)
                 self._begun[blob] = _Begun(future, own)
-        if wanted:
-            reads = begin_reads(wanted)
-            weakref.finalize(self, reads.cancel).atexit = False
+        for server, requests in wanted.items():
+            fetching = server.begin_fetching(requests)
+            weakref.finalize(self, fetching.cancel).atexit = False
 
 
 def _neighbours(blobs: Iterable[Any]) -> Iterator[list[Any]]:
     run: list[Any] = []
     for blob in sorted(dict.fromkeys(blobs), key=lambda blob: (blob.path, blob.start)):
-        are_spans = run and blob.path == run[0].path and blob.stop and run[-1].stop
-        if are_spans and blob.start - run[-1].stop <= WIDEST_GAP and blob.stop - run[0].start <= _MOST_JOINED_BYTES:
+        are_ranges = run and blob.path == run[0].path and blob.stop and run[-1].stop
+        if are_ranges and blob.start - run[-1].stop <= WIDEST_GAP and blob.stop - run[0].start <= _MOST_JOINED_BYTES:
             run.append(blob)
             continue
         if run:

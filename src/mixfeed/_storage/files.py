@@ -1,56 +1,138 @@
-"""All that can be done with a path or a URL. Other rooms import this as ``storage``."""
+"""All that can be done with a path, and the blobs that read themselves. Other rooms import this as ``storage``.
+
+A path is a string. A plain one lies on the local disk. A URL and a path inside a zip are strings too, which carry
+their ``FileSystem`` with them, so they pass through code that knows nothing of servers or archives.
+"""
 
 from __future__ import annotations
 
+import abc
 import errno
-import hashlib
-import io
 import os
 import socket
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any, NamedTuple, Protocol, TypeVar
+from typing import IO, Any, Generic, Literal, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 from isal.isal_zlib import crc32
 
 from mixfeed._base.errors import BadFile, SourceError
-from mixfeed._storage.url import Url
-from mixfeed._storage.zip import Archive, Packing, ZipPath, unpack
-
-_T = TypeVar("_T")
-_U = TypeVar("_U")
-_THREADS = 16
-
-
-_HOST = socket.gethostname()
-_versions_elsewhere: dict[tuple[str, Version], Version] = {}
-
-
-_LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found", "icon\r"}
-_LITTER |= {"system volume information", "__pycache__"}
-
 
 MAX_FILE_BYTES = 2**31 - 2**12
 """The largest image file that is read. It is also the most that Linux reads in one call."""
 
-_REMOTE_BLOCK_BYTES = 4 << 20
-_PERMANENT = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG}
-
-
-_MOST_HASHED_BYTES = 2**24
-
-
 WIDEST_GAP = 1 << 16
+"""Ranges of one file that are at most this many bytes apart are read at once."""
+
+_THREADS = 16
+_PERMANENT = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG}
+_LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found", "icon\r"}
+_LITTER |= {"system volume information", "__pycache__"}
+_HOST = socket.gethostname()
+
+_T = TypeVar("_T")
+_U = TypeVar("_U")
+_Path = TypeVar("_Path", bound=str)
+
+PathKind = Literal["file", "folder"]
 
 
-def concurrently(function: Callable[[_T], _U], items: Iterable[_T]) -> Iterator[_U]:
-    """``map`` on threads, for work that is mostly waiting for storage. Stopping early abandons what has not begun."""
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        yield from pool.map(function, items)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+# Blobs
+
+
+class Blob(Protocol):
+    """Bytes that can read themselves: a file, a range of one, an archive's member, or a value in a database.
+
+    A blob is hashable, and its ``str`` names it in messages.
+    """
+
+    @property
+    def path(self) -> str:
+        """The file or the database that holds the bytes."""
+
+    def read(self) -> np.ndarray:
+        """A writable uint8 array. Raises ``BadFile`` for a lasting failure, and ``OSError`` for one that may pass."""
+
+
+Read = Callable[[Blob], np.ndarray]
+"""``read_blob``, or something that stands in for it."""
+
+
+class Extent(NamedTuple):
+    """A file's bytes from ``start`` up to ``stop``, or to its end.
+
+    Example:
+        ``Extent("cat.jpg")``, or ``Extent("photos.bin", start=512, stop=9000)``
+    """
+
+    path: str
+    member: str = ""
+    """The range's name in messages, such as that of an archive's member."""
+    start: int = 0
+    stop: int | None = None
+    seal: Seal = None
+
+    def __str__(self) -> str:
+        if self.member:
+            return f"{self.path}:{self.member}"
+        if self.start or self.stop is not None:
+            return f"{self.path}[{self.start}:{'' if self.stop is None else self.stop}]"
+        return str(self.path)
+
+    def read(self) -> np.ndarray:
+        data = system_of(self.path).read(self)
+        if self.stop is not None and len(data) < self.stop - self.start:
+            raise BadFile(str(self), "is truncated: its file ends before it does")
+        return data
+
+    def unpacked(self, data: np.ndarray) -> np.ndarray:
+        """The blob's content, given the bytes of its range. Only a zip's member has anything to unpack."""
+        return data
+
+
+def read_blob(blob: Blob) -> np.ndarray:
+    return blob.read()
+
+
+def read_start(blob: Blob, count: int) -> bytes:
+    """The first ``count`` bytes, with no more read where that is possible."""
+    if type(blob) is not Extent:
+        return blob.read()[:count].tobytes()
+    opening = blob._replace(stop=min(blob.start + count, blob.stop or 2**63), seal=None)
+    return system_of(blob.path).read(opening, may_be_shorter=blob.stop is None).tobytes()
+
+
+def joined(blobs: Sequence[Any]) -> Sequence[Blob]:
+    """The reads that give these blobs: one, if they lie near each other in one archive."""
+    are_ranges = all(type(blob) is Extent and blob.stop is not None and blob.path == blobs[0].path for blob in blobs)
+    if len(blobs) < 2 or not are_ranges:
+        return blobs
+    start = min(blob.start for blob in blobs)
+    stop = max(blob.stop for blob in blobs)
+    gap = stop - start - sum(blob.stop - blob.start for blob in blobs)
+    if gap > WIDEST_GAP:
+        return blobs
+    seal = blobs[0].seal if type(blobs[0].seal) is Version else tuple(blobs)
+    return [blobs[0]._replace(start=start, stop=stop, seal=seal)]
+
+
+def reader_of(blobs: Sequence[Blob], read: Read) -> Read:
+    """Stands in for ``read`` on these blobs, and makes just the reads that ``joined`` names."""
+    reads = joined(blobs)
+    if len(reads) == len(blobs):
+        return read
+    whole = cast(Extent, reads[0])
+    data = read(whole)
+
+    def cut_out(part: Any) -> np.ndarray:
+        return data[part.start - whole.start : part.stop - whole.start]
+
+    return cut_out
+
+
+# Seals prove that the bytes at an offset are still those that an index found there. A file that is replaced in
+# mid-run, as rsync replaces one, would otherwise give other samples under the old labels.
 
 
 class Version(NamedTuple):
@@ -68,7 +150,7 @@ class Version(NamedTuple):
         then = self
         if self.host != _HOST:  # a Ray node's own copy has other times, which must then stay as they are
             then = _versions_elsewhere.setdefault((path, self), now)
-        # Either alone is harmless: chmod changes the one, and a FUSE mount may number its files anew.
+        # Either change alone is harmless: chmod changes the time, and a FUSE mount may number its files anew.
         is_another_file = now.changed_ns != then.changed_ns and now.inode != then.inode
         if now.size != self.size or now.modified_ns != then.modified_ns or is_another_file:
             raise changed(path)
@@ -77,12 +159,15 @@ class Version(NamedTuple):
 Seal = Version | int | tuple | None
 """A file's version; the bytes' CRC-32; or, for a read that joins several, their extents."""
 
+_versions_elsewhere: dict[tuple[str, Version], Version] = {}
+
 
 def checksum_of(data: Any) -> int:
+    """The seal of these bytes."""
     return crc32(data)
 
 
-def check_bytes(extent: Any, data: Any) -> None:
+def check_bytes(extent: Extent, data: memoryview) -> None:
     """Raise unless ``data`` suits the extent's seal. A ``Version`` is checked when its file is opened."""
     if type(extent.seal) is int and crc32(data) != extent.seal:
         raise changed(extent.path)
@@ -98,206 +183,7 @@ def changed(path: str) -> SourceError:
     )
 
 
-def is_litter(name: str) -> bool:
-    """Whether this is a hidden file, or one that an operating system leaves behind."""
-    return name.startswith(".") or name.lower() in _LITTER or name.endswith(":Zone.Identifier")
-
-
-def is_remote(path: str) -> bool:
-    return isinstance(path.archive.path if isinstance(path, ZipPath) else path, Url)
-
-
-def join(folder: str, name: str) -> str:
-    """``name`` inside ``folder``, unless it is absolute."""
-    if isinstance(folder, ZipPath):
-        return folder.inside(name)
-    if name.startswith("/"):
-        return name
-    return folder.inside(name) if isinstance(folder, Url) else f"{folder.rstrip('/')}/{name}"
-
-
-def beside(path: str, other: str) -> str:
-    """``other``, reached in the same way as ``path``."""
-    return path.beside(other) if isinstance(path, Url) else other
-
-
-def parent(path: str) -> str:
-    """The folder that ``path`` lies in."""
-    if isinstance(path, ZipPath):
-        return path.inside("..") if path.inner else parent(path.archive.path)
-    return beside(path, path.rpartition("/")[0] or "/")
-
-
-def name_of(path: str) -> str:
-    """The last part of ``path``, without a web address's percent signs."""
-    return path.name if isinstance(path, Url) else path.rpartition("/")[2]
-
-
-class Extent(NamedTuple):
-    """A file, or a named part of one: its bytes from ``start`` up to ``stop``, or to its end."""
-
-    path: str
-    member: str = ""
-    start: int = 0
-    stop: int | None = None
-    seal: Seal = None
-
-    def __str__(self) -> str:
-        return f"{self.path}:{self.member}" if self.member else str(self.path)
-
-    def read(self) -> np.ndarray:
-        return read(self)
-
-
-class Zipped(NamedTuple):
-    """A zip's member, which stands wherever an ``Extent`` does. ``packing`` is None if the archive lacks it."""
-
-    path: str
-    member: str
-    start: int
-    stop: int
-    packing: Packing | None
-    archive: Archive
-
-    def __str__(self) -> str:
-        return f"{self.path}/{self.member}"
-
-    def read(self) -> np.ndarray:
-        return self.unpacked(read(Extent(self.path, self.member, self.start, self.stop)))
-
-    def unpacked(self, data: np.ndarray) -> np.ndarray:
-        if self.packing is None:
-            raise BadFile(str(self), "is not in its archive")
-        try:
-            return unpack(data, self.packing, str(self))
-        except BadFile:
-            if self.archive.has_changed():  # asked only now, since a member that has its checksum is right in any case
-                raise changed(self.path) from None
-            raise
-
-
-def file_at(path: str) -> Extent | Zipped:
-    """The whole file at a path, at a URL or in a zip."""
-    if not isinstance(path, ZipPath):
-        return Extent(path)
-    packing = path.archive.packing_of(path.inner)
-    start, stop = (packing.start, packing.stop) if packing else (0, 1)
-    return Zipped(path.archive.path, path.inner, start, stop, packing, path.archive)
-
-
-def file_in(folder: str, name: str) -> Extent | Zipped:
-    return file_at(join(folder, name))
-
-
-def read_start(blob: Any, count: int) -> bytes:
-    """The first ``count`` bytes, with no more read where that is possible."""
-    if type(blob) is Extent:
-        blob = blob._replace(stop=min(blob.start + count, blob.stop or 2**63), seal=None)
-    return blob.read()[:count].tobytes()
-
-
-Read = Callable[[Any], np.ndarray]
-"""``read``, or something that stands in for it."""
-
-
-def is_permanent(error: OSError) -> bool:
-    """Whether trying again is pointless."""
-    return error.errno in _PERMANENT
-
-
-def read(extent: Extent) -> np.ndarray:
-    """A writable uint8 array. Raises ``BadFile`` for a lasting failure, and ``OSError`` for one that may pass."""
-    path = extent.path
-    if isinstance(path, Url):
-        return received(extent, path.remote.read(path, extent.start, extent.stop, bool(extent.member)))
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            data = _read_open_file(descriptor, extent)
-            if type(extent.seal) is Version:  # afterwards, so that a write during the read shows too
-                extent.seal.check(path, descriptor)
-            elif extent.seal is not None:
-                check_bytes(extent, data.data)
-            return data
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        if is_permanent(error):
-            raise BadFile(str(extent), f"cannot be read ({error.strerror})") from error
-        raise
-
-
-def _read_open_file(descriptor: int, extent: Extent) -> np.ndarray:
-    stop = extent.stop
-    if stop is None or not extent.member:  # the start of a whole file may be asked for, though the file is shorter
-        stop = min(os.lseek(descriptor, 0, os.SEEK_END), stop or 2**63)
-    size = stop - extent.start
-    if size > MAX_FILE_BYTES:
-        if os.path.isdir(extent.path):  # whose end is far away
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
-        raise BadFile(str(extent), f"is over the limit of {MAX_FILE_BYTES:,} bytes for an image")
-    data = np.empty(size, np.uint8)
-    done = os.preadv(descriptor, [data.data], extent.start)
-    while done < size:
-        more = os.preadv(descriptor, [data.data[done:]], extent.start + done)
-        if not more:
-            return data[:done]
-        done += more
-    return data
-
-
-def received(extent: Extent, data: bytes | None) -> np.ndarray:
-    """What a remote read gave, as ``read`` returns it."""
-    if data is None:
-        raise BadFile(str(extent), "is not on its server")
-    if getattr(extent, "seal", None) is not None:
-        check_bytes(extent, memoryview(data))
-    return np.frombuffer(bytearray(data), np.uint8)
-
-
-def open_file(path: str, size: int) -> IO[bytes]:
-    """A seekable file, for going through it once. ``size`` is its length in bytes."""
-    if isinstance(path, ZipPath):
-        return io.BytesIO(file_at(path).read().data)
-    if isinstance(path, Url):
-        return io.BufferedReader(_RemoteFile(path, size), _REMOTE_BLOCK_BYTES)
-    return open(path, "rb")
-
-
-class _RemoteFile(io.RawIOBase):
-    """Each read is a request for a range."""
-
-    def __init__(self, url: Url, size: int) -> None:
-        self._url = url
-        self._size = size
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
-        self._position = origins[whence] + offset
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        stop = min(self._position + len(buffer), self._size)
-        data = self._read_up_to(stop) if stop > self._position else b""
-        buffer[: len(data)] = data
-        return len(data)
-
-    def readall(self) -> bytes:
-        return self._read_up_to(None)
-
-    def _read_up_to(self, stop: int | None) -> bytes:
-        data = self._url.remote.read(self._url, self._position, stop)
-        if data is None:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self._url))
-        self._position += len(data)
-        return data
+# File systems
 
 
 class Stamp(NamedTuple):
@@ -316,74 +202,225 @@ class Listing(NamedTuple):
     folders: list[str]
     files: list[str]
     stamp: Stamp | None
-    """A remote folder's comes with its names. ``BuildLog.scan`` adds a local one's, which must be taken before them."""
+    """A server gives a folder's stamp with its names. ``BuildLog.scan`` takes a local folder's before it lists them."""
+
+    @classmethod
+    def of(cls, is_folder: Mapping[str, bool], stamp: Stamp | None = None) -> Listing:
+        names = sorted(is_folder)
+        folders = [name for name in names if is_folder[name]]
+        files = [name for name in names if not is_folder[name]]
+        return cls(folders, files, stamp)
 
 
-def kind_of(path: str) -> str | None:
-    """``"file"``, ``"folder"``, or None if there is nothing at ``path``."""
-    if isinstance(path, ZipPath):
-        is_folder = path.archive.packing_of(path.inner) is None
-        exists = not is_folder or path.archive.entries_of(path.inner) is not None
-    elif isinstance(path, Url):
-        entry = path.remote.describe(path)
-        exists = entry is not None
-        is_folder = entry is not None and entry.is_folder
-    else:
-        exists = os.path.exists(path)
-        is_folder = os.path.isdir(path)
-    if not exists:
+class FileSystem(abc.ABC, Generic[_Path]):
+    """Where paths lead: the local disk, a server or an archive. The functions below describe the methods."""
+
+    is_local = False
+    """Whether its paths are the operating system's own."""
+
+    is_server = False
+    """Whether each question about a path is a request."""
+
+    lists_folders = True
+    """A web server need not list its folders, or even admit to them."""
+
+    @property
+    def container(self) -> str | None:
+        """The archive that holds all of its files, if they lie in one."""
         return None
-    return "folder" if is_folder else "file"
+
+    @property
+    def earlier_readings(self) -> list[str]:
+        """The arguments with which its files' names are those that release 0.1 gave, if they now differ."""
+        return []
+
+    @abc.abstractmethod
+    def join(self, folder: _Path, name: str) -> str: ...
+
+    def join_as_written(self, folder: _Path, name: str) -> str:
+        """``join`` for a name that the user has written as part of a path, and that must not be quoted again."""
+        return self.join(folder, name)
+
+    def beside(self, path: _Path, other: str) -> str:
+        return other
+
+    def parent(self, path: _Path) -> str:
+        return self.beside(path, path.rpartition("/")[0] or "/")
+
+    def name_of(self, path: _Path) -> str:
+        return path.rpartition("/")[2]
+
+    @abc.abstractmethod
+    def kind_of(self, path: _Path) -> PathKind | None: ...
+
+    @abc.abstractmethod
+    def stamp(self, path: _Path) -> Stamp | None: ...
+
+    @abc.abstractmethod
+    def scan(self, folder: _Path) -> Listing | None: ...
+
+    def is_versioned_in_listing(self, file: _Path) -> bool:
+        """Whether an index that depends on the file's folder would notice an edit to the file."""
+        return False
+
+    def file_at(self, path: _Path) -> Blob:
+        return Extent(path)
+
+    @abc.abstractmethod
+    def read(self, extent: Extent, may_be_shorter: bool = False) -> np.ndarray:
+        """An extent's bytes, checked against its seal. With ``may_be_shorter``, the file may end before ``stop``."""
+
+    @abc.abstractmethod
+    def open_file(self, path: _Path, size: int) -> IO[bytes]: ...
+
+
+class LocalDisk(FileSystem[str]):
+    is_local = True
+
+    def join(self, folder: str, name: str) -> str:
+        return name if name.startswith("/") else f"{folder.rstrip('/')}/{name}"
+
+    def kind_of(self, path: str) -> PathKind | None:
+        if os.path.isdir(path):
+            return "folder"
+        return "file" if os.path.exists(path) else None
+
+    def stamp(self, path: str) -> Stamp | None:
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            if is_permanent(error):
+                return None
+            raise
+        return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+    def scan(self, folder: str) -> Listing | None:
+        try:
+            with os.scandir(folder) as entries:
+                return Listing.of({entry.name: entry.is_dir() for entry in entries})
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def read(self, extent: Extent, may_be_shorter: bool = False) -> np.ndarray:
+        try:
+            descriptor = os.open(extent.path, os.O_RDONLY)
+            try:
+                data = _read_open_file(descriptor, extent, may_be_shorter)
+                if type(extent.seal) is Version:  # afterwards, so that a write during the read shows too
+                    extent.seal.check(extent.path, descriptor)
+                elif extent.seal is not None:
+                    check_bytes(extent, data.data)
+                return data
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if is_permanent(error):
+                raise BadFile(str(extent), f"cannot be read ({error.strerror})") from error
+            raise
+
+    def open_file(self, path: str, size: int) -> IO[bytes]:
+        return open(path, "rb")
+
+
+def _read_open_file(descriptor: int, extent: Extent, may_be_shorter: bool) -> np.ndarray:
+    stop = extent.stop
+    if stop is None or may_be_shorter:
+        stop = min(os.lseek(descriptor, 0, os.SEEK_END), stop or 2**63)
+    size = stop - extent.start
+    if size < 0:
+        raise BadFile(str(extent), "begins after its end")
+    if size > MAX_FILE_BYTES:
+        if os.path.isdir(extent.path):  # a folder's end is far away
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        raise BadFile(str(extent), f"is over the limit of {MAX_FILE_BYTES:,} bytes for an image")
+    data = np.empty(size, np.uint8)
+    done = os.preadv(descriptor, [data.data], extent.start)
+    while done < size:
+        more = os.preadv(descriptor, [data.data[done:]], extent.start + done)
+        if not more:
+            return data[:done]
+        done += more
+    return data
+
+
+def is_permanent(error: OSError) -> bool:
+    """Whether trying again is pointless."""
+    return error.errno in _PERMANENT
+
+
+# Any path
+
+_LOCAL_DISK = LocalDisk()
+
+
+def system_of(path: str) -> FileSystem[Any]:
+    return getattr(path, "system", _LOCAL_DISK)
+
+
+def is_local(path: str) -> bool:
+    """Whether the operating system can open this path."""
+    return system_of(path).is_local
+
+
+def is_in_archive(path: str) -> bool:
+    return system_of(path).container is not None
+
+
+def is_remote(path: str) -> bool:
+    """Whether the bytes come from a server, as those of a remote archive's members do too."""
+    system = system_of(path)
+    return system.is_server if system.container is None else is_remote(system.container)
+
+
+def join(folder: str, name: str) -> str:
+    """``name`` inside ``folder``, unless it is absolute."""
+    return system_of(folder).join(folder, name)
+
+
+def beside(path: str, other: str) -> str:
+    """``other``, reached with the same credentials as ``path``."""
+    return system_of(path).beside(path, other)
+
+
+def parent(path: str) -> str:
+    """The folder that ``path`` lies in."""
+    return system_of(path).parent(path)
+
+
+def name_of(path: str) -> str:
+    """The last part of ``path``, without a web address's percent signs."""
+    return system_of(path).name_of(path)
+
+
+def kind_of(path: str) -> PathKind | None:
+    """None if there is nothing at ``path``."""
+    return system_of(path).kind_of(path)
 
 
 def stamp(path: str) -> Stamp | None:
     """None if there is nothing at ``path``. A URL stands for a folder if it ends in a slash."""
-    if isinstance(path, ZipPath):
-        packing = path.archive.packing_of(path.inner)
-        return Stamp(size=packing.size, identity=packing.checksum) if packing else None
-    if isinstance(path, Url):
-        return _remote_stamp(path)
-    try:
-        status = os.stat(path)
-    except OSError as error:
-        if is_permanent(error):
-            return None
-        raise
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-
-
-def _remote_stamp(url: Url) -> Stamp | None:
-    if url.endswith("/"):
-        listing = _remote_listing(url.beside(url[:-1]))
-        return listing.stamp if listing else None
-    entry = url.remote.describe(url)
-    if entry is None:
-        return None
-    if entry.version or entry.is_folder or entry.size > _MOST_HASHED_BYTES:
-        return Stamp(size=entry.size, identity=entry.version)
-    # The server names no version, and a corrected label often leaves the size as it was.
-    content = url.remote.read(url, 0, _MOST_HASHED_BYTES)
-    return Stamp(size=entry.size, identity=hashlib.sha256(content or b"").hexdigest())
-
-
-def is_versioned_in_listing(file: Url) -> bool:
-    """Whether an edit to this file changes its folder's stamp. A web server's index page gives only names."""
-    entry = None if file.is_web else file.remote.describe(file)
-    return bool(entry and entry.version)
+    return system_of(path).stamp(path)
 
 
 def scan(folder: str) -> Listing | None:
     """What ``folder`` holds, or None if it is not one."""
-    if isinstance(folder, ZipPath):
-        members = folder.archive.entries_of(folder.inner)
-        return None if members is None else _sorted_listing(members, None)
-    if isinstance(folder, Url):
-        return _remote_listing(folder)
-    try:
-        with os.scandir(folder) as entries:
-            return _sorted_listing({entry.name: entry.is_dir() for entry in entries}, None)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    return system_of(folder).scan(folder)
+
+
+def file_at(path: str) -> Blob:
+    """The whole file at ``path``. Nothing is read yet."""
+    return system_of(path).file_at(path)
+
+
+def file_in(folder: str, name: str) -> Blob:
+    """``file_at(join(folder, name))``."""
+    path = system_of(folder).join(folder, name)
+    return system_of(path).file_at(path)
+
+
+def open_file(path: str, size: int) -> IO[bytes]:
+    """A seekable file, for going through it once. ``size`` is its length in bytes."""
+    return system_of(path).open_file(path, size)
 
 
 def files_in(folder: str) -> Iterator[str]:
@@ -395,57 +432,15 @@ def files_in(folder: str) -> Iterator[str]:
         return
 
 
-def _remote_listing(folder: Url) -> Listing | None:
-    entries = folder.remote.list(folder)
-    if not entries:  # an object store has no empty folders
-        return None
-    described = [(name, *entries[name]) for name in sorted(entries)]
-    digest = hashlib.sha256(ascii(described).encode()).hexdigest()
-    return _sorted_listing({name: entry.is_folder for name, entry in entries.items()}, Stamp(identity=digest))
+def is_litter(name: str) -> bool:
+    """Whether this is a hidden file, or one that an operating system leaves behind."""
+    return name.startswith(".") or name.lower() in _LITTER or name.endswith(":Zone.Identifier")
 
 
-def _sorted_listing(is_folder: dict[str, bool], folder_stamp: Stamp | None) -> Listing:
-    names = sorted(is_folder)
-    folders = [name for name in names if is_folder[name]]
-    files = [name for name in names if not is_folder[name]]
-    return Listing(folders, files, folder_stamp)
-
-
-class Blob(Protocol):
-    """Bytes that can read themselves: a file, a URL, an archive's member, or a value in a database or a table.
-
-    It is hashable, and its ``str`` names it in messages.
-    """
-
-    @property
-    def path(self) -> str:
-        """The file or the database that holds the bytes."""
-
-    def read(self) -> np.ndarray:
-        """A writable uint8 array. Raises ``BadFile`` for a lasting failure, and ``OSError`` for one that may pass."""
-
-
-def read_blob(blob: Blob) -> np.ndarray:
-    return blob.read()
-
-
-def joined(blobs: Sequence[Any]) -> Sequence[Blob]:
-    """The reads that give these blobs: one, if they lie near each other in one archive."""
-    are_spans = all(type(blob) is Extent and blob.stop is not None and blob.path == blobs[0].path for blob in blobs)
-    if len(blobs) < 2 or not are_spans:
-        return blobs
-    start = min(blob.start for blob in blobs)
-    stop = max(blob.stop for blob in blobs)
-    gap = stop - start - sum(blob.stop - blob.start for blob in blobs)
-    seal = blobs[0].seal if type(blobs[0].seal) is Version else tuple(blobs)
-    return [blobs[0]._replace(start=start, stop=stop, seal=seal)] if gap <= WIDEST_GAP else blobs
-
-
-def reader_of(blobs: Sequence[Blob], read: Read) -> Read:
-    """Stands in for ``read`` on these blobs, and makes just the reads that ``joined`` names."""
-    reads = joined(blobs)
-    if len(reads) == len(blobs):
-        return read
-    whole: Any = reads[0]
-    data = read(whole)
-    return lambda part: data[part.start - whole.start : part.stop - whole.start]
+def concurrently(function: Callable[[_T], _U], items: Iterable[_T]) -> Iterator[_U]:
+    """``map`` on threads, for work that is mostly waiting for storage. Stopping early abandons what has not begun."""
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

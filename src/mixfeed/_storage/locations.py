@@ -7,19 +7,15 @@ import os
 import re
 import socket
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import platformdirs
 
 from mixfeed._base.errors import SourceError
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import is_litter
-from mixfeed._storage.url import Url, is_url, split_credentials
+from mixfeed._storage.url import Server, Url, is_url, split_credentials
 from mixfeed._storage.zip import Archive, ZipPath
-
-if TYPE_CHECKING:
-    from mixfeed._storage.remote import Remote
-
 
 _ZIP_ENDING = re.compile(r"\.zip(?=/|$)", re.I)
 _URL_WITH_ONE_SLASH = re.compile(r"([A-Za-z][\w+.-]+:)/(?!/)")
@@ -42,8 +38,8 @@ class Locations:
         self._open_zip = open_zip
         self._first_path = ""
         self._archives: dict[str, Archive] = {}
-        self._remotes: dict[tuple[str, str], Remote] = {}
-        self._urls: dict[str, Url] = {}
+        self._remotes: dict[tuple[str, str], Server] = {}
+        self._urls: dict[str, str] = {}
 
     @property
     def any_remote(self) -> bool:
@@ -86,14 +82,14 @@ class Locations:
         located = self.locate(what, path)
         for ending in _ZIP_ENDING.finditer(located):
             file = storage.beside(located, located[: ending.end()])
-            if isinstance(file, Url):
+            if storage.is_remote(file):
                 self._urls.setdefault(file, file)
             if file not in self._archives and storage.kind_of(file) == "file":
                 self._archives[file] = self._open_zip(file, self)
             if file in self._archives:
                 top = ZipPath(self._archives[file], "")
                 inner = located[ending.end() :]
-                return top.inside(inner) if inner else _unwrapped(top)
+                return storage.join(top, inner) if inner else _unwrapped(top)
         return located
 
     def file(self, what: str, path: Any) -> str:
@@ -104,8 +100,7 @@ class Locations:
     def folder(self, what: str, path: Any) -> str:
         """``enter`` for a folder that must exist."""
         located = self.enter(what, path)
-        # A web server need not list its folders, or even admit to them.
-        return located if isinstance(located, Url) and located.is_web else _require(what, located, "folder")
+        return _require(what, located, "folder") if storage.system_of(located).lists_folders else located
 
     def revive(self, text: str) -> str:
         """A path or URL that an index has stored, with the credentials of the nearest located URL above it."""
@@ -114,9 +109,9 @@ class Locations:
         above = text
         while above and above not in self._urls:
             above = above.rpartition("/")[0]
-        return self._urls[above].beside(text)
+        return storage.beside(self._urls[above], text)
 
-    def _remote(self, origin: str, user: str) -> Remote:
+    def _remote(self, origin: str, user: str) -> Server:
         if (origin, user) not in self._remotes:
             from mixfeed._storage.remote import Remote  # which needs the extra `remote`
 
@@ -124,15 +119,15 @@ class Locations:
         return self._remotes[origin, user]
 
 
-def _unwrapped(top: ZipPath) -> ZipPath:
+def _unwrapped(top: str) -> str:
     """A zip of one folder stands for that folder."""
     listing = storage.scan(top)
     folders = [name for name in listing.folders if not is_litter(name)] if listing else []
     has_files = listing is not None and not all(map(is_litter, listing.files))
-    return top.inside(folders[0]) if len(folders) == 1 and not has_files else top
+    return storage.join(top, folders[0]) if len(folders) == 1 and not has_files else top
 
 
-def _require(what: str, path: str, kind: str) -> str:
+def _require(what: str, path: str, kind: storage.PathKind) -> str:
     found = storage.kind_of(path)
     if found is None:
         raise SourceError(f"{what} {path} does not exist. Check the path.")

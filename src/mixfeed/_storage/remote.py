@@ -8,25 +8,25 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import email.utils
-import functools
 import html
 import os
+import random
 import re
 import string
 import time
 from collections.abc import Coroutine, Iterator, Mapping
 from concurrent.futures import Future
 from http import HTTPStatus
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, cast
 from urllib.parse import quote, unquote, urljoin
 
 import fsspec
 import fsspec.asyn
 
 from mixfeed._base.errors import SourceError
-from mixfeed._base.retry import REMOTE_TRIES, retrying_async
+from mixfeed._base.retry import wait_after
 from mixfeed._storage.files import Extent
-from mixfeed._storage.url import Url, is_web_page
+from mixfeed._storage.url import Description, Server, Url, is_web_page
 
 _NO_SUCH_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 _MISTAKES = (PermissionError, TypeError, ValueError, LookupError, AttributeError, NotImplementedError)
@@ -36,6 +36,9 @@ _PASSING_REASONS = re.compile("RateLimitExceeded|Throttl|SlowDown|RequestTimeout
 # A host's credentials come from a service, which fails now and then when a thousand ranks ask at once.
 _NO_CREDENTIALS_YET = ("NoCredentialsError", "CredentialRetrievalError", "MetadataRetrievalError")
 _LONGEST_WAIT = 300
+
+_TRIES = 9  # over 13 s
+_jitter = random.SystemRandom()  # not the global generator, which users seed
 
 
 CONNECTIONS = 64
@@ -61,6 +64,9 @@ class WrongReply(Exception):
 
 class EmptyReply(WrongReply):
     """A server sent no bytes for a whole file. If it does so at every try, the file is empty."""
+
+
+# What the error of a request means, and how to tell of it without a credential
 
 
 def status_of(error: Exception) -> int | None:
@@ -143,13 +149,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-class Entry(NamedTuple):
-    """What a server says of a file or a folder."""
-
-    is_folder: bool
-    size: int = 0
-    version: str = ""
-    """Changes with the content, where the server tells."""
+# Clients, which try each request once
 
 
 class Store:
@@ -177,13 +177,13 @@ class Store:
             raise WrongReply("its reply was empty")
         return data
 
-    async def describe(self, url: Url) -> Entry:
-        return _entry(await self._call("info", url))
+    async def describe(self, url: Url) -> Description:
+        return _description(await self._call("info", url))
 
-    async def list(self, url: Url) -> dict[str, Entry]:
+    async def list(self, url: Url) -> dict[str, Description]:
         folder = self._system._strip_protocol(str(url)).strip("/")
         found = {details["name"].strip("/"): details for details in await self._call("ls", url, detail=True)}
-        return {name.rpartition("/")[2]: _entry(details) for name, details in found.items() if name != folder}
+        return {name.rpartition("/")[2]: _description(details) for name, details in found.items() if name != folder}
 
     async def _call(self, method: str, url: Url, **arguments: Any) -> Any:
         path = self._system._strip_protocol(str(url))
@@ -192,11 +192,11 @@ class Store:
         return await asyncio.to_thread(getattr(self._system, method), path, **arguments)
 
 
-def _entry(details: dict[str, Any]) -> Entry:
+def _description(details: dict[str, Any]) -> Description:
     if details["type"] == "directory":
-        return Entry(is_folder=True)
+        return Description(is_folder=True)
     version = next((details[key] for key in _VERSION_KEYS if details.get(key)), "")
-    return Entry(is_folder=False, size=details["size"] or 0, version=str(version))
+    return Description(is_folder=False, size=details["size"] or 0, version=str(version))
 
 
 class Web:
@@ -240,14 +240,14 @@ class Web:
             raise WrongReply("its reply was short")
         return data
 
-    async def describe(self, url: Url) -> Entry:
+    async def describe(self, url: Url) -> Description:
         async with await self._get(url, "0-0") as reply:  # a signed address allows no HEAD
             headers = reply.headers
             size = headers.get("Content-Range", "").rpartition("/")[2] or headers.get("Content-Length", "")
             version = headers.get("ETag") or headers.get("Last-Modified", "")
-            return Entry(is_folder=False, size=int(size) if size.isdigit() else 0, version=version)
+            return Description(is_folder=False, size=int(size) if size.isdigit() else 0, version=version)
 
-    async def list(self, url: Url) -> dict[str, Entry]:
+    async def list(self, url: Url) -> dict[str, Description]:
         """The links of an index page that lead just inside its folder."""
         async with await self._get(url.beside(f"{url}/"), None) as reply:
             page = await reply.text(errors="replace")
@@ -258,7 +258,7 @@ class Web:
             target = unquote(urljoin(f"{url}/", path), errors="surrogateescape")
             name = target.removeprefix(folder)
             if target.startswith(folder) and re.fullmatch("[^/]+/?", name):
-                entries[name.rstrip("/")] = Entry(is_folder=name.endswith("/"))
+                entries[name.rstrip("/")] = Description(is_folder=name.endswith("/"))
         return entries
 
     async def _get(self, url: Url, byte_range: str | None) -> Any:
@@ -291,6 +291,9 @@ def _checked_part(data: bytes, content_range: str, start: int, stop: int | None)
     return data
 
 
+# A server
+
+
 class _Outage(Exception):
     """A request failed in a way that may pass. The message holds no credential."""
 
@@ -309,8 +312,8 @@ class _Session:
         self.connecting = asyncio.Lock()
 
 
-class Remote:
-    """A server. Each method gives None if there is no such thing, and raises ``SourceError`` if it cannot tell.
+class Remote(Server):
+    """Sends a server's requests through fsspec.
 
     Args:
         origin: A scheme and a host or bucket, such as ``s3://photos``.
@@ -319,48 +322,55 @@ class Remote:
     """
 
     def __init__(self, origin: str, user: str, options: dict[str, Any]) -> None:
-        self._origin = origin
+        super().__init__(origin)
         self._user = user
         self._options = options
         # By process: a forked child must neither use its parent's connections nor close them.
         self._sessions: dict[int, _Session] = {}
 
     def __reduce__(self) -> tuple:
-        return Remote, (self._origin, self._user, self._options)
+        return Remote, (self.origin, self._user, self._options)
 
-    def read(self, url: Url, start: int, stop: int | None, is_exact: bool = False) -> bytes | None:
-        """A file's bytes from ``start`` up to ``stop``, or to its end. ``is_exact`` says that it reaches ``stop``."""
+    def fetch(self, url: Url, start: int, stop: int | None, is_exact: bool = False) -> bytes | None:
         return _begin(self._request("read", url, start, stop, is_exact)).result()
 
-    def describe(self, url: Url) -> Entry | None:
-        """What is at ``url``."""
+    def describe(self, url: Url) -> Description | None:
         return _begin(self._request("describe", url)).result()
 
-    def list(self, url: Url) -> dict[str, Entry] | None:
-        """What a folder holds, by name."""
+    def list_folder(self, url: Url) -> dict[str, Description] | None:
         return _begin(self._request("list", url)).result()
 
+    def begin_fetching(self, wanted: Mapping[Extent, Future[bytes | None]]) -> Future[None]:
+        async def fill(extent: Extent, future: Future[bytes | None]) -> None:
+            url = cast(Url, extent.path)
+            try:
+                future.set_result(await self._request("read", url, extent.start, extent.stop, extent.stop is not None))
+            except Exception as error:
+                future.set_exception(error)
+
+        async def fill_all() -> None:
+            await asyncio.gather(*(fill(extent, future) for extent, future in wanted.items()))
+
+        return _begin(fill_all())
+
     async def _request(self, method: _Method, url: Url, *arguments: Any) -> Any:
-        try:
-            return await self._try_once(method, url, *arguments)
-        except _Outage as outage:
-            first_failure = outage
-        try_again = functools.partial(self._try_once, method, url, *arguments)
-        try:
-            return await retrying_async(try_again, first_failure, may_pass=lambda error: isinstance(error, _Outage))
-        except _Outage as outage:
-            if outage.was_empty:
-                return b""
-            message = (
-                f"{url} cannot be read ({outage}), after {REMOTE_TRIES} tries. Check its server, and the credentials."
-            )
-            raise SourceError(message) from None
+        for tries in range(1, _TRIES + 1):
+            try:
+                return await self._try_once(method, url, *arguments)
+            except _Outage as error:
+                outage = error
+            if tries < _TRIES:  # the waits vary, so that ranks that failed together come back apart
+                await asyncio.sleep(outage.retry_after + wait_after(tries) * _jitter.uniform(0.75, 1.25))
+        if outage.was_empty:
+            return b""
+        advice = "Check its server, and the credentials."
+        raise SourceError(f"{url} cannot be read ({outage}), after {_TRIES} tries. {advice}")
 
     async def _try_once(self, method: _Method, url: Url, *arguments: Any) -> Any:
         session = self._sessions.get(os.getpid()) or self._sessions.setdefault(os.getpid(), _Session())
         try:
             async with session.slots:
-                client = session.client or await self._connect(session, url)
+                client = session.client or await self._connect(session)
                 return await getattr(client, method)(url, *arguments)
         except SourceError:
             raise
@@ -368,11 +378,11 @@ class Remote:
             raise SourceError(f"{url} needs a package ({error}). The extra `remote` has S3's and HTTP's.") from error
         except Exception as error:
             status = status_of(error)
-            has_no_index_page = method == "list" and url.is_web and status == HTTPStatus.FORBIDDEN
+            has_no_index_page = method == "list" and self.is_web and status == HTTPStatus.FORBIDDEN
             if is_absence(error) or has_no_index_page:
                 return None
             if status == _PAST_THE_END:
-                return b"" if method == "read" else Entry(is_folder=False, version="empty")
+                return b"" if method == "read" else Description(is_folder=False, version="empty")
             problem = summary(error)
             is_lasting = is_permanent(error)
             retry_after = seconds_to_wait(error)
@@ -384,32 +394,16 @@ class Remote:
             raise SourceError(f"{url} cannot be read ({problem}). Check the URL and storage_options.")
         raise _Outage(problem, retry_after, was_empty)
 
-    async def _connect(self, session: _Session, url: Url) -> Store | Web:
+    async def _connect(self, session: _Session) -> Store | Web:
         async with session.connecting:
             if session.client is None:
-                session.client = await asyncio.to_thread(self._make_client, url.is_web)
+                session.client = await asyncio.to_thread(self._make_client)
             return session.client
 
-    def _make_client(self, is_web: bool) -> Store | Web:
-        if is_web:
+    def _make_client(self) -> Store | Web:
+        if self.is_web:
             return Web(self._user, self._options)
-        return Store(self._origin.replace("://", f"://{self._user}", 1), self._options)
-
-
-def begin_reads(wanted: Mapping[Extent, Future[bytes | None]]) -> Future[None]:
-    """Fill each future with its extent's bytes. Cancelling the result abandons those that are still under way."""
-
-    async def fill(extent: Extent, future: Future[bytes | None]) -> None:
-        url = cast(Url, extent.path)
-        try:
-            future.set_result(await url.remote._request("read", url, extent.start, extent.stop, bool(extent.member)))
-        except Exception as error:
-            future.set_exception(error)
-
-    async def fill_all() -> None:
-        await asyncio.gather(*(fill(extent, future) for extent, future in wanted.items()))
-
-    return _begin(fill_all())
+        return Store(self.origin.replace("://", f"://{self._user}", 1), self._options)
 
 
 def _begin(request: Coroutine[Any, Any, Any]) -> Future[Any]:

@@ -1,14 +1,29 @@
-"""URLs that can be shown, logged and stored, because their credentials are kept beside their text."""
+"""URLs, and a server as a file system.
+
+A URL can be shown, logged and stored, because its credentials are kept beside its text.
+"""
 
 from __future__ import annotations
 
+import abc
+import errno
+import hashlib
+import io
+import os
 import posixpath
 import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import IO, Any, NamedTuple, cast
 from urllib.parse import quote, unquote
 
-if TYPE_CHECKING:
-    from mixfeed._storage.remote import Remote
+import numpy as np
+
+from mixfeed._base.errors import BadFile
+from mixfeed._storage.files import Extent, FileSystem, Listing, PathKind, Stamp, check_bytes
+
+_BLOCK_BYTES = 4 << 20  # of a file that is read from start to end
+_MOST_HASHED_BYTES = 2**24
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]*(::[\w+.-]+)*://")
 # A password may hold a slash, but a port is no password. Outside the web, `container@account` is no secret.
@@ -16,7 +31,7 @@ _PASSWORD = re.compile(r"(?![^/@]*:\d+/)[^/@:]*:[^?]*?@(?![^/]*@)")
 _WEB_USER = re.compile(r"[^/?]*@")
 
 
-def is_url(path: Any) -> bool:
+def is_url(path: object) -> bool:
     """Whether this is a string that begins with a scheme, such as ``s3://``."""
     return isinstance(path, str) and bool(_SCHEME.match(path))
 
@@ -39,38 +54,167 @@ def split_credentials(url: str) -> tuple[str, str, str]:
 class Url(str):
     """As a string, it is the public part alone."""
 
-    remote: Remote
+    system: Server
     query: str
 
-    def __new__(cls, text: str, remote: Remote, query: str = "") -> Url:
+    def __new__(cls, text: str, system: Server, query: str = "") -> Url:
         url = super().__new__(cls, text)
-        url.remote = remote
+        url.system = system
         url.query = query
         return url
 
     def __reduce__(self) -> tuple:
-        return Url, (str(self), self.remote, self.query)
-
-    @property
-    def is_web(self) -> bool:
-        return self.startswith(("http://", "https://"))
-
-    @property
-    def name(self) -> str:
-        """The last part, as a folder's listing spells it."""
-        name = self.rpartition("/")[2]
-        return unquote(name, errors="surrogateescape") if self.is_web else name
+        return Url, (str(self), self.system, self.query)
 
     def beside(self, text: str) -> Url:
         """Another URL, reached with the same credentials."""
-        return Url(text, self.remote, self.query)
+        return Url(text, self.system, self.query)
 
-    def inside(self, name: str) -> Url:
-        """The URL of the relative path ``name`` in this folder."""
+
+class Description(NamedTuple):
+    """What a server says of a file or a folder."""
+
+    is_folder: bool
+    size: int = 0
+    version: str = ""
+    """Changes with the content, where the server tells."""
+
+
+class Server(FileSystem[Url]):
+    """A file system made of three requests, which ``remote.py`` sends.
+
+    Each request gives None if there is no such thing, and raises ``SourceError`` if it cannot tell.
+
+    Args:
+        origin: A scheme and a host or bucket, such as ``s3://photos``.
+    """
+
+    is_server = True
+
+    def __init__(self, origin: str) -> None:
+        self.origin = origin
+        self.is_web = origin.startswith(("http://", "https://"))
+        self.lists_folders = not self.is_web
+
+    @abc.abstractmethod
+    def fetch(self, url: Url, start: int, stop: int | None, is_exact: bool = False) -> bytes | None:
+        """A file's bytes from ``start`` up to ``stop``, or to its end. ``is_exact`` says that it reaches ``stop``."""
+
+    @abc.abstractmethod
+    def describe(self, url: Url) -> Description | None:
+        """What is at ``url``."""
+
+    @abc.abstractmethod
+    def list_folder(self, url: Url) -> dict[str, Description] | None:
+        """What a folder holds, by name."""
+
+    @abc.abstractmethod
+    def begin_fetching(self, wanted: Mapping[Extent, Future[bytes | None]]) -> Future[None]:
+        """Fill each future with its extent's bytes. Cancelling the result abandons the requests still under way."""
+
+    def join(self, folder: Url, name: str) -> str:
+        if name.startswith("/"):
+            return name
         name = posixpath.normpath(name)
         if name == ".":
-            return self
+            return folder
         first, _, rest = name.partition("/")
-        if first == ".." and self.count("/") > 2:  # an object store would take it for a name
-            return self.beside(self.rpartition("/")[0]).inside(rest)
-        return self.beside(f"{self}/{quote(name, errors='surrogateescape') if self.is_web else name}")
+        if first == ".." and folder.count("/") > 2:  # an object store would take ".." for a name
+            return self.join(folder.beside(folder.rpartition("/")[0]), rest)
+        return self.join_as_written(folder, quote(name, errors="surrogateescape") if self.is_web else name)
+
+    def join_as_written(self, folder: Url, name: str) -> str:
+        return folder.beside(f"{folder}/{name}")
+
+    def beside(self, path: Url, other: str) -> str:
+        return path.beside(other)
+
+    def name_of(self, path: Url) -> str:
+        name = super().name_of(path)
+        return unquote(name, errors="surrogateescape") if self.is_web else name
+
+    def kind_of(self, path: Url) -> PathKind | None:
+        description = self.describe(path)
+        if description is None:
+            return None
+        return "folder" if description.is_folder else "file"
+
+    def stamp(self, path: Url) -> Stamp | None:
+        if path.endswith("/"):
+            listing = self.scan(path.beside(path[:-1]))
+            return listing.stamp if listing else None
+        description = self.describe(path)
+        if description is None:
+            return None
+        is_folder, size, version = description
+        if version or is_folder or size > _MOST_HASHED_BYTES:
+            return Stamp(size=size, identity=version)
+        # The server names no version, and a corrected label often leaves the size as it was.
+        content = self.fetch(path, 0, _MOST_HASHED_BYTES)
+        return Stamp(size=size, identity=hashlib.sha256(content or b"").hexdigest())
+
+    def scan(self, folder: Url) -> Listing | None:
+        entries = self.list_folder(folder)
+        if not entries:  # an object store has no empty folders
+            return None
+        described = [(name, *entries[name]) for name in sorted(entries)]
+        digest = hashlib.sha256(ascii(described).encode()).hexdigest()
+        return Listing.of({name: entry.is_folder for name, entry in entries.items()}, Stamp(identity=digest))
+
+    def is_versioned_in_listing(self, file: Url) -> bool:
+        if self.is_web:  # an index page gives only names
+            return False
+        description = self.describe(file)
+        return bool(description and description.version)
+
+    def read(self, extent: Extent, may_be_shorter: bool = False) -> np.ndarray:
+        is_exact = extent.stop is not None and not may_be_shorter
+        return received(extent, self.fetch(cast(Url, extent.path), extent.start, extent.stop, is_exact))
+
+    def open_file(self, path: Url, size: int) -> IO[bytes]:
+        return io.BufferedReader(_RemoteFile(path, size), _BLOCK_BYTES)
+
+
+def received(extent: Extent, data: bytes | None) -> np.ndarray:
+    """What a request for an extent gave, as a blob's ``read`` returns it."""
+    if data is None:
+        raise BadFile(str(extent), "is not on its server")
+    if extent.seal is not None:
+        check_bytes(extent, memoryview(data))
+    return np.frombuffer(bytearray(data), np.uint8)
+
+
+class _RemoteFile(io.RawIOBase):
+    """Each read is a request for a range."""
+
+    def __init__(self, url: Url, size: int) -> None:
+        self._url = url
+        self._size = size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = origins[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        stop = min(self._position + len(buffer), self._size)
+        data = self._read_up_to(stop) if stop > self._position else b""
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self._read_up_to(None)
+
+    def _read_up_to(self, stop: int | None) -> bytes:
+        data = self._url.system.fetch(self._url, self._position, stop)
+        if data is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self._url))
+        self._position += len(data)
+        return data

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import abc
+import io
 import posixpath
 import struct
 import zipfile
-from typing import NamedTuple, Protocol
+from typing import IO, NamedTuple, cast
 
-import deflate
 import numpy as np
+from isal import isal_zlib
 
 from mixfeed._base.errors import BadFile
+from mixfeed._storage import files as storage
+from mixfeed._storage.files import Extent, FileSystem, Listing, PathKind, Stamp
 
 STORED, DEFLATED = 0, 8
 ENCRYPTED, TOO_LARGE = -1, -2  # these stand in place of the method
@@ -34,7 +38,7 @@ class Packing(NamedTuple):
 
     @property
     def obstacle(self) -> str | None:
-        """Why the member cannot be read. It reads on from the member's name."""
+        """Why the member cannot be read. In a message, this follows the member's name."""
         if self.method in (STORED, DEFLATED):
             return None
         if self.method == ENCRYPTED:
@@ -49,48 +53,111 @@ class Packing(NamedTuple):
         return f"is packed with {method}. Unpack the archive, or pack it with deflate"
 
 
-class Archive(Protocol):
-    """A zip's directory. Names are relative paths, and the top folder is ""."""
-
-    path: str
-
-    @property
-    def earlier_readings(self) -> list[str]:
-        """The arguments with which its names are those that release 0.1 gave, if they now differ."""
-
-    def has_changed(self) -> bool:
-        """Whether the file is no longer the one whose directory this is."""
-
-    def packing_of(self, name: str) -> Packing | None:
-        """None unless ``name`` is a file."""
-
-    def entries_of(self, folder: str) -> dict[str, bool] | None:
-        """Whether each name just inside ``folder`` is a folder. None unless that is one."""
-
-
 class ZipPath(str):
     """A path that goes on inside an archive, such as ``/data/photos.zip/cats/1.jpg``."""
 
-    archive: Archive
+    system: Archive
     inner: str
 
     def __new__(cls, archive: Archive, inner: str) -> ZipPath:
         path = super().__new__(cls, f"{archive.path}/{inner}" if inner else archive.path)
-        path.archive = archive
+        path.system = archive
         path.inner = inner
         return path
 
     def __reduce__(self) -> tuple:
-        return ZipPath, (self.archive, self.inner)
+        return ZipPath, (self.system, self.inner)
 
-    def inside(self, name: str) -> ZipPath:
+
+class Archive(FileSystem[ZipPath]):
+    """A zip as a file system, over a directory that a subclass keeps. There, the top folder is named ""."""
+
+    path: str
+
+    @abc.abstractmethod
+    def has_changed(self) -> bool:
+        """Whether the file is no longer the one whose directory this is."""
+
+    @abc.abstractmethod
+    def packing_of(self, name: str) -> Packing | None:
+        """None unless ``name`` is a file."""
+
+    @abc.abstractmethod
+    def entries_of(self, folder: str) -> dict[str, bool] | None:
+        """Whether each name just inside ``folder`` is a folder. None if there is no such folder."""
+
+    @property
+    def container(self) -> str:
+        return self.path
+
+    def join(self, folder: ZipPath, name: str) -> ZipPath:
         """The result never leaves the archive: a path that would is one that the archive lacks."""
-        inner = posixpath.normpath(f"{self.inner}/{name}".lstrip("/"))
-        return ZipPath(self.archive, "" if inner == "." else inner)
+        inner = posixpath.normpath(f"{folder.inner}/{name}".lstrip("/"))
+        return ZipPath(self, "" if inner == "." else inner)
+
+    def parent(self, path: ZipPath) -> str:
+        return self.join(path, "..") if path.inner else storage.parent(self.path)
+
+    def kind_of(self, path: ZipPath) -> PathKind | None:
+        if self.packing_of(path.inner) is not None:
+            return "file"
+        return None if self.entries_of(path.inner) is None else "folder"
+
+    def stamp(self, path: ZipPath) -> Stamp | None:
+        packing = self.packing_of(path.inner)
+        return Stamp(size=packing.size, identity=packing.checksum) if packing else None
+
+    def scan(self, folder: ZipPath) -> Listing | None:
+        entries = self.entries_of(folder.inner)
+        return None if entries is None else Listing.of(entries)
+
+    def is_versioned_in_listing(self, file: ZipPath) -> bool:
+        return True  # an index that lists any folder depends on the whole archive
+
+    def file_at(self, path: ZipPath) -> Member:
+        packing = self.packing_of(path.inner)
+        start, stop = (packing.start, packing.stop) if packing else (0, 1)
+        return Member(self.path, path.inner, start, stop, packing, self)
+
+    def read(self, extent: Extent, may_be_shorter: bool = False) -> np.ndarray:
+        return self.file_at(cast(ZipPath, extent.path)).read()[extent.start : extent.stop]
+
+    def open_file(self, path: ZipPath, size: int) -> IO[bytes]:
+        return io.BytesIO(self.file_at(path).read().data)
 
 
-def unpack(data: np.ndarray, packing: Packing, file: str) -> np.ndarray:
-    """A member's own bytes, from those between its ``start`` and ``stop``."""
+class Member(NamedTuple):
+    """A blob in a zip, which lies in the archive's file as an ``Extent`` does. ``packing`` is None if it is absent."""
+
+    path: str
+    member: str
+    start: int
+    stop: int
+    packing: Packing | None
+    archive: Archive
+    seal: None = None
+    """A member needs no seal, since its checksum is in its packing."""
+
+    def __str__(self) -> str:
+        return f"{self.path}/{self.member}"
+
+    def read(self) -> np.ndarray:
+        extent = Extent(self.path, self.member, self.start, self.stop)
+        return self.unpacked(storage.system_of(self.path).read(extent))
+
+    def unpacked(self, data: np.ndarray) -> np.ndarray:
+        """The member's content, given the bytes of its range."""
+        if self.packing is None:
+            raise BadFile(str(self), "is not in its archive")
+        try:
+            return _unpack(data, self.packing, str(self))
+        except BadFile:
+            if self.archive.has_changed():  # asked only now, since a member that has its checksum is right in any case
+                raise storage.changed(self.path) from None
+            raise
+
+
+def _unpack(data: np.ndarray, packing: Packing, file: str) -> np.ndarray:
     if packing.obstacle:
         raise BadFile(file, packing.obstacle)
     if len(data) < _LOCAL_HEADER.size or data[: len(_LOCAL_MARK)].tobytes() != _LOCAL_MARK:
@@ -99,10 +166,18 @@ def unpack(data: np.ndarray, packing: Packing, file: str) -> np.ndarray:
     first = _LOCAL_HEADER.size + name_length + extra_length
     content = data[first : first + packing.packed_size]
     if packing.method == DEFLATED:
-        try:  # no more than the stated size comes out, whatever the stream holds
-            content = np.frombuffer(deflate.deflate_decompress(content.data, packing.size), np.uint8)
-        except deflate.DeflateError as error:
-            raise BadFile(file, "cannot be inflated, so its archive is damaged") from error
-    if len(content) != packing.size or deflate.crc32(content.data) != packing.checksum:
+        inflated = _inflate(content, packing.size)
+        if len(inflated) != packing.size:
+            raise BadFile(file, "cannot be inflated, so its archive is damaged")
+        content = np.frombuffer(bytearray(inflated), np.uint8)
+    if len(content) != packing.size or isal_zlib.crc32(content.data) != packing.checksum:
         raise BadFile(file, "does not have the checksum that its archive states")
     return content
+
+
+def _inflate(stream: np.ndarray, size: int) -> bytes:
+    """At most one byte more than the stated size, whatever the stream holds. Nothing, if it is damaged."""
+    try:
+        return isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(stream.data, size + 1)
+    except isal_zlib.error:
+        return b""

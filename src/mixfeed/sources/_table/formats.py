@@ -21,7 +21,6 @@ from mixfeed._index.listing import has_image_ending
 from mixfeed._index.lists import meaningful_lines
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import checksum_of
-from mixfeed._storage.zip import ZipPath
 from mixfeed.fields._conventions import plain_kind
 from mixfeed.sources._table.sheet import IMAGE_COLUMNS, ROWS_LOOKED_AT, Embedded, Sheet, ThousandsPoints, simplified
 
@@ -360,7 +359,7 @@ class Parquet(Sheet):
         described = file.metadata.row_group(group)
         chunks = map(described.column, range(described.num_columns))
         chunk = next(chunk for chunk in chunks if chunk.path_in_schema in (name, f"{name}.bytes"))
-        return chunk.compression == "UNCOMPRESSED" and not isinstance(self.name, ZipPath)
+        return chunk.compression == "UNCOMPRESSED" and not storage.is_in_archive(self.name)
 
     def _picture(self, cell: Any, places: _Places) -> Embedded | str | None:
         data, name = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)

@@ -30,7 +30,6 @@ from mixfeed._sample.kind import Kind, Schema
 from mixfeed._sample.record import PictureFile, Record, TextFile
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Extent, Version
-from mixfeed._storage.zip import ZipPath
 from mixfeed.fields._conventions import KINDS
 from mixfeed.fields._plain import NO_LABEL, Plain
 from mixfeed.sources._dataset import check_fields
@@ -114,7 +113,7 @@ class Tar(Indexed):
                 raise SourceError(f"A member is named by what follows its key, such as 'mask.png', not {called!r}.")
 
         self._shards = _shards.find_shards(shards, self._locations, _SHARDS)
-        if any(isinstance(shard, ZipPath) for shard in self._shards):
+        if any(map(storage.is_in_archive, self._shards)):
             raise SourceError("Tar's shards cannot lie in a zip. Unpack it; or, if it holds images, use ImageFolder.")
         key = ["Tar", self._shards, labelling, roles, split, missing]
         self._open(

@@ -199,7 +199,7 @@ def _locate(folder: str, path: str, written: list[str], others: list[str], key: 
 
 def _from_above(folder: str, path: str) -> list[str]:
     """Ultralytics starts at the working folder or its ``datasets``. Those above the file do not change between runs."""
-    if type(folder) is not str or path.startswith("/") or not path.strip("./"):
+    if not storage.is_local(folder) or path.startswith("/") or not path.strip("./"):
         return []
     bases = [posixpath.normpath(f"{above}/{start}/{path}") for above in _FOLDERS_ABOVE for start in (".", "datasets")]
     return [base for base in bases if os.path.isdir(os.path.join(folder, base))]
