@@ -44,7 +44,7 @@ PathOrUrl = Annotated[str | os.PathLike[str], Role.PATH]
 """In a recipe, relative to the recipe's file."""
 
 PathsOrUrls = Annotated[str | os.PathLike[str] | Sequence[str | os.PathLike[str]], Role.PATHS]
-"""One, or a list of them."""
+"""A path or a URL, or a list of them."""
 
 ArrayOrPath = Annotated[Any, Role.PATH]
 """In a recipe, a path."""
@@ -68,7 +68,7 @@ CollateFunction = Annotated[Callable[[list[Any]], Any], Role.FUNCTION]
 """In a recipe, the name that it was registered under."""
 
 ImageFunction = Annotated[Callable[[Any], Any], Role.FUNCTION]
-"""Likewise."""
+"""In a recipe, the name that it was registered under."""
 
 Output = Annotated[Sequence[str] | Mapping[str, str] | Callable[[Any], Any], Role.OUTPUT]
 """Keys, keys with their new names, or a function. In a recipe, a string is the name of a registered function."""
@@ -83,7 +83,7 @@ Classes = Annotated[Any, Role.CLASSES]
 """Names whose places are the labels, a mapping between names and labels, or a source that has classes."""
 
 
-def check_int(name: str, value: Any, *, least: int | None = None, most: int | None = None) -> int:
+def check_int(name: str, value: object, *, least: int | None = None, most: int | None = None) -> int:
     """Return ``value`` as an int, or say what ``name`` must be."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise MixfeedError(f"{name} must be a whole number, not {value!r}.")
@@ -91,7 +91,7 @@ def check_int(name: str, value: Any, *, least: int | None = None, most: int | No
     return int(value)
 
 
-def check_number(name: str, value: Any, *, least: float | None = None, most: float | None = None) -> float:
+def check_number(name: str, value: object, *, least: float | None = None, most: float | None = None) -> float:
     """Return ``value`` as a finite float, or say what ``name`` must be."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise MixfeedError(f"{name} must be a finite number, not {value!r}.")
@@ -99,7 +99,7 @@ def check_number(name: str, value: Any, *, least: float | None = None, most: flo
     return float(value)
 
 
-def check_positive(name: str, value: Any) -> float:
+def check_positive(name: str, value: object) -> float:
     """A finite float above 0."""
     number = check_number(name, value)
     if number <= 0:
@@ -107,14 +107,14 @@ def check_positive(name: str, value: Any) -> float:
     return number
 
 
-def check_flag(name: str, value: Any) -> bool:
+def check_flag(name: str, value: object) -> bool:
     """A bool. 0 and 1 pass too."""
     if value not in (True, False):
         raise MixfeedError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
 
-def check_choice(name: str, value: _T, choices: Collection[Any]) -> _T:
+def check_choice(name: str, value: _T, choices: Collection[object]) -> _T:
     """One of ``choices``."""
     if not any(value == choice for choice in choices):
         raise MixfeedError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
@@ -147,7 +147,7 @@ def check_positive_range(name: str, bounds: Any) -> tuple[float, float]:
     return low, high
 
 
-def check_probability(p: Any) -> float:
+def check_probability(p: object) -> float:
     """The argument ``p``, from 0 to 1."""
     return check_number("p", p, least=0, most=1)
 

@@ -25,7 +25,7 @@ class MixfeedError(Exception):
 
     _remedy: Mapping[str, Any] = MappingProxyType({})
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, *args: object) -> None:
         super().__init__(*(without_credentials(arg) if isinstance(arg, str) else arg for arg in args))
 
 
@@ -68,20 +68,21 @@ class SampleError(MixfeedError):
 
 
 class BadFile(MixfeedError):
-    """A file that will fail in the same way at every attempt: absent, damaged or not an image."""
+    """A file that will fail in the same way at every attempt: absent, damaged or not an image.
+
+    Args:
+        reason: What is wrong. In the message, it follows the file's name.
+        advises_option: Whether the reason names an argument that would read the file, which then needs no mending.
+    """
 
     owner: int | None = None
     """The row of its job that read the file, if that was a partner of the row that failed."""
 
-    def __init__(self, file: str, reason: str) -> None:
+    def __init__(self, file: str, reason: str, *, advises_option: bool = False) -> None:
         super().__init__(file, reason)
         self.file: str = self.args[0]
         self.reason: str = self.args[1]
-
-    @property
-    def advises_option(self) -> bool:
-        """Whether the reason ends with an argument that would read the file, which then needs no mending."""
-        return bool(re.search(r" [a-z_]+=('\w+')?$", self.reason))
+        self.advises_option = advises_option
 
     def __str__(self) -> str:
         return f"{self.file} {self.reason}"
@@ -112,7 +113,7 @@ def nearest(word: object, known: Collection[str]) -> str:
     return f"Did you mean {by_lower_case[close[0]]!r}?" if close else f"Choose from {some(sorted(known), 40)}."
 
 
-def some(items: Collection[Any], most: int = 5) -> str:
+def some(items: Collection[object], most: int = 5) -> str:
     """The first few of ``items``, for a message."""
     shown = ", ".join(str(item) for item, _ in zip(items, range(most)))
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from mixfeed._base.errors import BadFile, MixfeedError
 
@@ -22,7 +21,8 @@ def decode(data: bytes, name: object, encoding: str | None = None) -> str:
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
         advice = "Save it as UTF-8, or name its code page, as in encoding='cp1252'"
-        raise BadFile(str(name), f"is not {encoding or 'Unicode'} text in line {line:,}. {advice}") from error
+        reason = f"is not {encoding or 'Unicode'} text in line {line:,}. {advice}"
+        raise BadFile(str(name), reason, advises_option=True) from error
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text.lstrip("\ufeff").rstrip(_DOS_END_OF_FILE)
 
@@ -37,12 +37,12 @@ def lines_of(text: str) -> Iterator[str]:
 
 
 def printable(text: str) -> str:
-    """With escapes for what a terminal would obey, or a font cannot draw. Line ends stay."""
+    """``text`` with escapes for what a terminal would obey, or a font cannot draw. Line ends stay."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def check_encoding(encoding: Any) -> str | None:
-    """The argument ``encoding``."""
+def check_encoding(encoding: str | None) -> str | None:
+    """The argument ``encoding``, if Python knows it."""
     try:
         "a".encode(encoding or "utf-8")
     except (LookupError, TypeError) as error:

@@ -1,11 +1,11 @@
-"""The charts of ``mixfeed plan --plot``."""
+"""The charts of ``mixfeed plan --plot``. They need the extra ``plot``."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter, StrMethodFormatter
 
@@ -40,7 +40,7 @@ def draw_plan(inspection: Inspection, steps: range | None, next_step: int, path:
         raise MixfeedError(f"{path} cannot be written ({error}). End its name in .png, .svg or .pdf.") from error
 
 
-def _draw_shares(axes: Any, stages: list[StageShares], steps: range) -> None:
+def _draw_shares(axes: Axes, stages: list[StageShares], steps: range) -> None:
     def shares_at(step: int) -> list[float]:
         begun = [stage for stage in stages if stage.first_step <= step] or stages[:1]
         return [share.share_of_samples for share in begun[-1].parts.values()]
@@ -58,7 +58,7 @@ def _draw_shares(axes: Any, stages: list[StageShares], steps: range) -> None:
         entry.set(text=name, parse_math=False)
 
 
-def _draw_classes(axes: Any, part: InspectedPart, in_data: np.ndarray) -> None:
+def _draw_classes(axes: Axes, part: InspectedPart, in_data: np.ndarray) -> None:
     as_drawn = part.draws_per_class()
     order = np.argsort(-in_data, kind="stable")[: np.count_nonzero(in_data)]
     edges = np.arange(len(order) + 1) + 0.5

@@ -17,7 +17,6 @@ import numpy as np
 import simplejpeg
 from isal import igzip_lib, isal_zlib
 
-from mixfeed._base.errors import BadFile
 from mixfeed._core import core
 from mixfeed._decode import pillow
 from mixfeed._decode.picture import (
@@ -50,9 +49,9 @@ class Marks(NamedTuple):
     """A file's entry in the block index: a cursor for every few MCUs."""
 
     cursors: np.ndarray
-    """int64."""
+    """int64: where those MCUs begin."""
     spacing: int
-    """The MCUs between them."""
+    """The number of MCUs from one cursor to the next."""
 
 
 NO_MARKS = Marks(np.frombuffer(b"", np.int64), 1)
@@ -65,11 +64,11 @@ class Jpeg(NamedTuple):
     height: int
     width: int
     is_baseline: bool
-    """If not, only the library can decode it."""
+    """If it is not baseline, only libjpeg-turbo can decode the file."""
 
     @classmethod
     def open(cls, data: np.ndarray) -> Jpeg | None:
-        """None for anything else, which is left to Pillow."""
+        """None for any other file, which is left to Pillow."""
         header = core.probe_jpeg(data)
         return None if header is None else cls(data, *header)
 
@@ -78,7 +77,7 @@ class Jpeg(NamedTuple):
         return self.width >= _LEAST_REDUCIBLE_WIDTH
 
     def find_marks(self, most: int) -> Marks | None:
-        """At most so many. None unless the core can decode the whole scan."""
+        """At most ``most`` cursors. None unless the core can decode the whole scan."""
         cursors, spacing = core.find_jpeg_marks(self.data, most)
         return Marks(np.frombuffer(cursors, np.int64), spacing) if cursors else None
 
@@ -124,7 +123,7 @@ def with_end_marker(data: np.ndarray) -> np.ndarray:
 
 def _has_every_scan(content: bytes) -> bool:
     """A progressive file that is cut between two scans decodes with no complaint, but coarsely."""
-    frames = list(_FRAME.finditer(content))  # a thumbnail's comes first
+    frames = list(_FRAME.finditer(content))  # a thumbnail's frame comes first
     if not frames:
         return False
     finished = 0
@@ -202,12 +201,12 @@ class EncodedPicture(Picture):
     Args:
         data: The bytes, as a writable uint8 array that nothing else uses.
         file: Names the file in errors.
-        labels: Whether the values that the file stores are wanted, in place of colours; or what makes them.
+        labels: Whether the file's stored values are wanted in place of colours, or a function that makes the values.
         annotated_size: The (height, width) that annotations were made on. If it shows that they were made on the
             stored pixels, EXIF rotation is not applied.
-        decoding: By default, in full and with no index.
-        pixels: All of them, if they have been decoded before.
-        interpretation: What the source's options say.
+        decoding: How to decode. By default, at full size and with no block index.
+        pixels: All the pixels, if they have been decoded before.
+        interpretation: What the source's options say of its files.
     """
 
     __slots__ = (
@@ -257,7 +256,7 @@ class EncodedPicture(Picture):
             else:
                 raise Undecodable("is empty")
         except Undecodable as error:
-            raise BadFile(str(file), str(error)) from error
+            raise error.in_file(file) from error
         self.data = data
         self._fast = fast
         self.is_reducible = self.decoding.reduces and type(fast) is Jpeg and fast.is_reducible
@@ -289,7 +288,7 @@ class EncodedPicture(Picture):
         try:
             patch = self._quick_patch(top, bottom, left, right, reduction) or Patch(self._whole_from_pillow(), 0, 0, 1)
         except Undecodable as error:
-            failure = BadFile(str(self.file), str(error))
+            failure = error.in_file(self.file)
             failure.owner = self.owner
             raise failure from error
         self.decoding.seconds += perf_counter() - started

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mixfeed._base.errors import BadFile
+
 MAX_PIXELS = 2**28
 """The largest image that is decoded: 268 megapixels, or 805 MB as RGB."""
 
@@ -27,7 +29,14 @@ ToValues = Callable[[Any], Any]
 
 
 class Undecodable(Exception):
-    """The bytes are not a whole image. The message reads on from the file's name."""
+    """The bytes are not a whole image. The arguments are those of ``BadFile``, but for the file's name."""
+
+    def __init__(self, reason: str, *, advises_option: bool = False) -> None:
+        super().__init__(reason)
+        self.advises_option = advises_option
+
+    def in_file(self, file: object) -> BadFile:
+        return BadFile(str(file), str(self), advises_option=self.advises_option)
 
 
 def check_pixel_count(height: int, width: int) -> None:
@@ -99,7 +108,7 @@ class Planes:
 
     @property
     def dtype(self) -> Any:
-        """NumPy's or torch's."""
+        """A dtype of NumPy's or of torch's."""
         return self.values.dtype
 
     @property

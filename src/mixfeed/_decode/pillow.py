@@ -147,7 +147,8 @@ def to_labels(image: Image.Image) -> np.ndarray:
         if (colours != colours[:, :, :1]).any():
             raise Undecodable(
                 "is a colour picture, not a mask of class indices. Save it as a palette or grey PNG, or give "
-                "MaskFolder colours= or channel="
+                "MaskFolder colours= or channel=",
+                advises_option=True,
             )
         values = values[:, :, 0]
     if values.dtype == bool:
@@ -219,7 +220,8 @@ def check_usual_range(values: np.ndarray) -> None:
     if lowest < -slack or highest > white + slack:
         raise Undecodable(
             f"holds the value {lowest if lowest < -slack else highest:g}, outside 0 to {white:,}. Name the values of "
-            "black and white with the source's value_range="
+            "black and white with the source's value_range=",
+            advises_option=True,
         )
 
 

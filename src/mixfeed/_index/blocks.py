@@ -36,7 +36,7 @@ from mixfeed._storage.locations import cache_folder
 NO_ENTRY = -1
 """In the table: the file was read, and does not suit."""
 
-_FORMAT = 2  # of a mark. It is part of the files' names, so that an index in another format is never opened.
+_FORMAT = 2  # the format of a mark. It is part of the files' names, so that an index in another format is never opened.
 _CHECKSUM = struct.Struct("<I")  # of the rest of the entry
 _HEADER = struct.Struct("<III")  # the file's checksum, the spacing of the marks, and their number
 HEADER_BYTES = _CHECKSUM.size + _HEADER.size
@@ -64,7 +64,7 @@ class Paths(NamedTuple):
         return cls(f"{stem}.blocks-table", f"{stem}.blocks")
 
 
-class Table(NamedTuple):
+class EntryTable(NamedTuple):
     """A row for each file that has been read, in the order of the keys."""
 
     keys: np.ndarray
@@ -74,7 +74,7 @@ class Table(NamedTuple):
     """A checksum of each file's size and times, by which a later build knows that it has not changed."""
 
 
-_EMPTY_TABLE = Table(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.uint32))
+_EMPTY_TABLE = EntryTable(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.uint32))
 ROW_BYTES = sum(column.itemsize for column in _EMPTY_TABLE)
 
 
@@ -90,11 +90,11 @@ class BlockIndex:
         self.paths = paths
         self.table = _EMPTY_TABLE
         self._entries = -1
-        """A descriptor. Were the file mapped, overwriting it would kill the process."""
+        """The descriptor of the entries' file. Were the file mapped, overwriting it would kill the process."""
         self._size = 0
         table_file = read_columns(paths.table)
         if table_file is not None:
-            self.table = Table(**table_file.columns)
+            self.table = EntryTable(**table_file.columns)
             with contextlib.suppress(OSError):
                 self._entries = os.open(paths.entries, os.O_RDONLY)
                 weakref.finalize(self, os.close, self._entries)
@@ -141,7 +141,7 @@ class BlockIndex:
         return Marks(entry[HEADER_BYTES:].view(np.int64), spacing) if crc32(data.data) == file_checksum else NO_MARKS
 
 
-class _Found(NamedTuple):
+class _Examined(NamedTuple):
     key: int
     stamp: int
     entry: bytes | None
@@ -178,9 +178,9 @@ def _extend(paths: Paths, title: str, count: int, blobs_of: Callable[[int], Sequ
     if not len(index.table.keys):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(paths.entries)  # not emptied, since a running loader may have it open
-    stamp_of = functools.lru_cache(maxsize=64)(_stamp_of)  # a shard's members have one
+    stamp_of = functools.lru_cache(maxsize=64)(_stamp_of)  # a shard's members share its stamp
 
-    def examine(rows: range) -> list[list[_Found]]:
+    def examine(rows: range) -> list[list[_Examined]]:
         return [[_examine(blob, index, stamp_of) for blob in blobs_of(row)] for row in rows]
 
     files = indexed = read = 0
@@ -194,7 +194,7 @@ def _extend(paths: Paths, title: str, count: int, blobs_of: Callable[[int], Sequ
     return _Counts(files, indexed, read)
 
 
-def _for_each_sample(examine: Callable[[range], list[list[_Found]]], count: int) -> Iterator[list[_Found]]:
+def _for_each_sample(examine: Callable[[range], list[list[_Examined]]], count: int) -> Iterator[list[_Examined]]:
     """On threads, since reading and walking both let go of the GIL."""
     tasks = (range(count)[first : first + _SAMPLES_PER_TASK] for first in range(0, count, _SAMPLES_PER_TASK))
     while some := list(itertools.islice(tasks, _TASKS_AT_ONCE)):
@@ -205,16 +205,16 @@ def _stamp_of(path: str) -> int:
     return crc32(repr(storage.stamp(path)).encode())
 
 
-def _examine(blob: Blob, index: BlockIndex, stamp_of: Callable[[str], int]) -> _Found:
+def _examine(blob: Blob, index: BlockIndex, stamp_of: Callable[[str], int]) -> _Examined:
     key = key_of(blob)
     stamp = stamp_of(blob.path)
     row = index.row_of(key)
     if row is not None and index.table.stamps[row] == stamp:
         kept = index.entry(row)
         if kept is not None or index.table.starts[row] == NO_ENTRY:
-            return _Found(key, stamp, None, kept is not None)
+            return _Examined(key, stamp, None, kept is not None)
     entry = _entry_of(blob)
-    return _Found(key, stamp, entry, bool(entry))
+    return _Examined(key, stamp, entry, bool(entry))
 
 
 def _entry_of(blob: Blob) -> bytes:
@@ -251,7 +251,7 @@ class TrialIndex:
 class _Writer:
     """Appends entries. The table is saved now and then, and on closing, so that an interrupted build loses little."""
 
-    def __init__(self, paths: Paths, table: Table, entries: IO[bytes]) -> None:
+    def __init__(self, paths: Paths, table: EntryTable, entries: IO[bytes]) -> None:
         self._paths = paths
         self._table = table
         self._entries = entries
@@ -259,7 +259,7 @@ class _Writer:
         self._saved = time.monotonic()
         entries.write(bytes(-entries.tell() % MARK_BYTES))  # a killed build may have stopped inside a word
 
-    def add(self, found: _Found) -> None:
+    def add(self, found: _Examined) -> None:
         if found.entry is None or found.key in self._rows:
             return
         start = self._entries.tell() if found.entry else NO_ENTRY
@@ -277,7 +277,7 @@ class _Writer:
         new = list(self._rows), *zip(*self._rows.values())
         columns = [np.concatenate([np.array(added, old.dtype), old]) for added, old in zip(new, self._table)]
         _, firsts = np.unique(columns[0], return_index=True)  # so a new row displaces an old one
-        self._table = Table(*(column[firsts] for column in columns))
+        self._table = EntryTable(*(column[firsts] for column in columns))
         write_columns(self._paths.table, self._table._asdict(), {})
         self._rows = {}
         self._saved = time.monotonic()

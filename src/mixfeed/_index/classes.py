@@ -6,7 +6,7 @@ import numbers
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from mixfeed._index.listing import as_retyped, composed
 
 MOST_NAMED_CLASSES = 2**20
 
-_ORDERS = ("text", "numeric")
+ClassOrder = Literal["text", "numeric"]
+"""How a source sorts the names of its classes."""
+
 _MOST_SPELT_OUT = 20
 
 
@@ -27,9 +29,9 @@ class LabelSpace(NamedTuple):
     """What the argument ``classes`` says."""
 
     names: list[str]
-    """Each label's. One that was given none is named by its number."""
+    """Each label's name. A label that was given none is named by its number."""
     labels: dict[str, int]
-    """Each name's. Several may share one."""
+    """Each name's label. Several names may share one."""
 
     @classmethod
     def of(cls, names: Sequence[str]) -> LabelSpace:
@@ -67,15 +69,15 @@ def check_classes(classes: Any) -> LabelSpace | None:
     return LabelSpace.of(names)
 
 
-def check_classes_or_order(classes: Any) -> tuple[LabelSpace | None, str | None]:
+def check_classes_or_order(classes: Any) -> tuple[LabelSpace | None, ClassOrder | None]:
     """``check_classes`` for a source that sorts its own names, and so also takes ``"text"`` and ``"numeric"``."""
-    if isinstance(classes, str) and classes in _ORDERS:
-        return None, classes
+    if isinstance(classes, str) and classes in get_args(ClassOrder):
+        return None, cast(ClassOrder, classes)
     return check_classes(classes), None
 
 
 def _from_mapping(mapping: Mapping[Any, Any]) -> LabelSpace:
-    """Such as torchvision's ``class_to_idx``, or the other way round, as Hugging Face's ``id2label`` is."""
+    """From a mapping such as torchvision's ``class_to_idx``, or an inverse such as Hugging Face's ``id2label``."""
     is_by_number = all(isinstance(name, str) and str(label).isdecimal() for label, name in mapping.items())
     pairs = [(name, int(label)) for label, name in mapping.items()] if is_by_number else list(mapping.items())
     names: dict[int, str] = {}
@@ -95,7 +97,7 @@ def _from_mapping(mapping: Mapping[Any, Any]) -> LabelSpace:
     return LabelSpace([names.get(label, str(label)) for label in range(max(names, default=-1) + 1)], labels)
 
 
-def _check_name(name: Any) -> str:
+def _check_name(name: object) -> str:
     if not isinstance(name, str):
         raise SourceError(f"classes must be a list of names, but holds {name!r}. Write numbers in quotes.")
     return str(name)
@@ -168,7 +170,7 @@ def classes_argument(names: Sequence[str], described: str) -> str:
     return f"classes={list(names)!r}" if len(names) <= _MOST_SPELT_OUT else f"classes= with {described}"
 
 
-def check_no_label(no_label: Any) -> list[str]:
+def check_no_label(no_label: object) -> list[str]:
     """The argument ``no_label``: one value or several, as text."""
     if no_label is None:
         return []

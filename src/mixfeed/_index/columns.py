@@ -29,7 +29,7 @@ from mixfeed._storage import files as storage
 Columns = dict[str, np.ndarray]
 
 
-VERSION = 9
+VERSION = 10
 """Goes up when the format changes, or what a build makes of the same files."""
 
 _MAGIC = b"mixfeed\0"
@@ -57,12 +57,12 @@ class RaggedBuilder:
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
-    def add(self, row: Any) -> None:
+    def add(self, row: bytes | memoryview) -> None:
         self._values += row
         self._offsets.append(len(self._values))
 
     def add_string(self, row: str) -> None:
-        """It may be a file name that is not valid Unicode."""
+        """The text may be a file name that is not valid Unicode."""
         self.add(row.encode("utf-8", "surrogatepass"))
 
     def columns(self, name: str) -> Columns:
@@ -183,7 +183,7 @@ def read_columns(path: str) -> IndexFile | None:
 
 
 def map_steadily(file: IO[bytes], name: str, prefix: bytes) -> np.ndarray:
-    """The file's bytes. ``prefix`` differs between its versions."""
+    """The bytes of a copy of the file. ``prefix`` is its start, which differs between its versions."""
     if os.fstat(file.fileno()).st_size > MOST_PRIVATE_BYTES:
         with contextlib.suppress(OSError):  # the temporary folder may be full
             return _map_shared_copy(file, name, hashlib.sha256(prefix).hexdigest()[:16])

@@ -44,30 +44,30 @@ class Doubt(NamedTuple):
     remedy: dict[str, Any]
 
 
-class Crowd(NamedTuple):
-    """Many small files in one local folder."""
+class FileGroup(NamedTuple):
+    """Many small files in one local folder, such as a dataset's labels, which are watched together."""
 
     folder: str
     names: bytes
-    """Joined by slashes."""
+    """The files' names, joined by slashes."""
     times: int | None
-    """What ``times_of`` gave."""
+    """What ``times_of`` gave for the files."""
 
 
 class BuildLog:
     """A build reads through this, so that the index can tell later whether it is out of date. Threads may share it.
 
     Attributes:
-        encoding: That of the dataset's text files, if the user has named one.
-        watched: Files and folders.
-        crowds: For each local folder with many watched files, their names and the sum of their times.
+        encoding: The encoding of the dataset's text files, if the user has named one.
+        watched: The files and folders that the index depends on.
+        groups: For each local folder with many watched files, their names and the sum of their times.
         earlier_readings: Arguments, as text, with which the build would give the samples that release 0.1 gave.
     """
 
     def __init__(self, encoding: str | None = None) -> None:
         self.encoding = encoding
         self.watched: list[str] = []
-        self.crowds: list[Crowd] = []
+        self.groups: list[FileGroup] = []
         self._archives: set[str] = set()
         self.notes: dict[str, Note] = {}
         self.doubts: list[Doubt] = []
@@ -78,7 +78,7 @@ class BuildLog:
     @property
     def stamps(self) -> str:
         """What ``digest_of`` gives for the stamps that ``watched`` had."""
-        return digest_of(self._stamps, [crowd.times for crowd in self.crowds])
+        return digest_of(self._stamps, [group.times for group in self.groups])
 
     def watch(self, path: str) -> storage.Stamp | None:
         """Make the index depend on a file's content. Call this before reading it."""
@@ -109,7 +109,7 @@ class BuildLog:
             time.sleep(_FINE_TICK)  # so that an edit from now on gets a later time
         for folder, names in folders.items():
             joined = os.fsencode("/".join(names))
-            self.crowds.append(Crowd(folder, joined, times_of(folder, joined)))
+            self.groups.append(FileGroup(folder, joined, times_of(folder, joined)))
 
     def files_in(self, folder: str) -> Iterator[str] | None:
         """``scan`` for the names of the files alone, in any order and with little memory."""
@@ -131,7 +131,10 @@ class BuildLog:
         return listing._replace(stamp=stamp) if listing else None
 
     def note(self, what: str, example: object, count: int = 1) -> None:
-        """Count a repair that has only one reading, or what was rightly left out. ``what`` reads on from a number."""
+        """Count a repair that has only one reading, or what was rightly left out.
+
+        In the warning, ``what`` follows the count: "3 absent images were left out".
+        """
         if count:
             with self._lock:
                 earlier = self.notes.get(what) or Note(0, str(example))
@@ -164,7 +167,7 @@ class BuildLog:
 
 
 def digest_of(stamps: Iterable[storage.Stamp | None], times: Sequence[int | None]) -> str:
-    """One value that changes if any of the stamps, or of the crowds' times, does."""
+    """One value that changes if any of the stamps, or of the groups' times, does."""
     digest = hashlib.sha256(repr(times).encode())
     for stamp in stamps:
         digest.update(repr(stamp).encode())
@@ -224,8 +227,8 @@ class Index:
 
     def stamps_now(self, locations: Locations) -> str:
         """What ``stamps`` would be if the index were built now."""
-        names = RaggedColumn(self.columns, "crowds")
-        times = [times_of(folder, bytes(names[row])) for row, folder in enumerate(self.header["crowds"])]
+        names = RaggedColumn(self.columns, "groups")
+        times = [times_of(folder, bytes(names[row])) for row, folder in enumerate(self.header["groups"])]
         paths = RaggedColumn(self.columns, "watched").strings()
         if locations.any_remote:
             return digest_of(storage.concurrently(storage.stamp, map(locations.revive, paths)), times)
@@ -310,10 +313,10 @@ def _build(build: Build, encoding: str | None, locations: Locations) -> Index:
         readings = [facts.get("earlier_reading"), *sorted(build_log.earlier_readings)]
         facts = facts | {"earlier_reading": ", ".join(filter(None, readings))}
     columns = columns | pack_strings("watched", build_log.watched)
-    columns |= pack_bytes("crowds", [crowd.names for crowd in build_log.crowds])
+    columns |= pack_bytes("groups", [group.names for group in build_log.groups])
     header: dict[str, Any] = {"facts": facts, "notes": build_log.notes, "doubts": build_log.doubts}
     header["stamps"] = build_log.stamps
-    header |= {"crowds": [crowd.folder for crowd in build_log.crowds], "home": locations.home}
+    header |= {"groups": [group.folder for group in build_log.groups], "home": locations.home}
     return Index({name: np.ascontiguousarray(column) for name, column in columns.items()}, header)
 
 
@@ -325,7 +328,7 @@ def _load(path: str) -> Index | None:
 class _LookUp(NamedTuple):
     current: Index | None
     path: str
-    """Where it is, or belongs."""
+    """Where that index is, or where a new one belongs."""
 
 
 def _look_up(path: str, locations: Locations) -> _LookUp:

@@ -130,7 +130,7 @@ def list_images(
 def images_among(
     names: Iterable[str], root: str, build_log: BuildLog, is_expected: Callable[[str], bool], missing: str | None = None
 ) -> list[str]:
-    """``missing`` is the source's argument, if it has one."""
+    """Those of these files that are images. ``missing`` is the source's argument, if it has one."""
     images = []
     unreadable = []
     for name in names:
@@ -149,7 +149,7 @@ def images_among(
 
 
 def doubt_unreadable(names: Sequence[str], missing: str | None, build_log: BuildLog) -> None:
-    """For images that Pillow reads only with a plug-in."""
+    """Refuse or count the images that Pillow reads only with a plug-in."""
     if not names:
         return
     if missing == "skip":
@@ -222,5 +222,5 @@ def _walk(root: str, inside: str, ancestors: tuple, build_log: BuildLog) -> Iter
 
 
 def subfolder(root: str, inside: str) -> str:
-    """``inside`` is empty, or ends in a slash."""
+    """The path of the folder ``inside``, which is empty or ends in a slash."""
     return storage.join(root, inside.rstrip("/") or "/") if inside else root

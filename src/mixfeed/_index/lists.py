@@ -11,9 +11,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from mixfeed._base import text as _text
 from mixfeed._base.errors import SourceError
 from mixfeed._base.log import track
+from mixfeed._base.text import decode, lines_of
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import has_image_ending
 from mixfeed._index.matching import Finder
@@ -56,7 +56,7 @@ class ListEntry(NamedTuple):
     """One line of a list of images."""
 
     number: int
-    """The line's, from 1."""
+    """The line's number, from 1."""
     name: str
     """The path as it is written, which may not exist."""
     label: int | None
@@ -101,7 +101,7 @@ def _read_small_file(path: str) -> bytes:
 
 
 def read_text(path: str, build_log: BuildLog) -> str:
-    text = _text.decode(read_annotations(path, build_log), path, build_log.encoding)
+    text = decode(read_annotations(path, build_log), path, build_log.encoding)
     if "\0" in text:
         raise SourceError(f"{path} is not a text file.")
     return text
@@ -114,7 +114,7 @@ def read_lines(path: str, build_log: BuildLog) -> Iterator[tuple[int, str]]:
 
 def meaningful_lines(text: str) -> Iterator[tuple[int, str]]:
     """``read_lines`` for text that has been read."""
-    for number, line in enumerate(_text.lines_of(text), 1):
+    for number, line in enumerate(lines_of(text), 1):
         line = line.strip().lstrip("\ufeff")  # files joined by `cat` have a byte-order mark each
         if line and not (line[0] in "#,;s" and _NOTHING_LISTED.match(line)):  # most lines are spared the pattern
             yield number, line

@@ -8,7 +8,7 @@ import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -151,7 +151,7 @@ class Absences:
             self.first.append(name)
 
     def settle(self, found: int, missing: str, build_log: BuildLog) -> None:
-        """Raise, or count them. ``found`` is the number of the others."""
+        """Raise an error about the absent images, or count them. ``found`` is the number of the other images."""
         if not self.count:
             return
         shown = ", ".join(self.first)
@@ -170,7 +170,7 @@ class Absences:
         build_log.note("absent images were left out", self.first[0], self.count)
 
 
-def check_template(name: str, template: Any) -> str:
+def check_template(name: str, template: object) -> str:
     """The argument called ``name`` as a template without an image ending."""
     if not isinstance(template, str) or template.count("{}") != 1:
         raise SourceError(f"{name} must hold '{{}}' once, as '{{}}x4' does, not {template!r}.")

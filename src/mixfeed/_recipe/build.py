@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from mixfeed import fields, sources, transforms
 from mixfeed._base.arguments import Role, check_choice
@@ -55,7 +55,7 @@ def build(
         raise RecipeError(f"{place.file}, {place.keys}: {error}") from error
 
 
-def _parts(written: Any, place: Place) -> dict[str, Part]:
+def _parts(written: object, place: Place) -> dict[str, Part]:
     parts = as_mapping(written, place, "names and their parts")
     for name, part in parts.items():  # all are checked before any source is opened
         parts[name] = as_mapping(part, place.key(name), "a part's arguments")
@@ -63,7 +63,7 @@ def _parts(written: Any, place: Place) -> dict[str, Part]:
     return {name: build(Part, part, place.key(name), annotated_roles(Part)) for name, part in parts.items()}
 
 
-def _source(written: Any, place: Place) -> Any:
+def _source(written: object, place: Place) -> Any:
     arguments = as_mapping(written, place, "`type` and that source's arguments")
     if "type" not in arguments:
         raise place.error(f"needs the key `type`, such as ImageFolder or Coco. It has {list(arguments)}.")
@@ -89,18 +89,18 @@ def _view(source: Any, written: Any, place: Place) -> Any:
     return build(maker, _as_keywords(maker, arguments, place), place, {"classes": Role.CLASSES})
 
 
-def _classes(written: Any, place: Place) -> Any:
+def _classes(written: object, place: Place) -> Any:
     is_source = isinstance(written, dict) and isinstance(written.get("type"), str)
     return _source(written, place) if is_source else written
 
 
-def _transform_lists(written: Any, place: Place) -> Any:
+def _transform_lists(written: object, place: Place) -> Any:
     if not isinstance(written, list):
         return written
     return [_transforms(entry, place.item(number)) for number, entry in enumerate(written)]
 
 
-def _transforms(written: Any, place: Place) -> Any:
+def _transforms(written: object, place: Place) -> Any:
     """A list of transforms, or a schedule of such lists."""
     schedule = _by_number(written, place)
     if isinstance(schedule, dict) and any(isinstance(key, int) for key in schedule):
@@ -109,7 +109,7 @@ def _transforms(written: Any, place: Place) -> Any:
     return [_transform(entry, place.item(number)) for number, entry in enumerate(entries)]
 
 
-def _transform(written: Any, place: Place) -> Any:
+def _transform(written: object, place: Place) -> Any:
     name, arguments = _name_and_arguments(written, place)
     built_in = _exported(transforms)
     maker = look_up(name, place, "transform", built_in)
@@ -122,14 +122,14 @@ def _transform(written: Any, place: Place) -> Any:
     return build(maker, _as_keywords(maker, arguments, place), place, roles)
 
 
-def _field_kinds(written: Any, place: Place) -> Any:
+def _field_kinds(written: object, place: Place) -> Any:
     if isinstance(written, list):
         return written
     kinds = as_mapping(written, place, "fields and their kinds")
     return {field: _field_kind(kind, place.key(field)) for field, kind in kinds.items()}
 
 
-def _field_kind(written: Any, place: Place) -> Any:
+def _field_kind(written: object, place: Place) -> Any:
     name, arguments = _name_and_arguments(written, place)
     maker = look_up(name, place, "kind of field", _exported(fields))
     place = place.key(name)
@@ -140,22 +140,22 @@ def _function(name: Any, place: Place) -> Maker:
     return look_up(name, place, "function", {})
 
 
-def _output(written: Any, place: Place) -> Any:
+def _output(written: object, place: Place) -> Any:
     built_in: dict[str, Maker] = {"to_detr": to_detr, "to_torchvision": to_torchvision}
     return look_up(written, place, "function", built_in) if isinstance(written, str) else written
 
 
-def _aspect_groups(written: Any, place: Place) -> Any:
+def _aspect_groups(written: object, place: Place) -> Any:
     return _transform(written, place) if isinstance(written, dict) else written
 
 
-def _paths(written: Any, place: Place) -> Any:
+def _paths(written: object, place: Place) -> Any:
     if isinstance(written, list):
         return [_path(entry, place) for entry in written]
     return _path(written, place)
 
 
-def _path(written: Any, place: Place) -> Any:
+def _path(written: object, place: Place) -> Any:
     """A path from the recipe's folder. What is no path is left for the source to refuse, in its own words."""
     if type(written) not in (str, int) or "://" in str(written):  # YAML reads a folder named 2017 as a number
         return written
@@ -163,7 +163,7 @@ def _path(written: Any, place: Place) -> Any:
     return path if os.path.exists(path) else path.replace("\\", "/")  # it may have been written on Windows
 
 
-def _by_number(written: Any, place: Place) -> Any:
+def _by_number(written: object, place: Place) -> Any:
     # msgspec.convert(str_keys=True) would refuse the key "50_000", which TOML users write.
     if not isinstance(written, dict):
         return written
@@ -186,7 +186,7 @@ _BUILDERS: dict[Role, Callable[[Any, Place], Any]] = {
 }
 
 
-def _name_and_arguments(written: Any, place: Place) -> tuple[Any, Any]:
+def _name_and_arguments(written: object, place: Place) -> tuple[Any, Any]:
     """Split ``Normalize``, ``{Resize: 256}`` or ``{Resize: {size: 256}}``."""
     if not isinstance(written, dict):
         return written, None
@@ -209,6 +209,9 @@ def _exported(module: ModuleType) -> dict[str, Maker]:
     return {name: getattr(module, name) for name in module.__all__}
 
 
+# The views that a recipe may list under a source's `then`. Each takes the source, and gives one.
+
+
 def _select(source: Any, indices: Any = None, start: int | None = None, stop: int | None = None) -> Source:
     if (indices is None) == (start is None and stop is None):
         raise MixfeedError("select takes a list of indices, or start and stop.")
@@ -216,7 +219,12 @@ def _select(source: Any, indices: Any = None, start: int | None = None, stop: in
 
 
 def _split(
-    source: Any, share: float, seed: int = 0, stratify: bool = False, take: str = "first", groups: Any = None
+    source: Any,
+    share: float,
+    seed: int = 0,
+    stratify: bool = False,
+    take: Literal["first", "rest"] = "first",
+    groups: Any = None,
 ) -> Source:
     first, rest = as_source("split", source).split(share, seed, stratify, groups)
     return first if check_choice("take", take, ("first", "rest")) == "first" else rest

@@ -27,10 +27,11 @@ else:
     import tomli as tomllib
 
 
+# Beyond these limits, reading a recipe could exhaust the memory or the stack.
 MAX_BYTES = 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 10**6
-"""Counted with every YAML alias expanded."""
+"""The most values, counted with every YAML alias expanded."""
 
 
 _TOML_KEY = r"""(?:[\w-]+|"[^"\n]*"|'[^'\n]*')"""
@@ -50,11 +51,11 @@ class Place:
         return Place(self.file, f"{self.keys}[{number}]")
 
     def error(self, problem: str) -> RecipeError:
-        """``problem`` reads on from the place's name."""
+        """An error whose message is the place's name, followed by ``problem``."""
         return RecipeError(f"{self.file}: {self.keys or 'the top level'} {problem}")
 
 
-def as_mapping(value: Any, place: Place, contents: str) -> dict[str, Any]:
+def as_mapping(value: object, place: Place, contents: str) -> dict[str, Any]:
     """A copy of ``value`` with strings for keys: YAML reads a part named 2017 as a number."""
     if not isinstance(value, dict):
         may_hold_secrets = isinstance(value, list) or "://" in str(value)
@@ -109,7 +110,7 @@ def _hint(text: str, problem: str, is_json: bool) -> str:
     return ""
 
 
-def _check_depth(value: Any, depth: int) -> None:
+def _check_depth(value: object, depth: int) -> None:
     if depth > MAX_DEPTH:
         raise RecursionError
     if isinstance(value, dict):

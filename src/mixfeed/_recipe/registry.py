@@ -45,7 +45,7 @@ def register(name: str) -> Callable[[_AnyMaker], _AnyMaker]:
     return add
 
 
-def look_up(name: Any, place: Place, noun: str, built_in: Mapping[str, Maker]) -> Maker:
+def look_up(name: object, place: Place, noun: str, built_in: Mapping[str, Maker]) -> Maker:
     """What ``name`` stands for. ``noun`` says in an error what was expected, such as "transform"."""
     known = {**built_in, **_registered}  # a name that a later release adds must not displace a user's
     if not isinstance(name, str) or name not in known:
@@ -54,7 +54,7 @@ def look_up(name: Any, place: Place, noun: str, built_in: Mapping[str, Maker]) -
     return known[name]
 
 
-def _origin(maker: Maker) -> tuple[Any, Any]:
+def _origin(maker: Maker) -> tuple[object, object]:
     """Running a notebook's cell again makes a new object with the same origin."""
     return getattr(maker, "__module__", None), getattr(maker, "__qualname__", maker)
 

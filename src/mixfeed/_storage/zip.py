@@ -179,5 +179,5 @@ def _inflate(stream: np.ndarray, size: int) -> bytes:
     """At most one byte more than the stated size, whatever the stream holds. Nothing, if it is damaged."""
     try:
         return isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(stream.data, size + 1)
-    except isal_zlib.error:
+    except isal_zlib.error:  # type: ignore[misc]
         return b""

@@ -84,7 +84,7 @@ class Executor(Protocol):
 @dataclass
 class _Watched:
     activity: Activity
-    """With no seconds."""
+    """What the worker was doing at the last look, with its seconds set to 0."""
     looked: float
     seconds: float = 0.0
     is_reported: bool = False
@@ -148,7 +148,7 @@ class Block:
     number: int
     memory: np.ndarray
     last_used: int = 0
-    """The pool's count of batches when it came back."""
+    """The pool's count of batches when the block came back."""
 
 
 class Taken(NamedTuple):

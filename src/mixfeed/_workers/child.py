@@ -14,7 +14,6 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -77,25 +76,25 @@ class _SharedPool(Pool):
         self.taken.append(taken)
         return taken
 
-    def share(self, arrays: list[np.ndarray]) -> list[wire.Span]:
+    def share(self, arrays: list[np.ndarray]) -> list[wire.SharedRange]:
         """Where each of these uint8 arrays lies in shared memory. Those not yet there are copied into one block."""
-        spans = [self._find(array) for array in arrays]
-        private = [number for number, span in enumerate(spans) if span is None]
+        ranges = [self._find(array) for array in arrays]
+        private = [number for number, shared in enumerate(ranges) if shared is None]
         if private:
             block, memory = self.take(sum(_aligned(len(arrays[number])) for number in private))
             start = 0
             for number in private:
                 stop = start + len(arrays[number])
                 memory[start:stop] = arrays[number]
-                spans[number] = wire.Span(block.number, start, stop)
+                ranges[number] = wire.SharedRange(block.number, start, stop)
                 start = _aligned(stop)
-        return [span for span in spans if span is not None]
+        return [shared for shared in ranges if shared is not None]
 
-    def _find(self, array: np.ndarray) -> wire.Span | None:
+    def _find(self, array: np.ndarray) -> wire.SharedRange | None:
         for block, memory in self.taken:
             start = array.ctypes.data - memory.ctypes.data
             if 0 <= start < len(memory):
-                return wire.Span(block.number, start, start + len(array))
+                return wire.SharedRange(block.number, start, start + len(array))
         return None
 
     def _create(self, number: int, size: int) -> np.ndarray:
@@ -132,19 +131,19 @@ class _Server:
         pool = self._pool
         outcome = attempt(work, serial, pool.allocate, self._heartbeat)
         try:
-            pickled, spans = self._pack(outcome)
+            pickled, ranges = self._pack(outcome)
         except Exception as error:
             advice = "Let the dataset and collate_fn return values that can be pickled, or pass num_workers=0."
-            pickled, spans = self._pack(MixfeedError(f"A batch cannot leave its worker ({error!r}). {advice}"))
-        used = {span.block for span in spans}
+            pickled, ranges = self._pack(MixfeedError(f"A batch cannot leave its worker ({error!r}). {advice}"))
+        used = {shared.block for shared in ranges}
         self._lent.update({block.number: lease for block, lease in pool.taken if block.number in used})
         pool.taken = []
         created = pool.created
         pool.created = {}
-        reply = wire.Reply(serial, pickled, spans, created=list(created), dropped=pool.end_batch())
+        reply = wire.Reply(serial, pickled, ranges, created=list(created), dropped=pool.end_batch())
         self._outbox.put((reply, list(created.values())))
 
-    def _pack(self, outcome: Any) -> tuple[bytes, list[wire.Span]]:
+    def _pack(self, outcome: object) -> tuple[bytes, list[wire.SharedRange]]:
         """Large arrays travel by reference."""
         pickled, arrays = wire.pickle_outcome(outcome, smallest_apart=SMALL // 4)
         return pickled, self._pool.share(arrays)

@@ -10,8 +10,9 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from multiprocessing.context import BaseContext
 from pathlib import Path
-from typing import Any
+from typing import Literal, get_args
 
 from mixfeed._base.arguments import check_choice, check_int, check_positive
 from mixfeed._base.errors import MixfeedError
@@ -22,6 +23,8 @@ from mixfeed._workers.base import Executor, Task
 from mixfeed._workers.processes import Processes
 from mixfeed._workers.threads import Inline, Threads
 
+ExecutorName = Literal["auto", "threads", "processes", "ray"]
+
 _MOST_THREADS = 8  # beyond this, the few per cent of a sample that hold the GIL keep threads waiting
 
 
@@ -29,8 +32,7 @@ _MOST_THREADS = 8  # beyond this, the few per cent of a sample that hold the GIL
 class Choice:
     """The workers that a loader runs."""
 
-    kind: str
-    """``"inline"``, ``"threads"``, ``"processes"`` or ``"ray"``."""
+    kind: Literal["inline", "threads", "processes", "ray"]
     count: int
 
 
@@ -39,20 +41,20 @@ class Workers:
     """What a loader's arguments ask of its workers."""
 
     count: int | None
-    executor: str
+    executor: ExecutorName
     prefetch: int | None
-    context: Any
+    context: str | BaseContext | None
     timeout: float | None
     warn_after: float
 
     def check(self, task: Task) -> None:
         """Refuse what could not work, while the loader is being made."""
-        check_choice("executor", self.executor, ("auto", "threads", "processes", "ray"))
+        check_choice("executor", self.executor, get_args(ExecutorName))
         for name, value in (("num_workers", self.count), ("prefetch", self.prefetch)):
             if value is not None:
                 check_int(name, value, least=0)
         check_positive("warn_after", self.warn_after)
-        if not isinstance(self.context, (multiprocessing.context.BaseContext, type(None))):
+        if not isinstance(self.context, (BaseContext, type(None))):
             check_choice("multiprocessing_context", self.context, multiprocessing.get_all_start_methods())
         if self.executor == "threads" and self.count != 0 and task.runs_user_code:
             raise MixfeedError(
@@ -102,8 +104,8 @@ class Workers:
         """Only forking asks nothing of a script: other start methods run it again, and need a ``__main__`` guard."""
         return not _is_daemon() and self._process_context(task).get_start_method() == "fork"
 
-    def _process_context(self, task: Task) -> Any:
-        if isinstance(self.context, multiprocessing.context.BaseContext):
+    def _process_context(self, task: Task) -> BaseContext:
+        if isinstance(self.context, BaseContext):
             return self.context
         # get_context(None) would fix the global start method, if nobody has chosen one yet.
         default = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import multiprocessing.connection
+import multiprocessing.context
 import os
 import pickle
 import select
@@ -98,10 +99,10 @@ class _Worker:
         self._blocks.update(zip(reply.created, mapped))
         for number in reply.dropped:
             del self._blocks[number]
-        used = {span.block for span in reply.buffers}
+        used = {shared.block for shared in reply.buffers}
         release = functools.partial(_release, self._released, self._retired, _forks["made"])
         leases = {number: lease(self._blocks[number], release, number) for number in used}
-        buffers = [leases[span.block][span.start : span.stop] for span in reply.buffers]
+        buffers = [leases[shared.block][shared.start : shared.stop] for shared in reply.buffers]
         return reply.serial, _Packed(reply.pickled, buffers)
 
     def reap(self, deadline: float) -> None:
@@ -138,7 +139,15 @@ def _signals_held(is_needed: bool) -> Iterator[None]:
 class Processes:
     """``count`` processes. Jobs are numbered as they come, and each goes to the process that has the fewest."""
 
-    def __init__(self, task: Task, count: int, context: Any, *, patience: float, timeout: float | None) -> None:
+    def __init__(
+        self,
+        task: Task,
+        count: int,
+        context: multiprocessing.context.BaseContext,
+        *,
+        patience: float,
+        timeout: float | None,
+    ) -> None:
         self._task = task
         self._context = context
         self._timeout = timeout
@@ -203,7 +212,7 @@ class Processes:
             if worker.channel in ready:
                 try:
                     serial, outcome = worker.collect()
-                except (EOFError, ConnectionError, BlockingIOError):  # the last: it was stopped in mid-reply
+                except (EOFError, ConnectionError, BlockingIOError):  # it died, or was stopped in mid-reply
                     self._revive(worker)
                     continue
                 del worker.jobs[serial]

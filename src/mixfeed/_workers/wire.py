@@ -18,7 +18,7 @@ from mixfeed._base.errors import MixfeedError
 _FRAME = struct.Struct("<QI")  # bytes, descriptors
 
 
-class Span(NamedTuple):
+class SharedRange(NamedTuple):
     """Where an array lies in shared memory, in bytes."""
 
     block: int
@@ -34,7 +34,7 @@ class Request(NamedTuple):
     released: list[int]
     """Blocks that the loader's caller has let go of."""
     retired: list[int]
-    """Likewise, but a process that it forked meanwhile may still be reading them."""
+    """Blocks that the caller has let go of, but that a process which it forked meanwhile may still be reading."""
 
 
 class Reply(NamedTuple):
@@ -42,7 +42,7 @@ class Reply(NamedTuple):
 
     serial: int
     pickled: bytes
-    buffers: list[Span]
+    buffers: list[SharedRange]
     """The buffers that ``pickled`` leaves out."""
     created: list[int]
     """New blocks, whose descriptors come with this message."""
@@ -50,12 +50,12 @@ class Reply(NamedTuple):
     """Blocks that the worker has given back to the system."""
 
 
-def framed(message: Any, descriptor_count: int = 0) -> bytes:
+def framed(message: object, descriptor_count: int = 0) -> bytes:
     data = pickle.dumps(message, protocol=5)
     return _FRAME.pack(len(data), descriptor_count) + data
 
 
-def send(channel: socket.socket, message: Any, descriptors: Sequence[int] = ()) -> None:
+def send(channel: socket.socket, message: object, descriptors: Sequence[int] = ()) -> None:
     """Send a message, and copies of ``descriptors`` after it."""
     channel.sendall(framed(message, len(descriptors)))
     for descriptor in descriptors:
@@ -108,7 +108,7 @@ def _rebuild_tensor(memory: Any, dtype: torch.dtype, shape: tuple[int, ...], ord
     return dense if order is None else dense.permute([order.index(axis) for axis in range(len(order))])
 
 
-def pickle_outcome(outcome: Any, smallest_apart: int) -> tuple[bytes, list[np.ndarray]]:
+def pickle_outcome(outcome: object, smallest_apart: int) -> tuple[bytes, list[np.ndarray]]:
     """Pickle a result or an error. Buffers of ``smallest_apart`` bytes or more are left out, and returned as uint8."""
     apart: list[np.ndarray] = []
 

@@ -43,7 +43,7 @@ class Channel:
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         if _CHANNELS[self.number] == "alpha" and not image.has_transparency_data:
-            raise Undecodable("has no alpha channel. Check channel=")
+            raise Undecodable("has no alpha channel. Check channel=", advises_option=True)
         return np.asarray(image.convert("RGBA").getchannel(self.number))
 
 
@@ -73,7 +73,8 @@ class Palette:
         places = self._colours.searchsorted(pixels[starts]).clip(max=len(self._colours) - 1)
         for stray in pixels[starts][self._colours[places] != pixels[starts]][:1].tolist():
             blurred = " JPEG blurs colours, so save masks as PNG." if image.format == "JPEG" else ""
-            raise Undecodable(f"has the colour {tuple(stray.to_bytes(3, 'little'))}.{blurred} {self._advice}")
+            reason = f"has the colour {tuple(stray.to_bytes(3, 'little'))}.{blurred} {self._advice}"
+            raise Undecodable(reason, advises_option=True)
         lengths = np.diff(starts, append=len(pixels))
         return self._values[places].repeat(lengths).reshape(image.height, image.width)
 
