@@ -130,6 +130,12 @@ def test_plan_charts_shares_and_each_labelled_part(write_recipe, tmp_path):
     assert chart.count("as drawn") == 1
 
 
+def test_a_plot_without_matplotlib_names_the_extra(write_recipe, tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "mixfeed._cli.charts", raising=False)
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    assert "extra `plot`" in mixfeed("plan", write_recipe(), "--plot", tmp_path / "plan.svg", fails=True).stderr
+
+
 def test_check_foretells_shares_and_passes(write_recipe):
     recipe = write_recipe(steps_per_epoch=50)
     [report] = records("check", recipe)

@@ -32,7 +32,8 @@ _MOST_THREADS = 8  # beyond this, the few per cent of a sample that hold the GIL
 class Choice:
     """The workers that a loader runs."""
 
-    kind: Literal["inline", "threads", "processes", "ray"]
+    kind: Literal["", "inline", "threads", "processes", "ray"]
+    """Empty until the workers have been chosen."""
     count: int
 
 
