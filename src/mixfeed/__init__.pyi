@@ -16,6 +16,7 @@ from ._iterables.prefetch import prefetch as prefetch
 from ._loader.evaluation import EvalLoader as EvalLoader
 from ._loader.loader import Loader as Loader
 from ._loader.part import Part as Part
+from ._loader.types import Batch as Batch
 from ._recipe.recipe import from_recipe as from_recipe
 from ._recipe.registry import register as register
 

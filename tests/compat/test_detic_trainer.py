@@ -92,7 +92,7 @@ def trainer(monkeypatch):
     install(monkeypatch, "detectron2.checkpoint", DetectionCheckpointer=DetectionCheckpointer)
     names = {"build_custom_train_loader": None, "build_detection_train_loader": None}
     module = install(monkeypatch, "train_net", **names, checkpointer=DetectionCheckpointer())
-    monkeypatch.setattr("mixfeed.compat.detic._patch.modules_with", lambda name: [module])  # and no test's module
+    monkeypatch.setattr("mixfeed.compat.detic._build.modules_with", lambda name: [module])  # and no test's module
     detic.patch()
     detic.patch()
     return module

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import Numbers, drawn, picture, save, take
 
 import mixfeed as mf
+from mixfeed._loader.base import is_beyond_chance
 from mixfeed._loader.pipeline import Pipeline
-from mixfeed._loader.stats import is_beyond_chance
 
 RANKS, ROWS = 1024, 64
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mixfeed._plan.epochs import EpochOrder, EpochSchedule, Layout
+from mixfeed.compat._schedules import EpochOrder, EpochSchedule, Sharding
 
 keys = st.integers(0, 2**64 - 1)
 
@@ -32,11 +32,11 @@ world_sizes = st.sampled_from([1, 2, 3, 4, 6])
 def test_a_dealt_step_has_the_same_samples_and_augmentation_on_any_world_size(began_on, goes_on_with, step, key):
     def rows(dealt_to, world_size):
         order = EpochOrder(25, 60, key)
-        layout = Layout(world_size=dealt_to, batch_size=12 // dealt_to)
+        sharding = Sharding(world_size=dealt_to, batch_size=12 // dealt_to)
         hands = [range(rank, 60, dealt_to) for rank in range(dealt_to)]
         found = []
         for rank in range(world_size):
-            job = EpochSchedule(order, layout, hands, steps=5, key=key, rank=rank, world_size=world_size).job(step)
+            job = EpochSchedule(order, sharding, hands, steps=5, key=key, rank=rank, world_size=world_size).job(step)
             found += zip(job.sample.tolist(), job.key.tolist())
         return sorted(found)
 

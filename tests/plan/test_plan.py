@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from support import Numbers, drawn
 
 import mixfeed as mf
-from mixfeed._plan.mixture import Mixture
-from mixfeed._plan.permutation import permute
+from mixfeed._plan.order import Interleaving, permute
 
 MODES = ["per_step", "per_rank", "per_sample"]
 seeds = st.integers(0, 2**64)
@@ -61,7 +60,7 @@ def test_neighbouring_places_are_unrelated():
 
 @given(st.lists(st.floats(0.001, 1000), min_size=1, max_size=64), st.integers(0, 2**64 - 1), st.integers(0, 2000))
 def test_closed_form_turns_match_counting(shares, key, slot):
-    mix = Mixture(shares, key)
+    mix = Interleaving(shares, key)
     choices, turns = mix.pick(np.arange(2000))
     seen = Counter()
     for choice, turn in zip(choices.tolist(), turns.tolist()):

@@ -61,8 +61,6 @@ ByNumber = Annotated[Mapping[int, _Value], Role.BY_NUMBER]
 NestedSource = Annotated[Any, Role.SOURCE]
 """A source or a user's dataset. In a recipe: ``{type: ImageFolder, root: photos}``."""
 
-Parts = Annotated[Any, Role.PARTS]
-"""``Part`` objects by name. In a recipe, each is the mapping of its arguments."""
 
 CollateFunction = Annotated[Callable[[list[Any]], Any], Role.FUNCTION]
 """In a recipe, the name that it was registered under."""
@@ -70,11 +68,6 @@ CollateFunction = Annotated[Callable[[list[Any]], Any], Role.FUNCTION]
 ImageFunction = Annotated[Callable[[Any], Any], Role.FUNCTION]
 """In a recipe, the name that it was registered under."""
 
-Output = Annotated[Sequence[str] | Mapping[str, str] | Callable[[Any], Any], Role.OUTPUT]
-"""Keys, keys with their new names, or a function. In a recipe, a string is the name of a registered function."""
-
-AspectGroups = Annotated[Any, Role.ASPECT_GROUPS]
-"""A flag, a list of edges, or a ``ResizeToBucket``. In a recipe, that is written as in a list of transforms."""
 
 FieldKinds = Annotated[Mapping[str, Any] | Sequence[str], Role.FIELD_KINDS]
 """Kinds by field name. In a recipe: ``{depth: Dense, boxes: {Boxes: {format: xywh}}}``."""

@@ -14,7 +14,7 @@ from mixfeed._base.seeding import generators_in, generators_kept, seed_generator
 from mixfeed._decode.encoded import Decoding
 from mixfeed._decode.pillow import are_all_dark
 from mixfeed._index.blocks import BlockIndex, Paths
-from mixfeed._plan.company import Needs
+from mixfeed._plan.job import Needs
 from mixfeed._sample.kind import Kind
 from mixfeed._sample.opening import open_record
 from mixfeed._sample.render import shrink

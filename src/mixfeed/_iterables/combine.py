@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from typing import Any
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
+from torch.utils.data import DataLoader, IterableDataset
 
 from mixfeed._base.arguments import check_choice, check_int, check_number
-from mixfeed._base.background import AsDelivered
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import MixfeedError, StateError
 from mixfeed._base.keys import fold, named_key
-from mixfeed._base.trail import Trail
-from mixfeed._iterables.reader import Ended, Reader
-from mixfeed._iterables.rows import join_rows
+from mixfeed._iterables.prefetch import ReadsAhead, is_stateful, prefetch
+from mixfeed._iterables.rows import count_rows, cut_rows, join_rows
+from mixfeed._loader.base import BaseLoader
+from mixfeed._loader.device import Transfer
+from mixfeed._loader.loader import Loader
 from mixfeed._loader.ranks import Ranks
+from mixfeed._loader.read_ahead import keep_in_step
+from mixfeed._loader.types import Device, Mixing
 from mixfeed._plan import state as _state
-from mixfeed._plan.mixture import Mixture
+from mixfeed._plan.order import Interleaving
 
 
 def combine(
     loaders: Mapping[str, Iterable[Any]] | Sequence[Iterable[Any]],
     weights: Mapping[str, float] | Sequence[float] | None = None,
     *,
-    mixing: str = "per_step",
+    mixing: Mixing = "per_step",
     batch_size: int | None = None,
-    on_end: str = "restart",
+    on_end: Literal["restart", "stop"] = "restart",
     seed: int = 0,
     steps_per_epoch: int | None = None,
     rank: int | None = None,
@@ -57,7 +65,7 @@ def combine(
     pairs = loaders.items() if isinstance(loaders, Mapping) else enumerate(loaders)
     named = {str(name): loader for name, loader in pairs}
     shares = _weights_by_name(weights, list(named))
-    check_choice("mixing", mixing, ("per_step", "per_rank", "per_sample"))
+    check_choice("mixing", mixing, get_args(Mixing))
     if (mixing == "per_sample") != (batch_size is not None):
         raise MixfeedError("batch_size, the rows in each mixed batch, goes with mixing='per_sample' and only with it.")
     settings = {
@@ -87,14 +95,14 @@ def _weights_by_name(weights: Any, names: list[str]) -> dict[str, float]:
     return shares
 
 
-class Combined:
+class Combined(ReadsAhead):
     """What ``combine`` returns. Each pick of a loader, for a batch or a row, uses up one slot of the mixture."""
 
     batch_sampler = None
     """Frameworks look for this."""
-    step: AsDelivered[int] = AsDelivered()
+    step: int
     """The number of batches delivered since the run began."""
-    last: AsDelivered[list[str]] = AsDelivered()
+    last: list[str]
     """The loader that the last batch came from or, for a mixed batch, that each row did."""
 
     def __init__(self, readers: list[Reader], settings: dict[str, Any], length: int | None, ranks: Ranks) -> None:
@@ -103,10 +111,10 @@ class Combined:
         self._length = length
         self._ranks = ranks
         self._key = named_key(settings["seed"], "combine")
-        self._mixture = Mixture(list(settings["weights"].values()), self._key)
+        self._interleaving = Interleaving(list(settings["weights"].values()), self._key)
         self._slots = 0
         self._counts = np.zeros(len(readers), np.int64)
-        self._trail = Trail()
+        self._ahead: tuple[int, Transfer] | None = None
         self.step = 0
         self.last = []
 
@@ -119,6 +127,7 @@ class Combined:
         return True
 
     def __iter__(self) -> Iterator[Any]:
+        keep_in_step()
         rank, world_size = self._ranks.look_up()
         end = None if self._length is None else (self.step // self._length + 1) * self._length
         while self.step != end:
@@ -127,6 +136,7 @@ class Combined:
             except Ended:
                 return
             yield batch
+            keep_in_step()
 
     def stats(self) -> dict[str, Any]:
         """The batches, or rows of mixed batches, that this process has had from each loader, and their shares."""
@@ -136,8 +146,6 @@ class Combined:
 
     def state_dict(self) -> dict[str, Any]:
         """Includes the state of each loader that has one, under ``children``."""
-        if delivered := self._trail.delivered_state():
-            return delivered
         counts, states = zip(*(reader.save() for reader in self._readers))
         own = _state.encode(self.step, settings=self._settings, slots=self._slots, counts=counts)
         return {**own, "children": {reader.name: state for reader, state in zip(self._readers, states)}}
@@ -152,7 +160,18 @@ class Combined:
             reader.restore(counts, state["children"][reader.name])
         self.step = step
         self._slots = saved["slots"]
-        self._trail.clear()
+
+    def _read_ahead(self, depth: int, device: Device | None, pin_memory: bool | None) -> None:
+        """Each loader reads ahead by itself, so the picks are made on the training loop's own thread."""
+        transfer = (
+            Transfer(device, pin_memory) if self._ahead is None else self._ahead[1].with_changes(device, pin_memory)
+        )
+        if self._ahead != (depth, transfer):  # a trainer may call prefetch again for each epoch
+            self._ahead = depth, transfer
+            for reader in self._readers:
+                reader.read_ahead(
+                    functools.partial(prefetch, depth=depth, device=transfer.device, pin_memory=pin_memory)
+                )
 
     def _advance(self, rank: int, world_size: int) -> Any:
         rows = self._settings["batch_size"]
@@ -163,7 +182,7 @@ class Combined:
             slots_in_step = world_size if self._settings["mixing"] == "per_rank" else 1
             shift = fold(self._key, 2**32 + self.step)  # so that no rank favours a loader
             own_slots = np.array([(rank + shift) % slots_in_step])
-        choices, _ = self._mixture.pick(self._slots + own_slots)
+        choices, _ = self._interleaving.pick(self._slots + own_slots)
         counts = np.bincount(choices, minlength=len(self._readers))
         picked = {reader: count for reader, count in zip(self._readers, counts.tolist()) if count}
         batch = _mix_rows(picked) if rows else next(iter(picked)).next_batch()
@@ -171,7 +190,6 @@ class Combined:
         self._slots += slots_in_step
         self._counts += counts
         self.last = [reader.name for reader, count in picked.items() for _ in range(count)]
-        self._trail.extend(self)
         return batch
 
 
@@ -183,3 +201,172 @@ def _mix_rows(counts: dict[Reader, int]) -> Any:
     for reader, count in counts.items():
         reader.drop_rows(count)
     return batch
+
+
+class Ended(Exception):
+    """A loader that is not to be restarted has reached the end of its pass."""
+
+
+class _Bookmark(NamedTuple):
+    """Where a loader stands: ``taken`` batches into the pass that follows ``passes`` whole ones."""
+
+    passes: int
+    taken: int
+    state: Any
+
+
+class _Held(NamedTuple):
+    """A batch that is partly used, and the point from which a resumed run fetches it again."""
+
+    batch: Any
+    before: _Bookmark
+
+
+class Reader:
+    """A loader, and how far it has been read."""
+
+    def __init__(self, name: str, loader: Any, restart: bool) -> None:
+        if not isinstance(loader, Iterable):
+            raise MixfeedError(f"Loader {name!r} is a {type(loader).__name__}, which is not iterable.")
+        if isinstance(loader, (set, frozenset)):
+            raise MixfeedError(f"Loader {name!r} is a set, whose order differs from rank to rank. Pass a list.")
+        self.name = name
+        self.loader: Any = loader
+        self._is_iterator = isinstance(loader, Iterator)
+        self._prefetch: Callable[[Any], Any] = iter
+        self._restart = restart
+        self._passes = 0
+        self._taken = 0
+        self._ever_taken = 0  # by this object, whatever was restored
+        self._batches: Iterator[Any] | None = None
+        self._held: list[_Held] = []
+        self._rows_used = 0  # of the held batches
+
+    def read_ahead(self, prefetch: Callable[[Any], Any]) -> None:
+        """From now on, take the loader's batches through ``prefetch``."""
+        if self._batches is not None and not isinstance(self.loader, BaseLoader):
+            self.restore(*self.save())  # the pass that is under way begins again where it stands
+        if is_stateful(self.loader) or self._is_iterator or isinstance(self.loader, BaseLoader):
+            self.loader = prefetch(self.loader)
+        else:  # pass by pass, so that a resumed pass can still skip its first batches unloaded
+            self._prefetch = prefetch
+
+    def next_batch(self) -> Any:
+        """The next batch of this pass, or else the first of the next."""
+        for _ in range(2):
+            try:
+                return self._next_in_pass()
+            except StopIteration:
+                was_empty = self._taken == 0
+            self._batches = None
+            self._passes += 1
+            self._taken = 0
+            if not self._restart:
+                raise Ended
+            if was_empty:
+                break
+        raise MixfeedError(
+            f"Loader {self.name!r} gives no batches: it is empty, or an iterator that cannot start again. "
+            "Pass something that can be iterated afresh, or on_end='stop'."
+        )
+
+    def hold_rows(self, count: int) -> None:
+        """Fetch batches until ``count`` unused rows are at hand."""
+        while sum(count_rows(held.batch) for held in self._held) < self._rows_used + count:
+            before = self._bookmark()
+            self._held.append(_Held(self.next_batch(), before))
+
+    def peek_rows(self, count: int) -> list[Any]:
+        """The next ``count`` rows at hand, as a piece of each batch that they lie in."""
+        pieces = []
+        start = self._rows_used
+        for batch, _ in self._held:
+            if count and start < count_rows(batch):
+                pieces.append(cut_rows(batch, slice(start, start + count)))
+                count -= count_rows(pieces[-1])
+            start = max(0, start - count_rows(batch))
+        return pieces
+
+    def drop_rows(self, count: int) -> None:
+        """Count the next ``count`` rows as used."""
+        self._rows_used += count
+        while self._held and self._rows_used >= count_rows(self._held[0].batch):
+            self._rows_used -= count_rows(self._held.pop(0).batch)
+
+    def save(self) -> tuple[list[int], Any]:
+        """The reader's own counts, and the loader's state or None."""
+        bookmark = self._held[0].before if self._held else self._bookmark()
+        return [bookmark.passes, bookmark.taken, self._rows_used], bookmark.state
+
+    def restore(self, counts: list[int], state: Any) -> None:
+        """Go back to what ``save`` returned."""
+        self._batches = None
+        self._held = []
+        self._passes, self._taken, self._rows_used = counts
+        if is_stateful(self.loader):
+            self.loader.load_state_dict(state)
+
+    def _next_in_pass(self) -> Any:
+        if self._batches is None:
+            self._batches = self._begin_pass()
+        # A loader that was resumed at the very end of a pass may not know that it was there.
+        if is_stateful(self.loader) and self._taken == length_or_infinity(self.loader):
+            raise StopIteration
+        try:
+            batch = next(self._batches)
+        except BaseException:
+            if isinstance(self.loader, Loader):  # it is still at the step that failed, but its iterator is spent
+                self._batches = None
+            raise
+        self._taken += 1
+        self._ever_taken += 1
+        return batch
+
+    def _bookmark(self) -> _Bookmark:
+        state = copy.deepcopy(self.loader.state_dict()) if is_stateful(self.loader) else None
+        return _Bookmark(self._passes, self._taken, state)
+
+    def _begin_pass(self) -> Iterator[Any]:
+        if self._passes:
+            _set_epoch(self.loader, self._passes)
+        if is_stateful(self.loader):
+            return iter(self.loader)
+        if not self._is_iterator:
+            return iter(self._prefetch(_after(self.loader, self._taken)))
+        skipped = 0 if self._passes else self._taken - self._ever_taken
+        if skipped < 0:
+            raise StateError(
+                f"Loader {self.name!r} is an iterator, which cannot go back {-skipped} batches, as the loaded state "
+                "needs. Pass something that can be iterated afresh."
+            )
+        self._ever_taken += skipped
+        return _after(self.loader, skipped)
+
+
+def _after(loader: Any, skipped: int) -> Iterator[Any]:
+    """A pass without its first batches. A plain ``DataLoader`` does not even load them."""
+    if not skipped or type(loader) is not DataLoader or isinstance(loader.dataset, IterableDataset):
+        return itertools.islice(loader, skipped, None)
+    order = "sampler" if loader.batch_sampler is None else "batch_sampler"
+    rest = copy.copy(loader)
+    vars(rest)[order] = itertools.islice(getattr(loader, order), skipped, None)  # DataLoader refuses an assignment
+    vars(rest)["persistent_workers"] = False  # any that persist are the original's
+    return iter(rest)
+
+
+def length_or_infinity(loader: Any) -> float:
+    """The batches in one pass, where the loader can tell."""
+    if isinstance(loader, Loader) and loader.endless:
+        return math.inf
+    try:
+        return len(loader)
+    except TypeError:  # a DataLoader has __len__ even when its sampler is endless
+        return math.inf
+
+
+def _set_epoch(loader: Any, epoch: int) -> None:
+    for holder in (loader, getattr(loader, "batch_sampler", None)):
+        sampler: Any = getattr(holder, "sampler", None)
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(epoch)
+            return

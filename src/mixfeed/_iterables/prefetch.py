@@ -1,4 +1,4 @@
-"""``prefetch``: any iterable, run ahead on a thread and taken to a device."""
+"""``prefetch``: batches that are ready on a device before the training loop asks for them."""
 
 from __future__ import annotations
 
@@ -8,38 +8,69 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
-
-import torch
+from typing import Any, NamedTuple, TypeVar, overload
 
 from mixfeed._base.arguments import check_int
-from mixfeed._base.background import CLOSE_SECONDS, Background, Entry
+from mixfeed._base.background import CLOSE_SECONDS
 from mixfeed._base.errors import MixfeedError
+from mixfeed._loader.base import BaseLoader
 from mixfeed._loader.device import InFlight, Transfer
+from mixfeed._loader.read_ahead import Outcome, ReadAhead, keep_in_step
+from mixfeed._loader.types import Device
+
+_Iterable = TypeVar("_Iterable", bound="BaseLoader | ReadsAhead")
+
+
+@overload
+def prefetch(
+    iterable: _Iterable, *, depth: int = 2, device: Device | None = None, pin_memory: bool | None = None
+) -> _Iterable: ...
+
+
+@overload
+def prefetch(
+    iterable: Iterable[Any], *, depth: int = 2, device: Device | None = None, pin_memory: bool | None = None
+) -> Prefetched: ...
 
 
 def prefetch(
-    iterable: Iterable[Any],
-    *,
-    depth: int = 2,
-    device: torch.device | str | int | None = None,
-    pin_memory: bool | None = None,
-) -> Prefetched:
+    iterable: Iterable[Any], *, depth: int = 2, device: Device | None = None, pin_memory: bool | None = None
+) -> Any:
     """Keep ``depth`` batches of ``iterable`` ready on ``device``. Nested batches are moved whole.
 
-    An error surfaces at its own batch. If ``iterable`` has ``state_dict``, so has the result: it is the state as of
-    the batch delivered. Leaving a loop early puts ``iterable`` back there, and so does a ``seek`` or ``set_weights``
-    on a ``Loader`` inside it; through a wrapper with no state, such as a generator, those raise. A ``Loader``'s own
-    ``step`` and ``state_dict`` are always those of the batch delivered. A loader with ``num_workers=0`` still runs your
-    code on the loop's own thread.
+    A mixfeed loader reads ahead by itself, so it is given these settings and returned. So is a ``combine``, which
+    passes them on to each of its loaders. Any other iterable is run on a thread, and an error surfaces at its own
+    batch. If it has ``state_dict``, so has the result: that is the state as of the batch delivered, and leaving a loop
+    early puts the iterable back there.
+
+    A wrapper around a mixfeed loader, such as a generator, is not run ahead. Only the loader's workers are, so its
+    ``step`` and state stay those of the batch delivered.
+
+    Args:
+        iterable: Gives batches of any nesting.
+        depth: How many batches wait on the device. With 0, each is fetched and moved when it is asked for.
+        device: Where tensors arrive. A loader keeps its own by default.
+        pin_memory: The default is to pin on the way to a CUDA ``device``.
 
     Example:
         ``for images, labels in prefetch(DataLoader(dataset, 64, num_workers=8), device="cuda"): ...``
     """
     if not isinstance(iterable, Iterable):
         raise MixfeedError(f"prefetch needs an iterable, not a {type(iterable).__name__}.")
+    depth = check_int("depth", depth, least=0)
+    transfer = Transfer(device, pin_memory)
+    if isinstance(iterable, (BaseLoader, ReadsAhead)):
+        iterable._read_ahead(depth, device, pin_memory)
+        return iterable
     kind = _StatefulPrefetched if is_stateful(iterable) else Prefetched
-    return kind(iterable, check_int("depth", depth, least=1), Transfer(device, pin_memory))
+    return kind(iterable, depth, transfer)
+
+
+class ReadsAhead:
+    """An iterable, other than a loader, that takes the settings of ``prefetch`` itself."""
+
+    def _read_ahead(self, depth: int, device: Device | None, pin_memory: bool | None) -> None:
+        raise NotImplementedError
 
 
 def is_stateful(iterable: Any) -> bool:
@@ -55,22 +86,22 @@ class _Fetched(NamedTuple):
     last: Any
 
 
-class Prefetched:
-    """What ``prefetch`` returns. One loop at a time runs the iterable: a new one takes over from the last."""
+class Prefetched(ReadsAhead):
+    """Another library's iterable, run ahead. One loop at a time runs the iterable: a new one takes over from the last."""
 
     def __init__(self, iterable: Any, depth: int, transfer: Transfer) -> None:
-        self._iterable = iterable
+        self.iterable = iterable
         self._depth = depth
         self._transfer = transfer
         self._loop: object | None = None
-        self._ahead: Background[_Fetched] | None = None
+        self._ahead: ReadAhead[_Fetched] | None = None
         self._state: Any = None
-        self._left_over: deque[Entry] = deque()
+        self._left_over: deque[Outcome] = deque()
         self.last = None
         """The iterable's ``last``, if it has one, as of the batch delivered."""
 
     def __len__(self) -> int:
-        return len(self._iterable)
+        return len(self.iterable)
 
     def __bool__(self) -> bool:
         return True
@@ -78,20 +109,23 @@ class Prefetched:
     def __getattr__(self, name: str) -> Any:
         if name not in ("sampler", "batch_sampler", "dataset", "batch_size", "set_epoch"):
             raise AttributeError(f"A prefetched iterable has no attribute {name!r}")
-        return getattr(self._iterable, name)
+        return getattr(self.iterable, name)
 
     def __iter__(self) -> Iterator[Any]:
         is_finalizing = sys.is_finalizing  # by then, modules have lost their names and the thread has ended
+        keep_in_step()
         self._stop_thread()
         self._loop = loop = object()
+        batches = self._start()
         try:
             while self._loop is loop:
-                fetched = next(self._ahead or self._start_thread(), None)
+                fetched = next(batches, None)
                 if fetched is None:
                     return
                 self._state = fetched.state
                 self.last = fetched.last
                 yield fetched.in_flight.land()
+                keep_in_step()
             raise MixfeedError("A later loop, a loaded state or close() has ended this loop over a prefetch.")
         finally:
             if self._loop is loop and not is_finalizing():
@@ -108,12 +142,17 @@ class Prefetched:
         self._loop = None
         self._stop_thread(CLOSE_SECONDS)
 
-    def _start_thread(self) -> Background[_Fetched]:
+    def _read_ahead(self, depth: int, device: Device | None, pin_memory: bool | None) -> None:
+        """The settings hold from the next loop on."""
+        self._depth = depth
+        self._transfer = self._transfer.with_changes(device, pin_memory)
+
+    def _start(self) -> Iterator[_Fetched]:
+        batches = self._fetch(self._transfer.sender(), self._depth)
+        if not self._depth:
+            return batches
         self._state = self._snapshot()
-        batches = self._fetch(self._transfer.sender())
-        self._ahead = Background(
-            batches, self._depth, threading.Event(), self._before_change, self._transfer.thread_starter()
-        )
+        self._ahead = self._transfer.read_ahead(batches, self._depth, threading.Event())
         return self._ahead
 
     def _stop_thread(self, seconds: float = math.inf) -> None:
@@ -121,67 +160,43 @@ class Prefetched:
         ahead = self._ahead
         if ahead is not None and ahead.close(seconds):
             self._ahead = None
-            if ahead.has_undelivered():
-                self._rewind(ahead)
+            if undelivered := ahead.take_undelivered():
+                self._take_back(undelivered)
 
-    def _fetch(self, send: Callable[[Any], InFlight]) -> Iterator[_Fetched]:
+    def _fetch(self, send: Callable[[Any], InFlight], depth: int) -> Iterator[_Fetched]:
         while self._left_over:
-            entry = self._left_over.popleft()
-            if entry.ending is not None:
-                raise entry.ending
-            yield entry.item
-        for batch in self._iterable:
-            yield _Fetched(send(batch), self._snapshot(), getattr(self._iterable, "last", None))
-
-    def _before_change(self) -> None:
-        """A loader inside the iterable is about to be moved or reweighted, so the thread must keep away from it."""
-        if self._loop is None:
-            self._stop_thread()
-        elif self._ahead is not None:
-            self._ahead.wait_until_idle()
-            if self._ahead.has_undelivered():
-                self._take_back()
-            else:  # only the loop's end is still to come
-                self._ahead.deliver_changes()
-                self._state = None
-
-    def _take_back(self) -> None:
-        raise MixfeedError(
-            f"This loader is inside a prefetched {type(self._iterable).__name__}, which has no state_dict, so the "
-            "batches that were fetched ahead cannot be taken back. Give prefetch the loader itself, or change the "
-            "loader between loops."
-        )
+            fetched, error = self._left_over.popleft()
+            if error is not None:
+                raise error
+            yield fetched
+        for batch in self.iterable:
+            yield _Fetched(send(batch), self._snapshot() if depth else None, getattr(self.iterable, "last", None))
 
     def _snapshot(self) -> Any:
+        """The iterable's state, if it has one."""
         return None
 
-    def _rewind(self, ahead: Background[_Fetched]) -> None:
-        for inner in list(ahead.to_rewind.values()):
-            inner.load_state_dict(inner.state_dict())
-        # An iterator cannot give its batches again, unless they came from a loader of ours, which has gone back.
-        undelivered = ahead.undelivered()
-        if isinstance(self._iterable, Iterator) and not any(entry.changes for entry in undelivered):
+    def _take_back(self, undelivered: list[Outcome]) -> None:
+        """An iterator cannot give its batches again, so they are kept. Anything else starts its next loop afresh."""
+        if isinstance(self.iterable, Iterator):
             self._left_over.extendleft(reversed(undelivered))
 
 
 class _StatefulPrefetched(Prefetched):
     def state_dict(self) -> Any:
         """The iterable's state as of the batch delivered."""
-        if self._ahead is None or self._state is None:
-            return self._iterable.state_dict()
+        if self._ahead is None or self._ahead.is_in_step:
+            return self.iterable.state_dict()
         return copy.deepcopy(self._state)
 
     def load_state_dict(self, state: Any, **options: Any) -> None:
         """End any loop, and load ``state`` into the iterable."""
         self._loop = None
         self._stop_thread()
-        self._iterable.load_state_dict(state, **options)
-
-    def _take_back(self) -> None:
-        self._stop_thread()  # the loop starts another when it wants its next batch
+        self.iterable.load_state_dict(state, **options)
 
     def _snapshot(self) -> Any:
-        return copy.deepcopy(self._iterable.state_dict())
+        return copy.deepcopy(self.iterable.state_dict())
 
-    def _rewind(self, ahead: Background[_Fetched]) -> None:
-        self._iterable.load_state_dict(self._state)
+    def _take_back(self, undelivered: list[Outcome]) -> None:
+        self.iterable.load_state_dict(self._state)

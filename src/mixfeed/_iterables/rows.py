@@ -1,12 +1,13 @@
-"""Cutting and joining other loaders' batches by rows.
+"""Cutting and joining batches by rows. They are collated already, by whichever loader made them.
 
-A batch is a tensor, an array, a list of rows, a mapping of batches, or a list or tuple of columns as ``DataLoader``
-makes. At the top, a list that begins with a tensor holds columns; inside a mapping only ``views`` does.
+A batch is a column, a mapping of batches, or a list or tuple of columns as ``DataLoader`` makes. A column is a tensor,
+an array or a list of rows. At the top, a list that begins with a tensor holds columns. Inside a mapping, only
+``views`` does.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,50 +15,56 @@ import torch
 
 from mixfeed._base.errors import MixfeedError
 
-_ARRAYS = (torch.Tensor, np.ndarray)
 
-
-def count_rows(batch: Any, columns: bool = True) -> int:
-    """The batch's size. ``columns`` says whether a list here may hold columns."""
+def count_rows(batch: Any, may_hold_columns: bool = True) -> int:
+    """The batch's size."""
     if isinstance(batch, Mapping) and batch:
         key = next(iter(batch))
         return count_rows(batch[key], key == "views")
-    return len(batch[0] if _has_columns(batch, columns) else _checked(batch))
+    return len(batch[0] if may_hold_columns and _holds_columns(batch) else _checked(batch))
 
 
-def cut_rows(batch: Any, rows: slice, columns: bool = True) -> Any:
+def cut_rows(batch: Any, rows: slice) -> Any:
     """A batch of just these rows."""
-    if isinstance(batch, Mapping):
-        return {key: cut_rows(value, rows, key == "views") for key, value in batch.items()}
-    if _has_columns(batch, columns):
-        return [cut_rows(column, rows, False) for column in batch]
-    return _checked(batch)[rows]
+    return _map_columns(lambda columns: _checked(columns[0])[rows], [batch])
 
 
-def join_rows(batches: Sequence[Any], columns: bool = True, what: str = "batches") -> Any:
-    """One batch of all their rows. ``what`` names them in an error."""
+def join_rows(batches: Sequence[Any]) -> Any:
+    """One batch of all their rows."""
+    return _map_columns(_concatenate, batches)
+
+
+def _map_columns(function: Callable[[Sequence[Any]], Any], batches: Sequence[Any], key: Any = None) -> Any:
+    """A batch like the first, with ``function`` of all the batches' columns in each column's place."""
     first = batches[0]
     try:
         if isinstance(first, Mapping):
             if any(batch.keys() != first.keys() for batch in batches):
                 raise ValueError(f"their keys are {[list(batch) for batch in batches]}")
-            return {key: join_rows([batch[key] for batch in batches], key == "views", repr(key)) for key in first}
-        if _has_columns(first, columns):
-            return [join_rows(column, False, what) for column in zip(*batches, strict=True)]
-        if isinstance(first, _ARRAYS):
-            return torch.cat(list(batches)) if isinstance(first, torch.Tensor) else np.concatenate(batches)
-        return [row for batch in batches for row in batch]
+            return {name: _map_columns(function, [batch[name] for batch in batches], name) for name in first}
+        if key in (None, "views") and _holds_columns(first):
+            return [_map_columns(function, columns, place) for place, columns in enumerate(zip(*batches, strict=True))]
+        return function(batches)
     except (ValueError, TypeError, RuntimeError, AttributeError) as error:
+        what = repr(key) if isinstance(key, str) else "batches"
         raise MixfeedError(f"The loaders' {what} cannot be mixed, as they differ in layout: {error}") from error
 
 
-def _has_columns(batch: Any, possible: bool) -> bool:
-    return possible and isinstance(batch, (list, tuple)) and bool(batch) and getattr(batch[0], "ndim", 0) > 0
+def _concatenate(columns: Sequence[Any]) -> Any:
+    if isinstance(columns[0], torch.Tensor):
+        return torch.cat(list(columns))
+    if isinstance(columns[0], np.ndarray):
+        return np.concatenate(columns)
+    return [row for column in columns for row in column]
 
 
-def _checked(rows: Any) -> Any:
-    if not isinstance(rows, (list, tuple)) and getattr(rows, "ndim", 0) == 0:
+def _holds_columns(batch: Any) -> bool:
+    return isinstance(batch, (list, tuple)) and bool(batch) and getattr(batch[0], "ndim", 0) > 0
+
+
+def _checked(column: Any) -> Any:
+    if not isinstance(column, (list, tuple)) and getattr(column, "ndim", 0) == 0:
         raise MixfeedError(
-            f"Mixed batches are made of rows, but a batch holds a {type(rows).__name__}, which has none."
+            f"Mixed batches are made of rows, but a batch holds a {type(column).__name__}, which has none."
         )
-    return rows
+    return column

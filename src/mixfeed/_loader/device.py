@@ -1,25 +1,32 @@
-"""Taking a batch to its device: pin, copy on a side stream, and finish the conversion there."""
+"""Taking a nested batch to its device: pin, copy on a side stream, and finish the conversion there."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import ctypes
+import dataclasses
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 import torch
 
 from mixfeed._base.arguments import check_choice, check_flag
-from mixfeed._base.background import on_consumer_thread, start_thread
 from mixfeed._base.errors import MixfeedError
-from mixfeed._loader.nesting import is_column, is_dense, map_batch, moves_itself
+from mixfeed._loader.read_ahead import ReadAhead
+from mixfeed._loader.types import Device, MemoryFormat
+from mixfeed._sample.deferred import Narrowed, Unconverted
 from mixfeed._sample.items import on_cpu
 
 _CPU_COPY = "_mixfeed_on_cpu"
 _MOST_VALUES_KEPT_ON_CPU = 1 << 14
 _CAPTURE_MODE_RELAXED = 2
+Deferred = Unconverted | Narrowed
+"""Stands for the tensor that its ``convert`` gives."""
+
+_MOST_COLUMN_BYTES = 4 << 20  # beyond this, joining the tensors would cost more than their separate copies do
 
 
 def values_of(tensor: torch.Tensor) -> list[Any]:
@@ -34,7 +41,7 @@ class InFlight(NamedTuple):
     batch: Any
     device: torch.device | None = None
     copied: Any = None
-    """The CUDA event that follows them."""
+    """The CUDA event that follows the copies."""
     finish: Callable[[Any], Any] | None = None
     """The moving that must be done on the training loop's own thread."""
 
@@ -51,7 +58,11 @@ class InFlight(NamedTuple):
 class Transfer:
     """Where batches are to arrive. ``pin_memory=None`` pins exactly when the device is a CUDA one."""
 
-    def __init__(self, device: Any, pin_memory: bool | None, memory_format: Any = None) -> None:
+    def __init__(
+        self, device: Device | None, pin_memory: bool | None, memory_format: MemoryFormat | None = None
+    ) -> None:
+        self._pin_memory = pin_memory
+        self._memory_format = memory_format
         self._channels_last = _is_channels_last(memory_format)
         try:
             self.device = None if device is None else torch.device(device)
@@ -67,27 +78,32 @@ class Transfer:
             self._pin = check_flag("pin_memory", pin_memory) and torch.cuda.is_available()
         self.needed = self.device is not None or self._pin or self._channels_last
 
-    def thread_starter(self) -> Callable[..., threading.Thread]:
-        """``start_thread``, for a thread that may touch CUDA on the caller's behalf."""
-        if not (self._cuda or self._pin or torch.cuda.is_initialized()):
-            return start_thread
-        # A new thread's current device is 0, where every rank would otherwise make a context.
-        has_index = self._cuda and self.device is not None and self.device.index is not None
-        gpu = self.device if has_index else torch.device("cuda", torch.cuda.current_device())
-        return functools.partial(_start_cuda_thread, gpu, self._cuda or self._pin)
+    def with_changes(self, device: Device | None, pin_memory: bool | None) -> Transfer:
+        """This transfer with those arguments that are not None. It is the same object if they change nothing."""
+        device = self.device if device is None else device
+        pin_memory = self._pin_memory if pin_memory is None else pin_memory
+        changed = Transfer(device, pin_memory, self._memory_format)
+        return self if vars(changed) == vars(self) else changed
+
+    def read_ahead(self, items: Iterator[Any], depth: int, stop: threading.Event) -> ReadAhead:
+        """Start a thread for ``items``, which may touch CUDA on the caller's behalf."""
+        pins = self._cuda or self._pin
+        if not (pins or torch.cuda.is_initialized()):
+            return ReadAhead(items, depth, stop)
+        threads = torch.get_num_threads()
+        thread = ReadAhead(items, depth, stop, functools.partial(_set_up_cuda_thread, self._gpu(), pins))
+        if pins:
+            torch.set_num_threads(threads)  # the set-up has also changed the default for later threads
+        return thread
 
     def sender(self) -> Callable[[Any], InFlight]:
         """A function that starts a batch on its way, from any thread. "cuda" is this thread's current device."""
         device = self.device
         if self.leaves_cpu and not self._cuda:  # MPS, for one, must not be used from a second thread
-            finish = functools.partial(self._finish_on_consumer_thread, device)
-            return lambda batch: InFlight(batch, finish=finish)
+            return lambda batch: InFlight(batch, finish=self._move_everything)
         if not (self._cuda or self._pin):
             return lambda batch: InFlight(self._move(batch, device))
-        if device is not None and self._cuda and device.index is not None:
-            gpu = device
-        else:
-            gpu = torch.device("cuda", torch.cuda.current_device())
+        gpu = self._gpu()
         stream = _side_stream(gpu)
 
         def send(batch: Any) -> InFlight:
@@ -99,11 +115,17 @@ class Transfer:
 
         return send
 
-    def _finish_on_consumer_thread(self, device: torch.device | None, batch: Any) -> Any:
-        return on_consumer_thread(lambda: _move_objects(device, self._move(batch, device)))
+    def _gpu(self) -> torch.device:
+        """The CUDA device that was named, or else this thread's current one."""
+        if self._cuda and self.device is not None and self.device.index is not None:
+            return self.device
+        return torch.device("cuda", torch.cuda.current_device())
+
+    def _move_everything(self, batch: Any) -> Any:
+        return _move_objects(self.device, self._move(batch, self.device))
 
     def _move(self, batch: Any, device: torch.device | None) -> Any:
-        """All but the objects that move themselves, which are only pinned."""
+        """Move all but the objects that move themselves, which are only pinned."""
 
         def move(value: Any) -> Any:
             if not isinstance(value, torch.Tensor):
@@ -142,16 +164,16 @@ class Transfer:
 
 
 def _record_stream(stream: Any, batch: Any) -> None:
-    """For each tensor that the side stream has copied. ``_move_objects`` has yet to move the rest."""
+    """Record ``stream`` on each tensor that the side stream has copied. The others have yet to move."""
     map_batch(
         batch,
         lambda tensor: tensor.record_stream(stream) if is_dense(tensor) else None,
-        lambda value: value if moves_itself(value) else NotImplemented,
+        _keep_if_it_moves_itself,
     )
 
 
 def _move_objects(device: torch.device | None, batch: Any) -> Any:
-    """On the stream that will use them, since the tensors inside them cannot be found and recorded."""
+    """Move self-moving objects on the stream that will use them, since their tensors cannot be found and recorded."""
     return map_batch(
         batch,
         lambda tensor: tensor if is_dense(tensor) else tensor.to(device),
@@ -159,27 +181,22 @@ def _move_objects(device: torch.device | None, batch: Any) -> Any:
     )
 
 
-def _start_cuda_thread(
-    gpu: Any, pins: bool, name: str, target: Callable[..., Any], *arguments: Any
-) -> threading.Thread:
-    threads = torch.get_num_threads()
-    is_ready = threading.Event()
+def move_now(device: torch.device, batch: Any) -> Any:
+    """Move whatever is not on ``device`` yet, on the caller's own stream."""
+    return _move_objects(device, map_batch(batch, lambda tensor: tensor.to(device), _keep_if_it_moves_itself))
 
-    def run() -> None:
-        with contextlib.suppress(RuntimeError):  # a device that does not exist is reported by the first copy
-            torch.cuda.set_device(gpu)
-            _allow_during_graph_capture()
-            if pins:
-                torch.get_num_threads()  # which sets this thread up, so that nothing does so later
-                torch.set_num_threads(1)  # or each copy into pinned memory would wake a thread on every core
-        is_ready.set()
-        target(*arguments)
 
-    thread = start_thread(name, run)
-    is_ready.wait()
-    if pins:
-        torch.set_num_threads(threads)  # the call above has also changed the default for later threads
-    return thread
+def _keep_if_it_moves_itself(value: Any) -> Any:
+    return value if moves_itself(value) else NotImplemented
+
+
+def _set_up_cuda_thread(gpu: torch.device, pins: bool) -> None:
+    with contextlib.suppress(RuntimeError):  # a device that does not exist is reported by the first copy
+        torch.cuda.set_device(gpu)  # a new thread's current device is 0, where every rank would make a context
+        _allow_during_graph_capture()
+        if pins:
+            torch.get_num_threads()  # which sets this thread up, so that nothing does so later
+            torch.set_num_threads(1)  # or each copy into pinned memory would wake a thread on every core
 
 
 def _allow_during_graph_capture() -> None:
@@ -196,5 +213,62 @@ def _is_channels_last(memory_format: Any) -> bool:
 
 @functools.cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for each device: the allocator caches memory per stream, so a new one each epoch would grow without end."""
+    """A stream for each device. The allocator caches memory by stream, so a new one each epoch would leak."""
     return torch.cuda.Stream(device)
+
+
+def map_batch(value: Any, on_tensor: Callable[[Any], Any], on_other: Callable[[Any], Any] | None = None) -> Any:
+    """``on_tensor`` gets each tensor and each ``Deferred``. ``on_other`` is offered each other value before it is
+    taken apart, and returns NotImplemented to pass it up.
+    """
+    if isinstance(value, (torch.Tensor, Unconverted, Narrowed)):
+        return on_tensor(value)
+    if isinstance(value, (str, int, float)) or value is None:
+        return value
+    result = on_other(value) if on_other else NotImplemented
+    if result is not NotImplemented:
+        return result
+    if isinstance(value, Mapping):
+        mapped = {key: map_batch(item, on_tensor, on_other) for key, item in value.items()}
+        if type(value) is dict or not isinstance(value, MutableMapping):
+            return mapped
+        clone = copy.copy(value)
+        clone.update(mapped)
+        return clone
+    if isinstance(value, (list, tuple)):
+        items = [map_batch(item, on_tensor, on_other) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    record = value if isinstance(value, type) or not _attributes_of(value) else copy.copy(value)
+    for name in _attributes_of(value) if record is not value else ():
+        object.__setattr__(record, name, map_batch(getattr(value, name), on_tensor, on_other))
+    return record
+
+
+def _attributes_of(value: Any) -> list[str]:
+    """The fields of a dataclass, or of a batch type as ``DataLoader``'s manual describes it."""
+    if dataclasses.is_dataclass(value):
+        return [field.name for field in dataclasses.fields(value)]
+    return list(getattr(value, "__dict__", ())) if hasattr(value, "pin_memory") and not moves_itself(value) else []
+
+
+def moves_itself(value: Any) -> bool:
+    """Whether this is an object such as Detectron2's ``Instances``, which only its own ``to`` can move."""
+    if isinstance(value, torch.nn.utils.rnn.PackedSequence):  # a named tuple, of which a part must stay on the CPU
+        return True
+    is_walked = isinstance(value, (Mapping, list, tuple, type, torch.nn.Module)) or dataclasses.is_dataclass(value)
+    return not is_walked and callable(getattr(value, "to", None))
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether it is none of sparse, nested and quantized."""
+    return tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
+
+
+def is_column(value: Any) -> bool:
+    """Whether this is a list of small tensors of one dtype, such as each image's boxes."""
+    if type(value) is not list or len(value) < 2 or not all(type(row) is torch.Tensor for row in value):
+        return False
+    are_plain = all(row.is_cpu and is_dense(row) and not row.requires_grad for row in value)
+    return (
+        are_plain and len({row.dtype for row in value}) == 1 and sum(row.nbytes for row in value) <= _MOST_COLUMN_BYTES
+    )

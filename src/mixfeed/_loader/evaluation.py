@@ -6,25 +6,27 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
-from mixfeed._base.arguments import (
-    AspectGroups,
-    CollateFunction,
-    NestedSource,
-    Output,
-    Transforms,
-    check_flag,
-    check_int,
-)
+from mixfeed._base.arguments import CollateFunction, check_flag, check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.feed import Feed
-from mixfeed._loader.aspects import aspect_edges, aspect_groups
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.label_spaces import check_one_label_space
-from mixfeed._loader.part import Part
+from mixfeed._loader.part import Part, aspect_edges, aspect_groups
 from mixfeed._loader.ranks import Ranks
+from mixfeed._loader.types import (
+    AspectGroups,
+    Decode,
+    Device,
+    ExecutorName,
+    MemoryFormat,
+    OnError,
+    Output,
+    ProcessContext,
+    SourceArgument,
+    TransformArgument,
+)
 from mixfeed._plan.job import Job
 from mixfeed._plan.plan import check_divisible
 from mixfeed._plan.schedule import Evaluation, EvaluationOrder
@@ -58,25 +60,25 @@ class EvalLoader(BaseLoader):
 
     def __init__(
         self,
-        source: NestedSource,
+        source: SourceArgument,
         *,
         global_batch_size: int,
-        transform: Transforms = None,
+        transform: TransformArgument = None,
         group_by_aspect: AspectGroups = False,
         original_masks: bool = False,
         seed: int = 0,
         num_workers: int | None = None,
-        executor: str = "auto",
+        executor: ExecutorName = "auto",
         prefetch: int | None = None,
-        multiprocessing_context: Any = None,
-        device: torch.device | str | int | None = None,
+        multiprocessing_context: ProcessContext | None = None,
+        device: Device | None = None,
         pin_memory: bool | None = None,
-        memory_format: torch.memory_format | str | None = None,
+        memory_format: MemoryFormat | None = None,
         pad_to_multiple: int | None = None,
         output: Output | None = None,
-        decode: str = "full",
+        decode: Decode = "full",
         collate_fn: CollateFunction | None = None,
-        on_error: str = "raise",
+        on_error: OnError = "raise",
         error_budget: float = 0.01,
         timeout: float | None = None,
         warn_after: float = 60,
@@ -92,7 +94,6 @@ class EvalLoader(BaseLoader):
         self._length = length_of("default", source)
         self._seed = check_int("seed", seed)
         self._batch_size = check_int("global_batch_size", global_batch_size, least=1)
-        self._ranks = Ranks(rank, world_size, process_group)
         self._order = EvaluationOrder(_groups(source, self._length, aspect_edges(group_by_aspect)), self._batch_size)
         steps = Chain(transform).steps
         if check_flag("original_masks", original_masks):
@@ -107,6 +108,7 @@ class EvalLoader(BaseLoader):
             transfer,
             on_error,
             error_budget,
+            Ranks(rank, world_size, process_group),
             seed=seed,
             pad_to_multiple=pad_to_multiple,
             output=output,
@@ -115,12 +117,6 @@ class EvalLoader(BaseLoader):
 
     def __len__(self) -> int:
         return self._order.first_steps[-1]
-
-    def __iter__(self) -> Iterator[Any]:
-        self._ranks.check_not_left_alone()
-        schedule = self._locate()
-        for step in range(len(self)):
-            yield self._deliver(schedule, step)
 
     def __repr__(self) -> str:
         return f"<EvalLoader of {self._length:,} samples in {len(self)} steps>"
@@ -137,6 +133,12 @@ class EvalLoader(BaseLoader):
     def batch(self, step: int) -> Any:
         """This rank's batch at ``step``, loaded now on this thread."""
         return self._peek(self._job(step))
+
+    def _steps(self) -> Iterator[tuple[Evaluation, int]]:
+        self._ranks.check_not_left_alone()
+        schedule = self._locate()
+        for step in range(len(self)):
+            yield schedule, step
 
     def _locate(self) -> Evaluation:
         """This rank's schedule, after looking up the rank and the world size afresh."""

@@ -19,7 +19,7 @@ from mixfeed._batch.feed import Feed
 from mixfeed._index.blocks import TrialIndex
 from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._loader.loader import Loader
-from mixfeed._loader.part import Part, factors_of
+from mixfeed._loader.part import Part
 from mixfeed._loader.trials import Findings, Note, decode_all
 from mixfeed._plan import state as saved_state
 from mixfeed._plan.factors import Labels
@@ -107,7 +107,7 @@ class InspectedPart:
         labels = self._labels()
         if labels is None or self._part is None:
             return None
-        factors = factors_of(self.name, self._part)
+        factors = self._part._factors(self.name)
         return None if factors is None else labels.images_per_class(factors)
 
     def build_block_index(self) -> dict[str, Any] | None:
@@ -167,7 +167,7 @@ class Inspection:
     def world_size_at(self, step: int) -> int:
         """Under ``mixing="per_rank"``, past steps keep the world size that they ran with."""
         if isinstance(self.loader, Loader) and self.loader._plan.spec.mixing == "per_rank":
-            return self.loader._plan.stage_at(step).teams
+            return self.loader._plan.stage_at(step).batches_per_step
         return self.loader._locate().world_size
 
     def rows(self, step: int, rank: int) -> list[PlannedRow]:

@@ -9,30 +9,31 @@ from typing import Any, NoReturn
 
 import torch
 
-from mixfeed._base.arguments import (
-    AspectGroups,
-    CollateFunction,
-    Output,
-    Parts,
-    Transforms,
-    check_flag,
-    check_int,
-    check_number,
-)
-from mixfeed._base.background import AsDelivered
+from mixfeed._base.arguments import CollateFunction, check_flag, check_int, check_number
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._batch.feed import Feed
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.label_spaces import check_one_label_space
-from mixfeed._loader.part import make_spec, name_parts
-from mixfeed._loader.ranks import Ranks
-from mixfeed._loader.trainers import check_schedulers
+from mixfeed._loader.part import Parts, make_spec, name_parts
+from mixfeed._loader.ranks import Ranks, check_schedulers
+from mixfeed._loader.types import (
+    AspectGroups,
+    Decode,
+    Device,
+    ExecutorName,
+    MemoryFormat,
+    Mixing,
+    OnError,
+    Output,
+    ProcessContext,
+    TransformArgument,
+    WeightUnit,
+)
 from mixfeed._plan import state as _state
-from mixfeed._plan.company import Needs
+from mixfeed._plan.job import Needs
 from mixfeed._plan.plan import Plan
 from mixfeed._plan.schedule import Training
-from mixfeed._plan.spec import Spec
 from mixfeed._workers.choice import Workers
 from mixfeed.transforms._chain import Chains
 
@@ -87,17 +88,21 @@ class Loader(BaseLoader):
                 batch["source"], batch["image"], batch.get("boxes")
     """
 
-    _plans_company = True
-    _step: AsDelivered[int] = AsDelivered()
+    _plans_partners = True
+
+    has_seed: bool
+    """Whether the seed was given, as an argument or by a loaded state. If not, a trainer may set ``seed``."""
+    endless: bool
+    """Whether the loops that begin from now on have no end."""
 
     def __init__(
         self,
         parts: Parts,
         *,
         global_batch_size: int | None = None,
-        transform: Transforms = None,
-        mixing: str = "per_step",
-        weight_unit: str = "samples",
+        transform: TransformArgument = None,
+        mixing: Mixing = "per_step",
+        weight_unit: WeightUnit = "samples",
         temperature: float = 1,
         group_by_aspect: AspectGroups = False,
         separate_labels: bool = False,
@@ -106,17 +111,17 @@ class Loader(BaseLoader):
         endless: bool = False,
         scheduler_counts_ranks: bool = False,
         num_workers: int | None = None,
-        executor: str = "auto",
+        executor: ExecutorName = "auto",
         prefetch: int | None = None,
-        multiprocessing_context: Any = None,
-        device: torch.device | str | int | None = None,
+        multiprocessing_context: ProcessContext | None = None,
+        device: Device | None = None,
         pin_memory: bool | None = None,
-        memory_format: torch.memory_format | str | None = None,
+        memory_format: MemoryFormat | None = None,
         pad_to_multiple: int | None = None,
         output: Output | None = None,
-        decode: str = "full",
+        decode: Decode = "full",
         collate_fn: CollateFunction | None = None,
-        on_error: str = "raise",
+        on_error: OnError = "raise",
         error_budget: float = 0.01,
         timeout: float | None = None,
         warn_after: float = 60,
@@ -124,7 +129,7 @@ class Loader(BaseLoader):
         world_size: int | None = None,
         process_group: Any = None,
     ) -> None:
-        self._has_seed = seed is not None  # or else a trainer may choose it
+        self.has_seed = seed is not None
         seed = 0 if seed is None else seed
         self._parts = name_parts(parts)
         shared = Chains(transform)
@@ -142,6 +147,7 @@ class Loader(BaseLoader):
             transfer,
             on_error,
             error_budget,
+            Ranks(rank, world_size, process_group),
             seed=seed,
             pad_to_multiple=pad_to_multiple,
             output=output,
@@ -159,11 +165,10 @@ class Loader(BaseLoader):
         if not check_flag("separate_labels", separate_labels) and collate_fn is None:
             check_one_label_space({name: part.source for name, part in self._parts.items()}, output, can_separate=True)
         self._plan = Plan(spec)
-        self._tally.clumps = [part.repeats * part.shuffle_runs for part in self._parts.values()]
-        has_company = any(chain.mixes or chain.partners for feed in feeds for chain in feed.chains.all)
-        self._needs = functools.partial(_needs_at, feeds) if has_company else None
-        self._ranks = Ranks(rank, world_size, process_group)
-        self._is_endless = check_flag("endless", endless)
+        self._stats.run_lengths = [part.repeats * part.shuffle_runs for part in self._parts.values()]
+        has_partners = any(chain.mixes or chain.partners for feed in feeds for chain in feed.chains.all)
+        self._needs = functools.partial(_needs_at, feeds) if has_partners else None
+        self.endless = check_flag("endless", endless)
         self._scheduler_counts_ranks = check_flag("scheduler_counts_ranks", scheduler_counts_ranks)
         self._step = 0
         self._jumps = 0  # a loop notices from this that it has been moved, perhaps into another epoch
@@ -178,20 +183,6 @@ class Loader(BaseLoader):
     def __len__(self) -> int:
         return self._steps_per_epoch
 
-    def __iter__(self) -> Iterator[Any]:
-        """The batches from ``step`` to the end of its epoch. Nothing happens before the first is asked for."""
-        self._locate()
-        if not self._has_looped:
-            self._check_trainer()
-            self._has_looped = True
-        jumps = self._jumps
-        end = self._end_of_epoch()
-        while self._step < end:
-            yield self._advance()
-            if jumps != self._jumps:
-                jumps = self._jumps
-                end = self._end_of_epoch()
-
     def __repr__(self) -> str:
         return f"<Loader of {', '.join(self._names)} at step {self._step}, {len(self)} steps an epoch>"
 
@@ -199,6 +190,17 @@ class Loader(BaseLoader):
     def step(self) -> int:
         """The next step to be delivered. Prefetched batches do not count."""
         return self._step
+
+    @property
+    def seed(self) -> int:
+        """Decides order and augmentation. Setting it keeps the step and the weights."""
+        return self._plan.spec.seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        if check_int("seed", seed) != self.seed:
+            self._pipeline.reseed(seed)
+            self._plan = Plan(self._make_spec(seed=seed), self._plan.history)
 
     @property
     def sampler(self) -> EpochSetter:
@@ -218,7 +220,6 @@ class Loader(BaseLoader):
     def seek(self, step: int) -> None:
         """Go to ``step``, at the same cost however far it is."""
         step = self._check_step(step)
-        self._pipeline.before_change()
         self._locate()  # a new world size takes over where the run stood, not where it is sent
         self._jump(step)
 
@@ -237,7 +238,6 @@ class Loader(BaseLoader):
         """
         if not isinstance(weights, Mapping):
             raise MixfeedError(f"set_weights takes a mapping from part names to weights, not {weights!r}.")
-        self._pipeline.before_change()
         merged = dict(zip(self._names, self._plan.stage_at(self._step).weights))
         for name, weight in weights.items():
             if name not in merged:
@@ -247,7 +247,6 @@ class Loader(BaseLoader):
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values that are the same on every rank, and load under ``weights_only=True``."""
-        self._pipeline.note_consumers()  # a prefetch saves every loader inside it, even one that it has yet to read
         if not self._has_past:
             self._locate()
         return _state.save(self._plan, self._step)
@@ -258,26 +257,30 @@ class Loader(BaseLoader):
         Any other change to the order raises ``StateError``. With ``allow_changes=True``, each source that is itself
         unchanged goes on from where it was.
         """
-        self._pipeline.before_change()
-        self._plan, step = _state.restore(self._spec_for(state), state, allow_changes=allow_changes)
+        self._plan, step = _state.restore(self._plan.spec, state, allow_changes=allow_changes)
         self._has_past = step > 0
-        self._has_seed = True
+        self.has_seed = True
         self._jump(step)
 
-    def _spec_for(self, state: Mapping[str, Any]) -> Spec:
-        """The settings with which this loader would go on from ``state``."""
-        return self._plan.spec
+    def _steps(self) -> Iterator[tuple[Training, int]]:
+        """From ``step`` to the end of its epoch."""
+        self._locate()
+        if not self._has_looped:
+            self._ranks.check_not_left_alone()
+            if not self._scheduler_counts_ranks:
+                check_schedulers(self._world_size)
+            self._has_looped = True
+        jumps = self._jumps
+        end = self._end_of_epoch()
+        while self._step < end:
+            yield self._schedule(), self._step
+            if jumps != self._jumps:
+                jumps = self._jumps
+                end = self._end_of_epoch()
 
-    def _check_trainer(self) -> None:
-        self._ranks.check_not_left_alone()
-        if not self._scheduler_counts_ranks:
-            check_schedulers(self._world_size)
-
-    def _reseed(self, seed: int) -> None:
-        """Keep the step and the weights, in another order and with other augmentation."""
-        if seed != self._plan.spec.seed:
-            self._pipeline.reseed(seed)
-            self._plan = Plan(self._make_spec(seed=seed), self._plan.history)
+    def _move_past(self, step: int) -> None:
+        self._step = step + 1
+        self._has_past = True
 
     def _jump(self, step: int) -> None:
         if step != self._step:
@@ -285,13 +288,7 @@ class Loader(BaseLoader):
             self._jumps += 1
 
     def _end_of_epoch(self) -> float:
-        return math.inf if self._is_endless else (self._step // len(self) + 1) * len(self)
-
-    def _advance(self) -> Any:
-        batch = self._deliver(self._schedule(), self._step)
-        self._step += 1
-        self._has_past = True
-        return batch
+        return math.inf if self.endless else (self._step // len(self) + 1) * len(self)
 
     def _locate(self) -> Training:
         """This rank's schedule, after looking up the rank and the world size afresh."""
@@ -321,7 +318,7 @@ class EpochSetter(torch.utils.data.SequentialSampler):
     Under ``overfit_batches``, Lightning tries to rebuild a loader whose sampler is not of this base class.
     """
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: Loader) -> None:
         super().__init__(loader.dataset)
         self._loader = loader
 
@@ -332,5 +329,4 @@ class EpochSetter(torch.utils.data.SequentialSampler):
         """Go to the start of ``epoch``, unless the loader is there or further already."""
         loader = self._loader
         first_step = check_int("epoch", epoch, least=0) * len(loader)
-        loader._pipeline.before_change()  # or `step` could be one that a prefetch has run ahead to
         loader.seek(max(loader.step, first_step))

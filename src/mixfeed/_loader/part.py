@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import decimal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Annotated, Any, get_args
 
 import numpy as np
 
-from mixfeed._base.arguments import (
-    ByNumber,
-    NestedSource,
-    Transforms,
-    check_choice,
-    check_flag,
-    check_int,
-    check_number,
-    check_positive,
-)
+from mixfeed._base.arguments import ByNumber, Role, check_choice, check_flag, check_int, check_number, check_positive
 from mixfeed._base.errors import MixfeedError, SourceError
 from mixfeed._base.log import warn
-from mixfeed._loader.aspects import aspect_edges, aspect_groups, warn_of_rare_groups
+from mixfeed._loader.types import (
+    AspectGroups,
+    MapStyleDataset,
+    Mixing,
+    SourceArgument,
+    TransformArgument,
+    WeightUnit,
+)
 from mixfeed._plan import factors
-from mixfeed._plan.spec import PartSpec, Spec, make_streams
+from mixfeed._plan.plan import PartSpec, Spec, make_streams
 from mixfeed.sources._adapting import identities_of, labels_of, length_of, sizes_of
 from mixfeed.sources._dataset import Dataset
 from mixfeed.sources._indexed import is_built_in
+from mixfeed.transforms import ResizeToBucket
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +54,11 @@ class Part:
         ``Part(lvis, weight={0: 1, 50_000: 4}, repeat_threshold=1e-3)``
     """
 
-    source: NestedSource
+    source: SourceArgument
     _: KW_ONLY
     weight: float | ByNumber[float] | None = None
     global_batch_size: int | None = None
-    transform: Transforms = None
+    transform: TransformArgument = None
     shuffle: bool = True
     replacement: bool = False
     repeat_threshold: float | None = None
@@ -84,12 +83,22 @@ class Part:
         if self.replacement and not self.shuffle:
             raise MixfeedError("replacement=True draws at random, so it cannot go with shuffle=False.")
 
+    def _factors(self, name: str) -> np.ndarray | None:
+        """How many times each sample comes in a pass; None for once."""
+        weights = None if self.sample_weights is None else _sample_weights(name, self)
+        if self.balance_classes:
+            balance = factors.balancing_weights(labels_of(name, self.source, "balance_classes"))
+            weights = balance if weights is None else weights * balance
+        if weights is not None:
+            weights = factors.with_mean_one(weights)
+        if not self.repeat_threshold:
+            return weights
+        repeats = factors.repeat_factors(labels_of(name, self.source, "repeat_threshold"), self.repeat_threshold)
+        return repeats if weights is None else weights * repeats
 
-@dataclass(frozen=True, eq=False)
-class RepeatedPart(Part):
-    """A part whose repeat factors were worked out elsewhere. Unlike sample weights, they are not scaled."""
 
-    repeat_factors: np.ndarray | None = field(default=None, repr=False)
+Parts = Annotated[Part | MapStyleDataset | Mapping[str, Part | MapStyleDataset], Role.PARTS]
+"""In a recipe, each part is the mapping of its arguments."""
 
 
 def name_parts(parts: Any) -> dict[str, Part]:
@@ -109,15 +118,15 @@ def make_spec(
     parts: dict[str, Part],
     *,
     global_batch_size: int | None,
-    mixing: str,
-    weight_unit: str,
+    mixing: Mixing,
+    weight_unit: WeightUnit,
     temperature: float | None,
-    group_by_aspect: Any,
+    group_by_aspect: AspectGroups,
     seed: int,
 ) -> Spec:
     """All that the order depends on, checked. The keyword arguments are ``Loader``'s."""
-    check_choice("mixing", mixing, ("per_step", "per_rank", "per_sample"))
-    check_choice("weight_unit", weight_unit, ("samples", "batches"))
+    check_choice("mixing", mixing, get_args(Mixing))
+    check_choice("weight_unit", weight_unit, get_args(WeightUnit))
     seed = check_int("seed", seed)
     edges = aspect_edges(group_by_aspect)
     if global_batch_size is not None:
@@ -140,7 +149,7 @@ def make_spec(
             name,
             lengths[name],
             seed=seed,
-            factors=factors_of(name, part),
+            factors=part._factors(name),
             groups=aspect_groups(sizes_of(name, part.source), edges) if edges else None,
             group_count=len(edges) + 1,
             shuffle=bool(part.shuffle),
@@ -182,22 +191,6 @@ def _warn_if_sorted(name: str, part: Part) -> None:
             )
 
 
-def factors_of(name: str, part: Part) -> np.ndarray | None:
-    """How many times each sample comes in a pass; None for once."""
-    if isinstance(part, RepeatedPart):
-        return part.repeat_factors
-    weights = None if part.sample_weights is None else _sample_weights(name, part)
-    if part.balance_classes:
-        balance = factors.balancing_weights(labels_of(name, part.source, "balance_classes"))
-        weights = balance if weights is None else weights * balance
-    if weights is not None:
-        weights = factors.with_mean_one(weights)
-    if not part.repeat_threshold:
-        return weights
-    repeats = factors.repeat_factors(labels_of(name, part.source, "repeat_threshold"), part.repeat_threshold)
-    return repeats if weights is None else weights * repeats
-
-
 def _sample_weights(name: str, part: Part) -> np.ndarray:
     rule = f"sample_weights of part {name!r} must be {len(part.source):,} finite numbers from 0 up, not all 0"
     try:
@@ -236,3 +229,39 @@ def _weights_of_parts(parts: dict[str, Part], lengths: dict[str, int], temperatu
     largest = max(lengths.values())
     power = context.divide(1, decimal.Decimal(check_positive("temperature", temperature)))
     return {name: {0: float(context.power(context.divide(size, largest), power))} for name, size in lengths.items()}
+
+
+def aspect_edges(group_by_aspect: Any) -> tuple[float, ...]:
+    """The widths / heights at which groups meet."""
+    if isinstance(group_by_aspect, ResizeToBucket):
+        return group_by_aspect._edges
+    if isinstance(group_by_aspect, (Sequence, np.ndarray)) and not isinstance(group_by_aspect, str):
+        return tuple(sorted({check_positive("An edge in group_by_aspect", edge) for edge in group_by_aspect}))
+    return (1.0,) if check_flag("group_by_aspect, if not a list of edges or a ResizeToBucket,", group_by_aspect) else ()
+
+
+def aspect_groups(sizes: np.ndarray, edges: tuple[float, ...]) -> np.ndarray:
+    """The number of edges that each image's width / height exceeds."""
+    heights, widths = np.maximum(sizes, 1).T
+    return np.searchsorted(edges, widths / heights)
+
+
+def warn_of_rare_groups(parts: Sequence[PartSpec], edges: tuple[float, ...]) -> None:
+    """A batch holds one group, so a group with too few images fills it with copies of them."""
+    bounds = (0, *edges, np.inf)
+    for group in range(len(edges) + 1 if edges else 0):
+        sharing = [part for part in parts if not part.alone]
+        for together in [[part] for part in parts if part.alone] + ([sharing] if sharing else []):
+            streams = [part.streams[group] for part in together if part.streams[group].mass]
+            images = sum(stream.length for stream in streams)
+            rows = sum(stream.length * stream.repeats for stream in streams)
+            batch_size = together[0].batch_size
+            is_rare = images == 1 or sum(part.length for part in together) >= batch_size
+            if 0 < rows < batch_size and is_rare:
+                names = " with ".join(repr(part.name) for part in together)
+                warn(
+                    f"Source {names} has only {images} image(s) with a width / height from {bounds[group]:.3g} to "
+                    f"{bounds[group + 1]:.3g}, so a batch of {batch_size} from that aspect group repeats each about "
+                    f"{batch_size / images:.1f} times. Use fewer edges or buckets in group_by_aspect, or leave those "
+                    "images out."
+                )

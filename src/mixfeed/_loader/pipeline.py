@@ -5,25 +5,26 @@ from __future__ import annotations
 import os
 import threading
 import time
-import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from mixfeed._base.background import CLOSE_SECONDS, Background, on_consumer_thread, running_ahead
+from mixfeed._base.background import CLOSE_SECONDS
 from mixfeed._base.errors import MixfeedError
 from mixfeed._batch.heartbeat import Cancelled
 from mixfeed._batch.task import Task
 from mixfeed._batch.work import Loaded
 from mixfeed._loader.device import InFlight, Transfer
+from mixfeed._loader.read_ahead import ReadAhead
+from mixfeed._loader.types import Device
 from mixfeed._plan.job import Job
 from mixfeed._plan.schedule import Schedule
 from mixfeed._workers.base import Executor
 from mixfeed._workers.choice import Choice, Workers
 
 _FIRST_DEPTH = 8
-_DEVICE_DEPTH = 2
+_DEVICE_DEPTH = 2  # batches that wait on the device, unless prefetch() says otherwise
 _NO_WAIT_SECONDS = 1e-3
 
 
@@ -54,10 +55,19 @@ class _Depth:
 
 
 class _Run:
-    """A schedule's batches from one step on. It has the executor to itself until ``stop`` is set."""
+    """A schedule's batches from one step on. It has the executor to itself until ``stop`` is set.
+
+    ``ready`` is the most batches that may wait between this iterator and the training loop.
+    """
 
     def __init__(
-        self, executor: Executor, depth: _Depth, send: Callable[[Any], InFlight], schedule: Schedule, step: int
+        self,
+        executor: Executor,
+        depth: _Depth,
+        ready: int,
+        send: Callable[[Any], InFlight],
+        schedule: Schedule,
+        step: int,
     ) -> None:
         self.stop = threading.Event()
         self._executor = executor
@@ -66,7 +76,7 @@ class _Run:
         self._schedule = schedule
         self._next_step = step
         self._first_unqueued = step
-        self._recent: deque[Job] = deque(maxlen=depth.most + _DEVICE_DEPTH + 2)  # all that may be undelivered
+        self._recent: deque[Job] = deque(maxlen=depth.most + ready + 2)  # all that may be undelivered
         self._planning = threading.Lock()
 
     def __iter__(self) -> _Run:
@@ -111,13 +121,18 @@ class Pipeline:
     One run at a time uses the executor: the next begins only after the last one's thread, if it has one, has ended.
     """
 
-    def __init__(self, task: Task, workers: Workers, transfer: Transfer) -> None:
+    def __init__(self, task: Task, workers: Workers, transfer: Transfer, ready: int | None = None) -> None:
         workers.check(task)
+        self._workers = workers
+        self._ready = ready  # how many batches the read-ahead thread keeps, if prefetch() has said so
+        self._set_transfer(task, transfer)
+
+    def _set_transfer(self, task: Task, transfer: Transfer) -> None:
+        workers = self._workers
         convert_later = transfer.device is not None or workers.executor == "ray"
         narrows = transfer.leaves_cpu or workers.executor == "ray"
         self.task = replace(task, assembly=task.assembly._replace(convert_later=convert_later, narrows=narrows))
         self._needs_sending = transfer.needed or convert_later
-        self._workers = workers
         self._transfer = transfer
         self._reset()
 
@@ -128,23 +143,17 @@ class Pipeline:
         self._inline = self._workers.inline(self.task)
         self._executor: Executor | None = None
         self._depth = _Depth(now=0, most=0)
-        self._batches: _Run | Background[_Sent] | None = None
+        self._batches: _Run | ReadAhead[_Sent] | None = None
         self._run: _Run | None = None
         self._taking = threading.RLock()
         self._expected: tuple[Schedule, int] | None = None
-        self._consumers: list[weakref.ref[Background]] = []
 
     def __reduce__(self) -> tuple:
-        return Pipeline, (self.task, self._workers, self._transfer)
-
-    @property
-    def runs_user_code_inline(self) -> bool:
-        """Whether taking a batch calls the user's code in this process."""
-        return self._workers.count == 0 and self.task.runs_user_code
+        return Pipeline, (self.task, self._workers, self._transfer, self._ready)
 
     def take(self, schedule: Schedule, step: int) -> Loaded:
         """The batch at ``step``. If that is not the one that was expected next, work ahead starts afresh."""
-        self.note_consumers()
+        self._reset_if_forked()
         expected = self._expected
         self._expected = None  # until this batch has come
         batches = None
@@ -177,27 +186,20 @@ class Pipeline:
 
     def reseed(self, seed: int) -> None:
         """The workers hold the old seed, so they end."""
-        self.before_change()
         self.close()
         self.task = replace(self.task, seed=seed)
         self._inline = self._workers.inline(self.task)
 
-    def note_consumers(self) -> None:
-        """Remember the ``prefetch`` threads, if any, through which this call has come."""
+    def read_ahead(self, depth: int, device: Device | None, pin_memory: bool | None) -> None:
+        """Keep ``depth`` batches ready on ``device``. The workers end only if batches are to travel another way."""
         self._reset_if_forked()
-        if running_ahead():
-            self._consumers = [weakref.ref(background) for background in running_ahead()]
-
-    def before_change(self) -> None:
-        """Have any ``prefetch`` around the loader give back what it fetched ahead, and keep away."""
-        for background in self._other_consumers():
-            background.before_change()
-
-    def wait_for_consumers(self) -> None:
-        """Wait until no loop over a ``prefetch`` is in the middle of taking a batch."""
-        for background in self._other_consumers():
-            if not background.stop.is_set():
-                background.wait_until_idle()
+        transfer = self._transfer.with_changes(device, pin_memory)
+        if transfer is not self._transfer:
+            self.close()
+            self._set_transfer(self.task, transfer)
+        if depth != self._ready:
+            self._halt()
+            self._ready = depth
 
     def close(self) -> None:
         """End the workers. The next ``take`` starts others, which a thread that is left behind cannot reach."""
@@ -212,7 +214,7 @@ class Pipeline:
             return
         if batches is not None:
             batches.stop.set()
-        if isinstance(batches, Background):
+        if isinstance(batches, ReadAhead):
             batches.ended.add_done_callback(lambda _: executor.close())  # not under the feet of the thread using it
             batches.close(CLOSE_SECONDS)
         else:
@@ -231,36 +233,32 @@ class Pipeline:
         if self._owner != os.getpid():
             self._reset()
 
-    def _other_consumers(self) -> Iterator[Background]:
-        """The ``prefetch`` threads around the loader, outermost first, but for those that this call comes through."""
-        self._reset_if_forked()
-        for reference in self._consumers:
-            background = reference()
-            if background is not None and background not in running_ahead():
-                yield background
-
     def _halt(self) -> None:
         """Drop the work ahead. This waits for the run's thread however long it takes, or two would share the queue."""
-        if isinstance(self._batches, Background):
+        if isinstance(self._batches, ReadAhead):
             self._batches.close()
         self._batches = None
         if self._executor is not None:
             self._executor.clear()
 
-    def _start(self, schedule: Schedule, step: int) -> _Run | Background[_Sent]:
+    def _start(self, schedule: Schedule, step: int) -> _Run | ReadAhead[_Sent]:
         if self._executor is None:
             self.choice = self._workers.choose(self.task, schedule.world_size)
             self._depth = _Depth.for_workers(self.choice.count, self._workers.prefetch)
-            # A fork must not catch the training loop's thread with a lock held.
-            self._executor = on_consumer_thread(self._start_workers)
-        self._run = run = _Run(self._executor, self._depth, self._sender(), schedule, step)
-        if self._needs_sending and self.choice.count > 0:
-            return Background(run, _DEVICE_DEPTH, run.stop, start=self._transfer.thread_starter())
-        return run
+            self._inline.close()  # so that no thread of this loader's is alive at a fork
+            self._executor = self._workers.start(self.choice, self.task)
+        ready = self._ready_depth()
+        self._run = run = _Run(self._executor, self._depth, ready, self._sender(), schedule, step)
+        return self._transfer.read_ahead(run, ready, run.stop) if ready else run
 
-    def _start_workers(self) -> Executor:
-        self._inline.close()  # so that no thread of this loader's is alive at a fork
-        return self._workers.start(self.choice, self.task)
+    def _ready_depth(self) -> int:
+        """How many batches the read-ahead thread keeps; 0 for no thread."""
+        is_inline = self.choice.count == 0
+        if is_inline and self.task.runs_user_code:  # on a thread, it would race the training loop for the generators
+            return 0
+        if self._ready is not None:
+            return self._ready
+        return _DEVICE_DEPTH if self._needs_sending and not is_inline else 0
 
     def _sender(self) -> Callable[[Any], InFlight]:
         return self._transfer.sender() if self._needs_sending else InFlight

@@ -1,8 +1,10 @@
-"""Which rank this is, of how many."""
+"""Which rank this is, of how many, and the mistakes that only several ranks can make."""
 
 from __future__ import annotations
 
+import gc
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +55,7 @@ class Ranks:
         return rank, world_size
 
     def check_not_left_alone(self) -> None:
-        """For a loader's first loop, by when a trainer has had its chance to start the process group."""
+        """Refuse a world size without a rank. By a loader's first loop, a trainer has started its process group."""
         announced = os.environ.get("WORLD_SIZE", "").strip()
         if self == Ranks() and announced not in ("", "1") and self.look_up() == (0, 1):
             raise MixfeedError(
@@ -90,3 +92,24 @@ def from_every_rank(value: Any) -> list[Any]:
     gathered = [value] * torch.distributed.get_world_size()
     torch.distributed.all_gather_object(gathered, value)
     return gathered
+
+
+def check_schedulers(world_size: int) -> None:
+    """Refuse a scheduler that Accelerate steps as though it had divided the loader's length among the ranks."""
+    if world_size == 1 or not _has_scheduler_that_steps_for_each_rank():
+        return
+    gc.collect()  # it may be left over from an earlier run
+    if _has_scheduler_that_steps_for_each_rank():
+        raise MixfeedError(
+            f"Accelerate steps a prepared scheduler {world_size} times for each step, once for each process, so a "
+            f"schedule that was sized from len(loader) would end after 1/{world_size} of the run. Make the Accelerator "
+            "with step_scheduler_with_optimizer=False. If you have sized the schedule for this, give the Loader "
+            "scheduler_counts_ranks=True."
+        )
+
+
+def _has_scheduler_that_steps_for_each_rank() -> bool:
+    kind = getattr(sys.modules.get("accelerate.scheduler"), "AcceleratedScheduler", None)
+    # Accelerate has no hook and no list of its accelerators, so its schedulers are found as instances of their class.
+    schedulers = [found for found in gc.get_referrers(kind) if type(found) is kind] if kind else []
+    return any(scheduler.step_with_optimizer and not scheduler.split_batches for scheduler in schedulers)

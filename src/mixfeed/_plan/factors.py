@@ -25,12 +25,12 @@ class Labels(NamedTuple):
 
     @classmethod
     def joined(cls, columns: Sequence[Labels]) -> Labels:
-        """The images of each, one after another."""
+        """The labels of several sources' images, one source after another."""
         counts = np.concatenate([np.diff(labels.offsets) for labels in columns])
         return cls(np.concatenate([labels.values for labels in columns]), np.append(0, np.cumsum(counts)))
 
     def of_images(self, images: np.ndarray) -> Labels:
-        """Those of these images, in this order."""
+        """The labels of these images, in this order."""
         counts = np.diff(self.offsets)[images]
         offsets = np.append(0, np.cumsum(counts))
         shifts = np.repeat(self.offsets[images] - offsets[:-1], counts)

@@ -22,11 +22,11 @@ class Job(NamedTuple):
     substitutes: np.ndarray | None = None
     """(rows, SUBSTITUTES) samples to try in turn, if bad ones are to be replaced."""
     valid: np.ndarray | None = None
-    """Only for evaluation."""
+    """In evaluation, False for filler rows."""
     others: Others | None = None
 
     def is_same(self, other: Job | None) -> bool:
-        """Whether both give the same batch."""
+        """Whether both jobs give the same batch."""
         if other is None or self.step != other.step:
             return False
         mine, theirs = self.with_others(), other.with_others()
@@ -55,3 +55,10 @@ class Others(NamedTuple):
     """The row that each row is mixed with."""
     partners: dict[int, range]
     """The rows that each row may draw, in turn."""
+
+
+class Needs(NamedTuple):
+    """What each row of a part needs beside itself."""
+
+    partners: int
+    mate: bool

@@ -1,19 +1,282 @@
-"""The whole run: a chain of stages, and the draws at any step."""
+"""The whole run: what decides its order, its stages of fixed weights, and the draws at any step."""
 
 from __future__ import annotations
 
 import bisect
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError, StateError
-from mixfeed._plan.spec import Spec
-from mixfeed._plan.stage import Cursor, Stage
+from mixfeed._base.keys import fold, named_key
+from mixfeed._plan.order import Interleaving, Stream, fixed_point
 
+_FARTHEST_RESTART = 2**60  # which leaves room in int64 for the longest run
 _BLOCK_DRAWS = 4096  # NumPy's cost per call is amortised at about this many draws
+
+
+@dataclass(frozen=True)
+class PartSpec:
+    """What the order depends on of one part. It holds no source."""
+
+    name: str
+    length: int
+    identity: str
+    """A digest of the source's ids and labels, or "" where they are unknown."""
+    sampling: str
+    """A digest of whatever else decides the part's own order."""
+    batch_size: int
+    alone: bool
+    """Whether the part's batches hold no other part."""
+    weights: Mapping[int, float]
+    """The weight from each of these steps on; 0 before the first."""
+    streams: tuple[Stream, ...]
+    """A stream for each aspect group."""
+    former_identities: tuple[str, ...] = ()
+    """The identities that earlier releases gave the same source, for ``migrations.py``."""
+    earlier_reading: str = ""
+    """The argument that makes the source what it was in earlier releases, if it is now read otherwise."""
+    has_written_weight: bool = True
+    """False if its weight follows from its length."""
+
+    def weight_at(self, step: int) -> float:
+        """The weight that was written for ``step``."""
+        begun = [first for first in self.weights if first <= step]
+        return self.weights[max(begun)] if begun else 0.0
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The parts, and the loader's arguments that bear on the order."""
+
+    parts: tuple[PartSpec, ...]
+    """Sorted by name, so that the order in which they were written has no effect."""
+    seed: int
+    mixing: str
+    weight_unit: str
+    aspect_edges: tuple[float, ...]
+
+
+def make_streams(
+    name: str,
+    length: int,
+    *,
+    seed: int,
+    factors: np.ndarray | None,
+    groups: np.ndarray | None,
+    group_count: int,
+    shuffle: bool,
+    replacement: bool,
+    repeats: int = 1,
+    runs: int = 1,
+) -> tuple[tuple[Stream, ...], str]:
+    """A part's streams, and the digest that tells whether another part samples in the same way."""
+    if factors is not None:
+        factors = fixed_point(factors)
+    streams = []
+    for group in range(group_count):
+        members = None if groups is None else np.flatnonzero(groups == group)
+        streams.append(
+            Stream(
+                length if members is None else len(members),
+                named_key(seed, "stream", name, group),
+                members=members,
+                factors=factors if factors is None or members is None else factors[members],
+                shuffle=shuffle,
+                replacement=replacement,
+                repeats=repeats,
+                runs=runs,
+            )
+        )
+    digest = hashlib.sha256(f"{shuffle} {replacement} {group_count}".encode())
+    if repeats > 1:
+        digest.update(f"repeats {repeats}".encode())
+    if runs > 1:
+        digest.update(f"runs {runs}".encode())
+    for column in (factors, groups):
+        digest.update(b"none" if column is None else column.astype("<i8", copy=False).data)
+    return tuple(streams), digest.hexdigest()[:16]
+
+
+class Cursor(NamedTuple):
+    """How far a part has got."""
+
+    batches: int
+    """Batches that it has had to itself."""
+    positions: tuple[int, ...]
+    """Draws taken from each of its streams."""
+
+    @classmethod
+    def restarted(cls, part: PartSpec, step: int) -> Cursor:
+        """At the start of a far-off pass, so that the part has an order and draw keys that it has not had before."""
+        far = named_key("restart", part.name, step) % _FARTHEST_RESTART
+        spans = [stream.pass_length * stream.repeats for stream in part.streams]
+        return cls(batches=0, positions=tuple(far - far % span for span in spans))
+
+    @classmethod
+    def at_start(cls, part: PartSpec) -> Cursor:
+        """Before the part's first draw."""
+        return cls(batches=0, positions=(0,) * len(part.streams))
+
+
+class Positions(NamedTuple):
+    """The stream that each row of some batches draws from, and where in it, as parallel int64 arrays."""
+
+    step: np.ndarray
+    part: np.ndarray
+    group: np.ndarray
+    position: np.ndarray
+
+
+class _BatchType:
+    """One kind of batch: a part on its own, or the parts that share batches.
+
+    Each such batch, or turn, goes to an aspect group, and each of its rows to one of these parts.
+    """
+
+    def __init__(self, stage: WeightStage, parts: list[int]) -> None:
+        spec = stage.spec
+        self.parts = np.array(parts)
+        first = spec.parts[parts[0]]
+        self.batch_size = first.batch_size
+        self.alone = first.alone
+        self.width = self.batch_size // stage.batches_per_step
+        self.weight = sum(Fraction(stage.weights[part]) for part in parts)
+
+        def shares(part: int) -> list[Fraction]:
+            masses = [stream.mass for stream in spec.parts[part].streams]
+            return [Fraction(stage.weights[part]) * mass / sum(masses) for mass in masses]
+
+        by_group = list(zip(*map(shares, parts)))
+        # A part on its own keeps one pattern of groups through all stages, so other parts never affect its order.
+        self._key = named_key(spec.seed, "alone", first.name) if self.alone else fold(stage.key, 2)
+        self._first_turn = stage.cursors[parts[0]].batches if self.alone else 0
+        self._groups = Interleaving([sum(weights, Fraction()) for weights in by_group], self._key)
+        self._first_group_turns = np.array(self._groups.turns_before(self._first_turn))
+        self._members = {
+            group: Interleaving(weights, fold(self._key, 2**33 + group))
+            for group, weights in enumerate(by_group)
+            if any(weights)
+        }
+
+    def positions(self, steps: np.ndarray, turns: np.ndarray, rows: np.ndarray) -> list[Positions]:
+        """For these ``rows`` of each of the given turns, their positions, counted from the start of the stage."""
+        groups, group_turns = self._groups.pick(turns + self._first_turn)
+        pieces = []
+        for group in np.unique(groups).tolist():
+            members = self._members[group]
+            chosen = groups == group
+            turns_in_stage = group_turns[chosen] - self._first_group_turns[group]
+            slots = (turns_in_stage[:, None] * self.width + rows).ravel()
+            # Turning by whole periods, where they fit, also keeps each rank's own proportions exact.
+            span = members.period if self.width % members.period == 0 else self.width
+            member, positions = members.pick(_rotate(slots, span, fold(self._key, 2**32 + group)))
+            step = np.repeat(steps[chosen], len(rows))
+            pieces.append(Positions(step, self.parts[member], np.full(len(slots), group), positions))
+        return pieces
+
+    def drawn(self, turns: int) -> np.ndarray:
+        """Draws that the first ``turns`` turns take, as a (part, aspect group) table."""
+        group_turns = self._groups.turns_before(self._first_turn + turns) - self._first_group_turns
+        table = np.zeros((len(self.parts), len(group_turns)), np.int64)
+        for group, members in self._members.items():
+            table[:, group] = members.turns_before(int(group_turns[group]) * self.width)
+        return table
+
+
+class WeightStage:
+    """Steps from ``first_step`` on.
+
+    Args:
+        batches_per_step: How many batches, each with its own source, make a step: the world size under ``per_rank``,
+            else 1.
+        cursors: Where each part stands at ``first_step``.
+    """
+
+    def __init__(
+        self, spec: Spec, first_step: int, weights: Sequence[float], batches_per_step: int, cursors: Sequence[Cursor]
+    ) -> None:
+        if not any(weights):
+            raise MixfeedError(f"Every part has weight 0 at step {first_step}. Give at least one a weight above 0.")
+        self.spec = spec
+        self.first_step = first_step
+        self.batches_per_step = batches_per_step
+        self.weights = tuple(weights)
+        self.cursors = tuple(cursors)
+        self.key = named_key(spec.seed, "stage", first_step)
+
+        active = [part for part, weight in enumerate(weights) if weight]
+        shared = [part for part in active if not spec.parts[part].alone]
+        self._batch_types = [_BatchType(self, [part]) for part in active if spec.parts[part].alone]
+        if shared:
+            self._batch_types.append(_BatchType(self, shared))
+        in_samples = spec.weight_unit == "samples"
+        turns = [
+            Fraction(batch_type.weight) / (batch_type.batch_size if in_samples else 1)
+            for batch_type in self._batch_types
+        ]
+        all_turns = sum(turns)
+        self._turn_shares = [share / all_turns for share in turns]
+        self._interleaving = Interleaving(turns, fold(self.key, 0))
+
+    @cached_property
+    def mean_batch_size(self) -> Fraction:
+        """Samples in a step, over all ranks, on average."""
+        return sum(
+            (share * batch_type.batch_size for share, batch_type in zip(self._turn_shares, self._batch_types)),
+            Fraction(),
+        )
+
+    def shares(self) -> list[tuple[float, float]]:
+        """Each part's share of samples and of steps. A shared step is split in proportion to its rows."""
+        shares = [(0.0, 0.0)] * len(self.weights)
+        for turn_share, batch_type in zip(self._turn_shares, self._batch_types):
+            for part in batch_type.parts:
+                steps = turn_share * Fraction(self.weights[part]) / batch_type.weight
+                shares[part] = float(steps * batch_type.batch_size / self.mean_batch_size), float(steps)
+        return shares
+
+    def positions(self, steps: np.ndarray, rank: int, world_size: int) -> Positions:
+        """The positions of one rank's rows at ``steps``, in order."""
+        # Either every rank has a batch of its own, or all ranks share the step's one batch.
+        ranks_per_batch = 1 if self.batches_per_step > 1 else world_size
+        own_batch, member = divmod(rank, ranks_per_batch)
+        slots = _rotate(
+            (steps - self.first_step) * self.batches_per_step + own_batch, self.batches_per_step, fold(self.key, 1)
+        )
+        type_numbers, turns = self._interleaving.pick(slots)
+        pieces = []
+        for number in np.unique(type_numbers):
+            batch_type = self._batch_types[number]
+            chosen = type_numbers == number
+            size = batch_type.width // ranks_per_batch
+            pieces += batch_type.positions(steps[chosen], turns[chosen], np.arange(member * size, (member + 1) * size))
+        step, part, group, position = map(np.concatenate, zip(*pieces))
+        position = position + np.array([cursor.positions for cursor in self.cursors])[part, group]
+        order = np.argsort(step, kind="stable")
+        return Positions(step[order], part[order], group[order], position[order])
+
+    def cursors_at(self, step: int) -> list[Cursor]:
+        """Where each part stands when ``step`` begins."""
+        cursors = list(self.cursors)
+        turns_of_types = self._interleaving.turns_before((step - self.first_step) * self.batches_per_step)
+        for batch_type, turns in zip(self._batch_types, turns_of_types):
+            for part, drawn in zip(batch_type.parts, batch_type.drawn(turns)):
+                batches, positions = cursors[part]
+                cursors[part] = Cursor(batches + turns * batch_type.alone, tuple((drawn + positions).tolist()))
+        return cursors
+
+
+def _rotate(slots: np.ndarray, span: int, key: int) -> np.ndarray:
+    """Turn each run of ``span`` slots by a hashed amount, so that no offset in it (no rank) favours a source."""
+    runs, offsets = np.divmod(slots, span)
+    shifts = (fold(key, runs.astype(np.uint64)) % span).astype(np.int64)
+    return runs * span + (offsets + shifts) % span
 
 
 class Picks(NamedTuple):
@@ -41,7 +304,7 @@ class History:
 
 
 class _Block(NamedTuple):
-    """One rank's picks at some successive steps, which were planned together."""
+    """One rank's batches at some successive steps, which were planned together."""
 
     rank: int
     world_size: int
@@ -51,14 +314,14 @@ class _Block(NamedTuple):
 class Plan:
     """An immutable map from steps to draws. A change of weights or of world size gives a new plan."""
 
-    def __init__(self, spec: Spec, history: History | None = None, *, kept: Sequence[Stage] = ()) -> None:
+    def __init__(self, spec: Spec, history: History | None = None, *, kept: Sequence[WeightStage] = ()) -> None:
         self.spec = spec
         self.history = history or History()
         self.stages = _chain_stages(spec, self.history, kept)
         self._first_steps = [stage.first_step for stage in self.stages]
         self._block = _Block(rank=0, world_size=0, picks={})
 
-    def stage_at(self, step: int) -> Stage:
+    def stage_at(self, step: int) -> WeightStage:
         """The stage that ``step`` lies in."""
         if step < self.history.first_step:
             raise StateError(
@@ -84,11 +347,11 @@ class Plan:
         """This plan up to ``step``, and ``world_size`` ranks for ever after."""
         for part in self.spec.parts:
             check_divisible(part.batch_size, world_size, f" of part {part.name!r}")
-        teams = world_size if self.spec.mixing == "per_rank" else 1
+        batches_per_step = world_size if self.spec.mixing == "per_rank" else 1
         present = self.stages.index(self.stage_at(step))
-        if all(stage.teams == teams for stage in self.stages[present:]):
+        if all(stage.batches_per_step == batches_per_step for stage in self.stages[present:]):
             return self
-        changes = _ending_with(self.history.world_sizes, step, teams)
+        changes = _ending_with(self.history.world_sizes, step, batches_per_step)
         return self._rewritten(step, replace(self.history, world_sizes=changes))
 
     def _rewritten(self, step: int, history: History) -> Plan:
@@ -97,7 +360,7 @@ class Plan:
     def _plan_block(self, first: int, rank: int, world_size: int) -> dict[int, Picks]:
         stage = self.stage_at(first)
         if self.spec.mixing == "per_rank":
-            world_size = stage.teams
+            world_size = stage.batches_per_step
             if rank >= world_size:
                 raise MixfeedError(f"Step {first} was run by {world_size} rank(s), so rank {rank} had no batch there.")
         stop = first + 1 + int(_BLOCK_DRAWS * world_size / stage.mean_batch_size)
@@ -137,21 +400,24 @@ def _ending_with(changes: Mapping, step: int, value: object) -> dict:
     return {**earlier, step: value}
 
 
-def _chain_stages(spec: Spec, history: History, kept: Sequence[Stage]) -> list[Stage]:
-    """``kept``, and a stage for each later step at which the weights or the teams change."""
+def _chain_stages(spec: Spec, history: History, kept: Sequence[WeightStage]) -> list[WeightStage]:
+    """``kept``, and a stage for each later step at which the weights or the batches in a step change."""
     overridden = min(history.weights, default=np.inf)
     written = {step for part in spec.parts for step in part.weights if history.first_step < step < overridden}
     stages = list(kept)
     weights: tuple[float, ...] = ()
-    teams = 1
+    batches_per_step = 1
     for step in sorted({history.first_step, *written, *history.weights, *history.world_sizes}):
-        teams = history.world_sizes.get(step, teams)
+        batches_per_step = history.world_sizes.get(step, batches_per_step)
         if step < overridden:
             weights = tuple(part.weight_at(step) for part in spec.parts)
         weights = history.weights.get(step, weights)
         if not stages:
             start = [Cursor.at_start(part) for part in spec.parts]
-            stages.append(Stage(spec, step, weights, teams, history.cursors or start))
-        elif step > stages[-1].first_step and (weights, teams) != (stages[-1].weights, stages[-1].teams):
-            stages.append(Stage(spec, step, weights, teams, stages[-1].cursors_at(step)))
+            stages.append(WeightStage(spec, step, weights, batches_per_step, history.cursors or start))
+        elif step > stages[-1].first_step and (weights, batches_per_step) != (
+            stages[-1].weights,
+            stages[-1].batches_per_step,
+        ):
+            stages.append(WeightStage(spec, step, weights, batches_per_step, stages[-1].cursors_at(step)))
     return stages

@@ -12,9 +12,8 @@ from typing import Any
 
 from mixfeed._base.errors import StateError
 from mixfeed._base.log import warn
-from mixfeed._plan.plan import History, Plan
-from mixfeed._plan.spec import PartSpec, Spec
-from mixfeed._plan.stage import Cursor
+from mixfeed._plan import migrations
+from mixfeed._plan.plan import Cursor, History, PartSpec, Plan, Spec
 
 VERSION = 1
 
@@ -37,6 +36,7 @@ def encode(step: int, **content: Any) -> dict[str, Any]:
 def decode(state: Mapping[str, Any], *keys: str) -> tuple[int, dict[str, Any]]:
     """The step and the content of a state, which must hold ``keys``."""
     try:
+        state = migrations.upgrade(state)
         if state["version"] > VERSION:
             raise StateError(f"This state has format {state['version']}, from a newer mixfeed. Upgrade mixfeed.")
         step = state["step"]
@@ -70,16 +70,12 @@ def restore(spec: Spec, state: Mapping[str, Any], *, allow_changes: bool) -> tup
     keys = "settings", "parts", "cursors", "first_step", "first_cursors", "weights", "world_sizes"
     step, saved = decode(state, *keys)
     try:
-        for part in spec.parts:
-            if part.name in saved["parts"] and saved["parts"][part.name]["identity"] in part.former_identities:
-                saved["parts"][part.name]["identity"] = part.identity
+        migrations.upgrade_identities(saved["parts"], spec.parts)
         changes = _changes(spec, saved)
         if changes and not allow_changes:
-            raise changed(
-                changes,
-                _earlier_readings(spec, saved)
-                + "pass allow_changes=True to let each unchanged source go on from where it was",
-            )
+            remedies = migrations.earlier_readings(saved["parts"], spec.parts)
+            remedies.append("pass allow_changes=True to let each unchanged source go on from where it was")
+            raise changed(changes, ", or ".join(remedies))
         history = _taken_over(spec, saved, step) if changes else _history(saved)
         return Plan(spec, history), step
     except (KeyError, TypeError, ValueError, IndexError) as error:
@@ -133,16 +129,6 @@ def _changes(spec: Spec, saved: dict[str, Any]) -> list[str]:
                 how = "changed" if key in ("identity", "sampling") else f"was {then} and is now {part[key]}"
                 changes.append(f"the {words} of part {name!r} {how}")
     return changes
-
-
-def _earlier_readings(spec: Spec, saved: dict[str, Any]) -> str:
-    """Clauses on the arguments with which changed sources are read as they were when older states were saved."""
-    then = saved["parts"]
-    return "".join(
-        f"give the source of {part.name!r} {part.earlier_reading} if the state is from an earlier release, or "
-        for part in spec.parts
-        if part.earlier_reading and part.name in then and then[part.name]["identity"] != part.identity
-    )
 
 
 def _cursor(saved: list) -> Cursor:

@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from mixfeed._base.background import join_threads, on_consumer_thread, start_thread
+from mixfeed._base.background import join_threads, start_thread
 from mixfeed._base.seeding import generators_kept
 from mixfeed._batch.heartbeat import Cancelled, Heartbeat
 from mixfeed._workers.base import TICK, Job, Pool, Task, Watchdog, Work, attempt, unwrap
@@ -40,9 +40,16 @@ class Inline:
 
     def load(self, job: Job) -> Any:
         """The job's result, apart from the queue."""
-        if self._keep_generators:  # the training loop must not draw from them while they are seeded for user code
-            return on_consumer_thread(lambda: self._load(job))
-        return self._load(job)
+        if self._watcher is None:
+            self._watcher = start_thread("watchdog", self._watch, self._closed)
+        heartbeat = Heartbeat()
+        self._loading.append(heartbeat)
+        try:
+            with generators_kept(self._keep_generators):
+                return unwrap(attempt(self._task.start(job), 0, self._pool.allocate, heartbeat))
+        finally:
+            self._loading.remove(heartbeat)
+            self._pool.end_batch()
 
     def clear(self) -> None:
         self._jobs.clear()
@@ -56,18 +63,6 @@ class Inline:
             self._watcher = None
             self._pool = Pool()
             join_threads([watcher])
-
-    def _load(self, job: Job) -> Any:
-        if self._watcher is None:
-            self._watcher = start_thread("watchdog", self._watch, self._closed)
-        heartbeat = Heartbeat()
-        self._loading.append(heartbeat)
-        try:
-            with generators_kept(self._keep_generators):
-                return unwrap(attempt(self._task.start(job), 0, self._pool.allocate, heartbeat))
-        finally:
-            self._loading.remove(heartbeat)
-            self._pool.end_batch()
 
     def _watch(self, closed: threading.Event) -> None:
         interval = max(TICK, self._patience / 20)

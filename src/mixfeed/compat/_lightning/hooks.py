@@ -63,7 +63,7 @@ def _is_ours(loader: Any) -> bool:
     from mixfeed._iterables.prefetch import Prefetched
     from mixfeed._loader.loader import Loader
 
-    return _is_ours(loader._iterable) if isinstance(loader, Prefetched) else isinstance(loader, (Loader, Combined))
+    return _is_ours(loader.iterable) if isinstance(loader, Prefetched) else isinstance(loader, (Loader, Combined))
 
 
 def _check_lengths(loaders: list[Sized]) -> None:

@@ -1,12 +1,16 @@
 """BasicSR's dataset and loader builders. Import from here what you imported from ``basicsr.data``, or
 call ``patch``."""
 
-from mixfeed.compat.basicsr._build import build_dataloader, build_dataset, worker_init_fn
-from mixfeed.compat.basicsr._datasets import PairedImageDataset, SingleImageDataset
-from mixfeed.compat.basicsr._patch import patch
-from mixfeed.compat.basicsr._prefetchers import CPUPrefetcher, CUDAPrefetcher
-from mixfeed.compat.basicsr._registry import DATASET_REGISTRY
-from mixfeed.compat.basicsr._sampler import EnlargedSampler
+from mixfeed.compat.basicsr._datasets import DATASET_REGISTRY, PairedImageDataset, SingleImageDataset
+from mixfeed.compat.basicsr._loading import (
+    CPUPrefetcher,
+    CUDAPrefetcher,
+    EnlargedSampler,
+    build_dataloader,
+    build_dataset,
+    patch,
+    worker_init_fn,
+)
 
 __all__ = [
     "DATASET_REGISTRY",

@@ -1,11 +1,13 @@
-"""BasicSR's two image datasets: an options block becomes a source and built-in transforms."""
+"""BasicSR's registry and its two image datasets: an options block becomes a source and built-in transforms."""
 
 from __future__ import annotations
 
 import functools
+import importlib.util
 import os
 import random
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, KeysView, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,17 +15,79 @@ from torch.utils.data import Dataset
 
 from mixfeed import transforms as T
 from mixfeed._base.arguments import check_int
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import MixfeedError, SourceError, some
+from mixfeed._loader.device import values_of
 from mixfeed._sample.sample import LazySample
-from mixfeed.compat._errors import OptionError
-from mixfeed.compat.basicsr._options import BadData, need
-from mixfeed.compat.basicsr._registry import DATASET_REGISTRY
+from mixfeed.compat._common import OptionError, UnknownKey
 from mixfeed.compat.basicsr._singles import Singles
 from mixfeed.sources import Paired
 from mixfeed.sources._indexed import Indexed
 from mixfeed.transforms._base import Geometry
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import Draw
+
+
+class BadData(SourceError, ValueError):
+    """The files do not fit the options, or each other."""
+
+
+def need(opt: Mapping[str, Any], key: str) -> Any:
+    """The value of an option that has no default."""
+    if opt.get(key) is None:
+        hint = " BasicSR's parse_options copies it into each block." if key in ("phase", "scale") else ""
+        raise UnknownKey(f"The options of dataset {opt.get('name', '')!r} lack {key!r}. Add it.{hint}")
+    return opt[key]
+
+
+class Registry:
+    """Dataset classes by name, with the methods of BasicSR's registry."""
+
+    def __init__(self) -> None:
+        self._classes: dict[str, Any] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._classes
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return iter(self._classes.items())
+
+    def keys(self) -> KeysView[str]:
+        """The registered names."""
+        return self._classes.keys()
+
+    def register(self, obj: Any = None, suffix: str | None = None) -> Any:
+        """Add a class under its name. Call it with the class, or use ``@DATASET_REGISTRY.register()``."""
+        if obj is None:
+            return lambda decorated: self.register(decorated, suffix)
+        name = f"{obj.__name__}_{suffix}" if suffix else obj.__name__
+        if self._classes.setdefault(name, obj) is not obj:
+            raise MixfeedError(f"A dataset type named {name!r} is registered already. Give yours another name.")
+        return obj
+
+    def get(self, name: str, suffix: str = "basicsr") -> Any:
+        """The class registered as ``name`` or ``name_suffix``: here, or else in BasicSR's own registry."""
+        candidates = name, f"{name}_{suffix}"
+        classes = self._classes
+        if classes.keys().isdisjoint(candidates):
+            classes = _classes_of_basicsr() | classes
+        for candidate in candidates:
+            if candidate in classes:
+                return classes[candidate]
+        raise UnknownKey(
+            f"No dataset type {name!r} is registered, here or with BasicSR; there are {some(sorted(classes), 20)}. "
+            "Import your class and register it before build_dataset: `from mixfeed.compat.basicsr import "
+            f"DATASET_REGISTRY`, then `DATASET_REGISTRY.register({name})`."
+        )
+
+
+def _classes_of_basicsr() -> dict[str, Any]:
+    if "basicsr" not in sys.modules and importlib.util.find_spec("basicsr") is None:
+        return {}
+    registry = importlib.import_module("basicsr.utils.registry").DATASET_REGISTRY
+    return dict(iter(registry))  # it has keys(), but cannot be indexed
+
+
+DATASET_REGISTRY = Registry()
 
 
 class _RandomTranspose(Geometry):
@@ -86,7 +150,7 @@ class BuiltIn(Dataset):
         return self._rows[_key_of(entry)]
 
     def _present(self, batch: dict[str, Any]) -> dict[str, Any]:
-        paths = [self._paths(row) for row in batch["index"].tolist()]
+        paths = [self._paths(row) for row in values_of(batch["index"])]
         return {**self._images(batch), **{key: [row[key] for row in paths] for key in paths[0]}}
 
     def _images(self, loaded: dict[str, Any]) -> dict[str, Any]:
@@ -174,4 +238,4 @@ def loader_options(dataset: Any) -> dict[str, Any] | None:
     if "paths" in vars(dataset) and dataset.paths != list(dataset._entries):
         return None
     dataset._check_sizes(slice(None))
-    return {"source": dataset._source, "transform": dataset._steps, "present": dataset._present}
+    return {"source": dataset._source, "transform": dataset._steps, "output": dataset._present}

@@ -10,11 +10,9 @@ Example:
             ...
 """
 
-from mixfeed.compat.detic._build import build_custom_train_loader, build_multi_dataset_batch_data_loader
-from mixfeed.compat.detic._catalog import DatasetCatalog, MetadataCatalog
-from mixfeed.compat.detic._groupers import DIFFMDAspectRatioGroupedDataset, MDAspectRatioGroupedDataset
-from mixfeed.compat.detic._patch import patch
-from mixfeed.compat.detic._records import get_detection_dataset_dicts_with_source
+from mixfeed.compat.detic._build import build_custom_train_loader, build_multi_dataset_batch_data_loader, patch
+from mixfeed.compat.detic._loader import DIFFMDAspectRatioGroupedDataset, MDAspectRatioGroupedDataset
+from mixfeed.compat.detic._records import DatasetCatalog, MetadataCatalog, get_detection_dataset_dicts_with_source
 from mixfeed.compat.detic._samplers import (
     InferenceSampler,
     MultiDatasetSampler,

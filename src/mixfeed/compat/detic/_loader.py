@@ -1,19 +1,30 @@
-"""One of our samplers, as the parts of a ``Loader``."""
+"""Mapped records in batches of one source and orientation, in the order of our samplers or of anyone's."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import copy
+import pickle
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from mixfeed import Loader
-from mixfeed._loader.mapped import MappedRecords
-from mixfeed._loader.pooled import PooledSampler, part_of
-from mixfeed._plan.pools import Pool
-from mixfeed._plan.spec import Spec
+import numpy as np
+from torch.utils.data import IterableDataset
+
+from mixfeed import Loader, Part
+from mixfeed._base.arguments import check_int
+from mixfeed._base.errors import MixfeedError
+from mixfeed._base.log import warn
+from mixfeed._index.columns import RaggedColumn, pack_bytes
+from mixfeed._plan.order import Stream
 from mixfeed._plan.state import saved_seed
-from mixfeed.compat._errors import OptionError
-from mixfeed.compat.detic._groupers import RecordBuckets
-from mixfeed.compat.detic._samplers import WHOLE_DATASET
+from mixfeed.compat._common import OptionError
+from mixfeed.compat.detic._records import source_of
+from mixfeed.compat.detic._samplers import WHOLE_DATASET, Subset, SubsetSampler
+from mixfeed.sources._adapting import length_of
+
+_MOST_STAND_INS = 100
 
 
 class EndlessLoader(Loader):
@@ -22,7 +33,7 @@ class EndlessLoader(Loader):
     def __init__(
         self,
         dataset: MappedRecords,
-        sampler: PooledSampler,
+        sampler: SubsetSampler,
         buckets: RecordBuckets,
         sizes: Sequence[int],
         *,
@@ -30,14 +41,14 @@ class EndlessLoader(Loader):
         **options: Any,
     ) -> None:
         parts = {
-            pool.name: part_of(
-                pool,
-                dataset,
-                buckets.landscape,
+            subset.name: _RepeatedPart(
+                _SubsetSource(dataset, subset.members, buckets.landscape),
+                weight=subset.weight,
+                repeat_factors=subset.factors,
                 shuffle=sampler._shuffle,
-                global_batch_size=sizes[buckets.sources[pool.members[0]]] if buckets.by_source else None,
+                global_batch_size=sizes[buckets.sources[subset.members[0]]] if buckets.by_source else None,
             )
-            for pool in _pools_of(sampler, buckets)
+            for subset in _subsets_of(sampler, buckets)
         }
         super().__init__(
             parts,
@@ -52,21 +63,230 @@ class EndlessLoader(Loader):
         self.dataset = dataset
         self._has_fresh_seed = has_fresh_seed
 
-    def _spec_for(self, state: Mapping[str, Any]) -> Spec:
-        """A seed that nobody chose gives way to the one with which the run began."""
-        return self._make_spec(seed=saved_seed(state)) if self._has_fresh_seed else self._plan.spec
+    def load_state_dict(self, state: Mapping[str, Any], *, allow_changes: bool = False) -> None:
+        """As ``Loader``'s, but a seed that nobody chose gives way to the one with which the run began."""
+        if self._has_fresh_seed:
+            self.seed = saved_seed(state)
+        super().load_state_dict(state, allow_changes=allow_changes)
 
 
-def _pools_of(sampler: PooledSampler, buckets: RecordBuckets) -> list[Pool]:
-    """The sampler's pools, each of one source if batches must be."""
-    pools = sampler._pools
-    count = sum(len(pool.members) for pool in pools)
-    knows_sources = pools[0].name != WHOLE_DATASET
+@dataclass(frozen=True, eq=False)
+class _RepeatedPart(Part):
+    """A part whose repeat factors the sampler has worked out. Unlike sample weights, they are not scaled."""
+
+    repeat_factors: np.ndarray | None = None
+
+    def _factors(self, name: str) -> np.ndarray | None:
+        return self.repeat_factors
+
+
+class _SubsetSource:
+    def __init__(self, dataset: Any, members: np.ndarray | range, landscape: np.ndarray) -> None:
+        self._dataset = dataset
+        self._members = members
+        self._landscape = landscape
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._dataset[int(self._members[index])]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Heights and widths that show orientation, and no more."""
+        heights = np.ones(len(self), np.uint8)
+        widths = heights + self._landscape[self._members]
+        return np.stack([heights, widths], axis=1)
+
+
+def _subsets_of(sampler: SubsetSampler, buckets: RecordBuckets) -> list[Subset]:
+    """The sampler's subsets, each of one source if batches must be."""
+    subsets = sampler._subsets
+    count = sum(len(subset.members) for subset in subsets)
+    knows_sources = subsets[0].name != WHOLE_DATASET
     # A sampler that was given only a size may cover just the first records.
     if count > len(buckets) or (count < len(buckets) and knows_sources):
         raise OptionError(
             f"The sampler is for {count:,} records, but the dataset has {len(buckets):,}. Build it from these."
         )
     if buckets.by_source and not knows_sources:
-        return pools[0].split(buckets.sources[:count])
-    return pools
+        return subsets[0].split(buckets.sources[:count])
+    return subsets
+
+
+class MappedRecords:
+    """Gives ``mapper`` a fresh copy of a record. Where it returns None, others of the record's group stand in.
+
+    This is apart from ``on_error="replace"``. A refusal is the mapper's answer and no fault, so it has no warning or
+    budget, while the mapper's exceptions must still be raised. And a job's substitutes are planned ahead, whereas
+    saved runs rely on stand-ins that depend on what the mapper drew before it refused.
+
+    Args:
+        records: A list, or any map-style dataset.
+        mapper: A function of a record, or None.
+        groups: A whole number for each record.
+    """
+
+    def __init__(self, records: Any, mapper: Callable[[Any], Any] | None, groups: np.ndarray) -> None:
+        self._mapper = mapper
+        self._groups = groups
+        self._members: dict[int, np.ndarray] = {}
+        self._records = _PackedRecords(records) if isinstance(records, (list, tuple)) else records
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def __getitem__(self, index: int) -> Any:
+        if self._mapper is None:
+            return self._copy_of(index)
+        for candidate in self._candidates(index):
+            mapped = self._mapper(self._copy_of(candidate))
+            if mapped is not None:
+                return mapped
+        raise MixfeedError(
+            f"a mapper that returned None for record {index} and for each of up to {_MOST_STAND_INS} others of its "
+            "dataset. Mend the mapper, or leave out the records that it refuses."
+        )
+
+    def _copy_of(self, index: int) -> Any:
+        record = self._records[index]
+        return record if isinstance(self._records, _PackedRecords) else copy.deepcopy(record)
+
+    def _candidates(self, index: int) -> Iterator[int]:
+        yield index
+        group = int(self._groups[index])
+        if group not in self._members:
+            self._members[group] = np.flatnonzero(self._groups == group)
+        members = self._members[group]
+        # A loader seeds `random` for each draw, so a replay tries the same records.
+        stream = Stream(len(members), random.getrandbits(64), members=members)
+        stand_ins, _ = stream.draw(np.arange(min(len(members), _MOST_STAND_INS)))
+        yield from stand_ins.tolist()
+
+
+class _PackedRecords:
+    """Forked workers share one buffer, but would each come to own a copy of a list of dicts."""
+
+    def __init__(self, records: list[Any] | tuple[Any, ...]) -> None:
+        self._columns = pack_bytes("records", [pickle.dumps(record) for record in records])
+
+    def __getitem__(self, index: int) -> Any:
+        return pickle.loads(RaggedColumn(self._columns, "records")[index])
+
+
+class Bucket(NamedTuple):
+    """What the records of a batch have in common."""
+
+    source: int
+    landscape: bool
+
+
+class RecordBuckets:
+    """Each record's source and orientation. No record counts as landscape unless ``by_aspect``."""
+
+    def __init__(self, records: Any, *, by_source: bool, by_aspect: bool) -> None:
+        length = length_of("dataset", records)
+        self.by_source = by_source
+        self.by_aspect = by_aspect
+        self.sources = np.zeros(length, np.int64)
+        self.landscape = np.zeros(length, bool)
+        # Any other dataset may decode images as it is indexed, so it is not read through without need.
+        if isinstance(records, (list, tuple)) or by_source or by_aspect:
+            self._read(records)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def numbers(self) -> np.ndarray:
+        """For each record, a number that it shares with just those of its source and orientation."""
+        return 2 * self.sources + self.landscape
+
+    def _read(self, records: Any) -> None:
+        unsized = 0
+        for index in range(len(self)):
+            record = records[index]
+            self.sources[index] = source_of(record)
+            if self.by_aspect:
+                try:
+                    self.landscape[index] = is_landscape(record)
+                except (KeyError, TypeError, IndexError):
+                    unsized += 1
+        if self.sources.min() < 0:
+            raise OptionError(f"dataset_source must be a number from 0 up, not {self.sources.min()}.")
+        if unsized:
+            warn(f"{unsized} records lack a width or height, so they are grouped with portrait images.")
+
+
+class BucketedIndices:
+    """A sampler's indices in batches. Indices wait in the buckets, not decoded images. ``sizes`` are per rank."""
+
+    def __init__(self, sampler: Iterable[int], buckets: RecordBuckets, sizes: Sequence[int]) -> None:
+        self.sampler = sampler
+        self._buckets = buckets
+        self._sizes = sizes
+
+    def __iter__(self) -> Iterator[list[int]]:
+        indices = map(int, self.sampler)
+        return fill_buckets(((self._bucket_of(index), index) for index in indices), self._sizes, waiting={})
+
+    def _bucket_of(self, index: int) -> Bucket:
+        buckets = self._buckets
+        if not 0 <= index < len(buckets):
+            raise OptionError(
+                f"The sampler gave index {index}, but the dataset has {len(buckets):,} records. Build it from these."
+            )
+        source = int(buckets.sources[index]) if buckets.by_source else 0
+        return Bucket(source, bool(buckets.landscape[index]))
+
+
+class DIFFMDAspectRatioGroupedDataset(IterableDataset):
+    """Groups an iterable of dicts into lists of one source and orientation, with a batch size for each source.
+
+    Example:
+        ``DIFFMDAspectRatioGroupedDataset(records, batch_sizes=[8, 32], num_datasets=2)``
+    """
+
+    def __init__(self, dataset: Iterable[Mapping[str, Any]], batch_sizes: Sequence[int], num_datasets: int) -> None:
+        check_int("num_datasets", num_datasets, least=1)
+        self.dataset = dataset
+        self.batch_sizes = check_batch_sizes("batch_sizes", batch_sizes, num_datasets)
+        self._waiting: dict[Bucket, list[Any]] = {}
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        records = ((Bucket(int(source_of(record)), is_landscape(record)), record) for record in self.dataset)
+        return fill_buckets(records, self.batch_sizes, self._waiting)
+
+
+class MDAspectRatioGroupedDataset(DIFFMDAspectRatioGroupedDataset):
+    """Groups an iterable of dicts into lists of ``batch_size``, each of one source and orientation."""
+
+    def __init__(self, dataset: Iterable[Mapping[str, Any]], batch_size: int, num_datasets: int) -> None:
+        self.batch_size = check_int("batch_size", batch_size, least=1)
+        super().__init__(dataset, [batch_size] * check_int("num_datasets", num_datasets, least=1), num_datasets)
+
+
+def is_landscape(record: Any) -> bool:
+    """Squares count as portrait."""
+    return bool(record["width"] > record["height"])
+
+
+def check_batch_sizes(option: str, sizes: Sequence[int], source_count: int) -> list[int]:
+    """One batch size for each source."""
+    if len(sizes) < source_count:
+        raise OptionError(f"{option} needs a batch size for each of the {source_count} datasets, but is {list(sizes)}.")
+    return [check_int(f"Each of {option}", size, least=1) for size in sizes[:source_count]]
+
+
+def fill_buckets(
+    items: Iterable[tuple[Bucket, Any]], sizes: Sequence[int], waiting: dict[Bucket, list[Any]]
+) -> Iterator[list[Any]]:
+    """Let each item wait in its bucket, and hand over the buckets that become full. ``sizes`` go by source."""
+    for bucket, item in items:
+        if not 0 <= bucket.source < len(sizes):
+            raise OptionError(
+                f"A record has dataset_source {bucket.source}, but num_datasets is {len(sizes)}. Raise it."
+            )
+        waiting.setdefault(bucket, []).append(item)
+        if len(waiting[bucket]) == sizes[bucket.source]:
+            yield waiting.pop(bucket)

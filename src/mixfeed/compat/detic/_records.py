@@ -1,26 +1,107 @@
-"""Gathering the records of named datasets: filters, precomputed proposals and a log of their classes."""
+"""Datasets by name, and gathering their records: filters, precomputed proposals and a log of their classes."""
 
 from __future__ import annotations
 
 import logging
 import os
 import pickle
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+import sys
+from collections import Counter, UserDict
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import IO, Any
 
 import numpy as np
 
 from mixfeed._base.arguments import check_int
-from mixfeed._base.errors import SourceError, some
-from mixfeed.compat._errors import OptionError
-from mixfeed.compat.detic._catalog import look_up
-from mixfeed.compat.detic._pickles import load_plain
+from mixfeed._base.errors import SourceError, nearest, some
+from mixfeed.compat._common import NotRegistered, OptionError
 
 _log = logging.getLogger("mixfeed")
 
 Record = dict[str, Any]
 _XYXY_ABS = 0  # equal to detectron2's BoxMode.XYXY_ABS
+_NUMPY_CORE = {"multiarray._reconstruct", "multiarray.scalar", "numeric._frombuffer"}
+_ALLOWED = {
+    *(f"numpy.{core}.{name}" for core in ("core", "_core") for name in _NUMPY_CORE),
+    "numpy.dtype",
+    "numpy.ndarray",
+    "collections.OrderedDict",
+}
+
+
+class _Catalog(UserDict):
+    """A mapping from datasets' names, which suggests the nearest for one that it lacks."""
+
+    def list(self) -> Any:
+        """The registered names."""
+        return [*self]
+
+    def remove(self, name: str) -> None:
+        """Forget ``name``."""
+        self.pop(name)
+
+    def __missing__(self, name: str) -> Any:
+        hint = f"{nearest(name, self.data)} " if self.data else ""
+        raise NotRegistered(f"No dataset is named {name!r}. {hint}Add one with DatasetCatalog.register(name, func).")
+
+
+class _Datasets(_Catalog):
+    """Maps a name to a function that returns the dataset's records."""
+
+    def register(self, name: str, func: Callable[[], Any]) -> None:
+        """Have ``func()`` give the records of the dataset ``name``."""
+        if not callable(func):
+            raise OptionError(f"Register {name!r} with a function that returns records, not a {type(func).__name__}.")
+        if name in self:
+            raise OptionError(f"Dataset {name!r} is already registered. Use another name, or remove it first.")
+        self[name] = func
+
+    def get(self, name: str) -> Any:  # type: ignore[override]
+        """Call the function registered under ``name``."""
+        return self[name]()
+
+
+class _Metadata(SimpleNamespace):
+    """Facts about one dataset, such as ``thing_classes``, as attributes."""
+
+    def set(self, **facts: Any) -> _Metadata:
+        """Add these facts, and return the metadata."""
+        vars(self).update(facts)
+        return self
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """One fact, or ``default``."""
+        return vars(self).get(key, default)
+
+    def as_dict(self) -> dict[str, Any]:
+        """A copy of all facts."""
+        return dict(vars(self))
+
+
+class _Metadatas(_Catalog):
+    """Maps a name to the dataset's metadata."""
+
+    def get(self, name: str) -> _Metadata:  # type: ignore[override]
+        """The metadata of ``name``, which starts empty."""
+        return self.data.setdefault(name, _Metadata(name=name))
+
+
+DatasetCatalog = _Datasets()
+MetadataCatalog = _Metadatas()
+
+
+def look_up(name: str) -> tuple[Any, Any]:
+    """A dataset's records and class names. A program that has imported detectron2 may have registered it there."""
+    datasets = DatasetCatalog
+    metadata = MetadataCatalog
+    theirs: Any = sys.modules.get("detectron2.data")
+    if name not in datasets and name in getattr(theirs, "DatasetCatalog", ()):
+        datasets = theirs.DatasetCatalog
+        metadata = theirs.MetadataCatalog
+    records = datasets.get(name)
+    class_names = metadata[name].get("thing_classes") if name in metadata else None
+    return records, class_names
 
 
 def get_detection_dataset_dicts_with_source(
@@ -126,3 +207,29 @@ def _log_classes(name: str, records: list[Record], class_names: Sequence[str] | 
     if counts:
         listed = ", ".join(f"{names.get(category, category)}: {count}" for category, count in counts.most_common())
         _log.info("Objects in dataset %r, by class: %s", name, listed)
+
+
+def load_plain(stream: IO[bytes]) -> Any:
+    """Raises ``UnpicklingError`` for any other class or function."""
+    return _Unpickler(stream, encoding="latin1").load()  # Detectron's first release wrote with Python 2
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        path = f"{module}.{name}"
+        if path in _ALLOWED:
+            return super().find_class(module, name)
+        if path in ("_codecs.encode", "__builtin__.bytes"):  # how protocols up to 2 spell bytes
+            return _as_bytes
+        if path == "detectron2.structures.boxes.BoxMode":
+            return getattr(sys.modules.get(module), name, int)
+        raise pickle.UnpicklingError(f"it names {path}, but only NumPy's arrays and plain values are read")
+
+
+def _as_bytes(text: str = "", encoding: str = "latin1") -> bytes:
+    return text.encode("latin1")
+
+
+def source_of(record: Any) -> int:
+    """The record's ``dataset_source``; 0 if it has none."""
+    return record.get("dataset_source", 0) if hasattr(record, "get") else 0

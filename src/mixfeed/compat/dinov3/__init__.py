@@ -5,11 +5,8 @@ Example:
 """
 
 from mixfeed.compat.dinov3._augmentation import DataAugmentationDINO
-from mixfeed.compat.dinov3._build import make_data_loader
-from mixfeed.compat.dinov3._collate import collate_data_and_cast
-from mixfeed.compat.dinov3._combined import CombinedDataLoader
-from mixfeed.compat.dinov3._masks import MaskingGenerator
-from mixfeed.compat.dinov3._patch import patch
+from mixfeed.compat.dinov3._collate import MaskingGenerator, collate_data_and_cast
+from mixfeed.compat.dinov3._loading import CombinedDataLoader, make_data_loader, patch
 
 __all__ = [
     "CombinedDataLoader",

@@ -11,7 +11,7 @@ from mixfeed import transforms as T
 from mixfeed._base.arguments import check_int
 from mixfeed._sample.render import render
 from mixfeed._sample.sample import LazySample
-from mixfeed.compat._errors import OptionError
+from mixfeed.compat._common import OptionError
 from mixfeed.fields._conventions import Conventions
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._containers import Container

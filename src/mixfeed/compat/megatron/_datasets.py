@@ -13,13 +13,14 @@ from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.keys import named_key
 from mixfeed._base.seeding import generators_kept, seed_generators
-from mixfeed.compat.megatron._arguments import arguments, seed_from
 from mixfeed.compat.megatron._transforms import (
     IGNORE_INDEX,
     MEAN_STD,
     VitSegmentationImageTransform,
     VitSegmentationJointTransform,
     VitSegmentationTargetTransform,
+    arguments,
+    seed_from,
 )
 from mixfeed.sources import Cityscapes
 from mixfeed.sources._indexed import is_built_in

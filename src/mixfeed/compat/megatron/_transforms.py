@@ -1,9 +1,12 @@
-"""The three steps of a segmentation sample, as callables over built-in transforms."""
+"""The three steps of a segmentation sample, as callables over built-in transforms, and Megatron's arguments."""
 
 from __future__ import annotations
 
+import contextlib
 import random
+import sys
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,11 +14,10 @@ import torch
 from PIL import Image
 
 from mixfeed import transforms as T
-from mixfeed._base.arguments import check_size
+from mixfeed._base.arguments import check_int, check_size
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.render import render
 from mixfeed._sample.sample import LazySample
-from mixfeed.compat.megatron._arguments import arguments, dtype_from
 from mixfeed.fields import Mask
 from mixfeed.fields._adoption import adopt
 from mixfeed.fields._conventions import Conventions
@@ -29,6 +31,8 @@ MEAN_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CONVENTIONS = Conventions({"mask": Mask(IGNORE_INDEX)})
 
 Resolution = int | Sequence[int] | None
+_HOMES = ("megatron.training", "megatron")  # of get_args, since and before March 2024
+_USUAL_SEED = 1234
 
 
 class _PadBothEnds(Geometry):
@@ -105,3 +109,25 @@ class VitSegmentationTargetTransform(_Step):
 
     def __call__(self, input: Any) -> torch.Tensor:
         return torch.from_numpy(np.asarray(input).astype(np.int64))
+
+
+def arguments() -> Any:
+    """Megatron's global arguments. Outside its trainers, an empty namespace that nobody keeps."""
+    for home in _HOMES:
+        get_args = getattr(sys.modules.get(home), "get_args", None)
+        if get_args is not None:
+            with contextlib.suppress(AssertionError):  # they have not been parsed
+                return get_args()
+    return SimpleNamespace()
+
+
+def seed_from(given: int | None) -> int:
+    return check_int("seed", getattr(arguments(), "seed", _USUAL_SEED) if given is None else given)
+
+
+def dtype_from(given: torch.dtype | str | None) -> torch.dtype | str:
+    if given is not None:
+        return given
+    if getattr(arguments(), "fp16", False):
+        return torch.float16
+    return torch.bfloat16 if getattr(arguments(), "bf16", False) else torch.float32

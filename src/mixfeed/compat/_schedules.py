@@ -1,13 +1,14 @@
-"""An order in epochs, for trainers that count them and start each from the top.
+"""The orders of trainers that count epochs or bring a sampler, as schedules of jobs.
 
-All ranks share one order, which maps a position in the epoch to a sample. A rank has a ``range`` of the positions.
+In an epoch, all ranks share one order, which maps a position to a sample. A rank has a ``range`` of the positions.
 Neither a position's sample nor its augmentation depends on which rank has it, and a loop can start anywhere.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from mixfeed._base.keys import fold
 from mixfeed._plan.job import Job
-from mixfeed._plan.stream import Stream
+from mixfeed._plan.order import Stream
 
 _BLOCK_DRAWS = 4096  # NumPy's cost per call is amortised at about this many draws
 
@@ -109,8 +110,8 @@ class _ClassesInTurn:
         return self._by_class[self._starts[classes] + turns % self._sizes[classes]]
 
 
-class Layout(NamedTuple):
-    """The ranks among which a run's order was dealt out when it began. It keeps them on any other world size."""
+class Sharding(NamedTuple):
+    """The ranks among which a run's order was divided when it began. The run keeps this on any other world size."""
 
     world_size: int
     batch_size: int
@@ -121,13 +122,13 @@ class EpochSchedule:
     """One rank's batches of an epoch.
 
     Attributes:
-        hands: The positions of each rank of the ``layout``.
+        shards: The positions of each rank of the ``sharding``.
         key: Decides the augmentation.
     """
 
     order: EpochOrder
-    layout: Layout
-    hands: Sequence[range]
+    sharding: Sharding
+    shards: Sequence[range]
     steps: int
     key: int
     rank: int
@@ -148,11 +149,11 @@ class EpochSchedule:
 
     def _rows_at(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         """This rank's positions, and which of them only even out the ranks' shares of a short last batch."""
-        cut = slice(step * self.layout.batch_size, (step + 1) * self.layout.batch_size)
-        if self.world_size == self.layout.world_size:
-            positions = _as_array(self.hands[self.rank][cut])
+        cut = slice(step * self.sharding.batch_size, (step + 1) * self.sharding.batch_size)
+        if self.world_size == self.sharding.world_size:
+            positions = _as_array(self.shards[self.rank][cut])
             return positions, np.zeros(len(positions), bool)
-        whole = np.concatenate([_as_array(hand[cut]) for hand in self.hands])
+        whole = np.concatenate([_as_array(shard[cut]) for shard in self.shards])
         share = -(-len(whole) // self.world_size)
         rows = np.arange(self.rank * share, (self.rank + 1) * share)
         return whole[rows % len(whole)], rows >= len(whole)
@@ -164,3 +165,33 @@ def _permutation(length: int, key: int) -> np.ndarray:
 
 def _as_array(positions: range) -> np.ndarray:
     return np.arange(positions.start, positions.stop, positions.step, dtype=np.int64)
+
+
+class ListedSchedule:
+    """Steps as an iterator of lists of indices gives them. Each is remembered until it has been delivered."""
+
+    def __init__(self, batches: Iterator[Iterable[int]], key: int, world_size: int) -> None:
+        self.world_size = world_size
+        self._batches = enumerate(batches)
+        self._key = key
+        self._jobs: dict[int, Job] = {}
+        self._lock = threading.Lock()  # the consumer and the prefetch thread both ask for jobs
+
+    def job(self, step: int) -> Job | None:
+        """The job at ``step``, or None if the iterator ends before it."""
+        with self._lock:
+            if step not in self._jobs:
+                self._read_up_to(step)
+            return self._jobs.get(step)
+
+    def forget(self, step: int) -> None:
+        """Let go of a step that has been delivered."""
+        del self._jobs[step]
+
+    def _read_up_to(self, last_step: int) -> None:
+        for step, indices in self._batches:
+            samples = np.fromiter(indices, np.int64)
+            keys = fold(fold(self._key, step), np.arange(len(samples), dtype=np.uint64))
+            self._jobs[step] = Job(step, part=np.zeros_like(samples), sample=samples, key=keys)
+            if step == last_step:
+                return
