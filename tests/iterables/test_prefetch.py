@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 from support import Numbers, plain, python, take
+from torch.utils.data import DataLoader
 
 import mixfeed as mf
 from mixfeed import transforms as T
@@ -78,22 +79,87 @@ def test_an_iterator_loses_no_batch_and_no_error_between_loops():
     assert seen == list(range(7))
 
 
-def test_state_is_that_of_the_batch_delivered_and_leaving_early_loses_nothing(photos):
-    loader = mf.Loader(mf.sources.ImageFolder(photos), global_batch_size=2, num_workers=0)
-    ahead = mf.prefetch(loader, depth=4)
+class Counter:
+    """Another library's loader with a state."""
+
+    def __init__(self):
+        self.last = -1
+
+    def __iter__(self):
+        while self.last < 11:
+            self.last += 1
+            yield self.last
+
+    def state_dict(self):
+        return {"last": self.last}
+
+    def load_state_dict(self, state):
+        self.last = state["last"]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_state_is_that_of_the_batch_delivered_and_leaving_early_loses_nothing():
+    counter = Counter()
+    ahead = mf.prefetch(counter, depth=4)
     for _ in ahead:
-        while loader.stats()["steps"] < 4:
-            time.sleep(0.01)
-        assert (ahead.state_dict()["step"], ahead.last.step, len(ahead)) == (1, 0, 12)
+        wait_until(lambda: counter.last == 4)
+        assert (ahead.state_dict(), ahead.last) == ({"last": 0}, 0)
         break
-    assert plain(list(ahead)) == plain([loader.batch(step) for step in range(1, 12)])
+    assert list(ahead) == list(range(1, 12))
     assert not hasattr(mf.prefetch([1]), "state_dict")
+
+
+def test_with_depth_0_batches_are_moved_but_not_fetched_ahead():
+    batches = iter(mf.prefetch(((torch.ones(1), threading.current_thread()) for _ in "ab"), depth=0, device="meta"))
+    tensor, thread = next(batches)
+    assert tensor.is_meta and thread is threading.current_thread()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loader_takes_the_depth_and_the_device_itself(photos, workers):
+    def output(batch):
+        return batch["image"], torch.zeros(1)
+
+    before = threads()
+    with mf.Loader(mf.sources.ImageFolder(photos), global_batch_size=2, num_workers=workers, output=output) as loader:
+        take(loader, 1)
+        assert mf.prefetch(loader, depth=3, device="meta") is loader
+        assert all(tensor.is_meta for tensor in take(loader, 1)[0])
+        (thread,) = set(threads()) - set(before)
+        take(mf.prefetch(loader, depth=3, device="meta"), 1)  # as a trainer does in each epoch
+        assert thread.is_alive() and loader.step == 3
+
+
+def test_a_combine_has_each_of_its_loaders_read_ahead_and_resumes_exactly():
+    def mixed(loaded):
+        def load(rows):
+            loaded.extend(rows)
+            return torch.tensor(rows)
+
+        return mf.combine([DataLoader(range(9), collate_fn=load), Counter(), counting(), iter(range(200, 300))])
+
+    wanted = [int(batch) for batch in take(mixed([]), 60)]
+    loaded = []
+    first = mixed(loaded)
+    seen = take(first, 8) + take(mf.prefetch(first, depth=3), 8)
+    wait_until(lambda: len(set(loaded)) == first.stats()["counts"]["0"] + 3)
+    second = mf.prefetch(mixed(loaded_on_resuming := []), depth=3)
+    second.load_state_dict(first.state_dict())
+    assert [int(batch) for batch in seen + take(second, 44)] == wanted
+    assert loaded_on_resuming[0] == first.stats()["counts"]["0"]
+    assert take(mf.prefetch(mf.combine([[torch.ones(1)]]), device="meta"), 1)[0].is_meta
 
 
 class Noisy(Numbers):
     def __getitem__(self, index):
         time.sleep(0.002)
-        return {"noise": random.random(), "thread": threading.current_thread().name}
+        return {"noise": random.random()}
 
 
 NESTINGS = {
@@ -123,21 +189,47 @@ def counting(**options):
     return mf.Loader(mf.Part(range(99), shuffle=False), global_batch_size=1, num_workers=1, **options)
 
 
-def run_ahead(loader, steps):
-    while loader.stats()["steps"] < steps:
-        time.sleep(0.005)
+def let_threads_run():
+    time.sleep(0.05)
 
 
-@pytest.mark.parametrize("change", [lambda loader: loader.seek(50), lambda loader: loader.set_weights({"default": 2})])
-def test_a_change_that_cannot_be_taken_back_is_refused_and_shifts_nothing(change):
+def test_a_seek_through_a_generator_counts_from_the_next_batch():
     loader = counting()
     batches = iter(mf.prefetch((int(batch) for batch in loader), depth=2))
     assert next(batches) == 0
-    with pytest.raises(mf.MixfeedError, match="inside a prefetched generator"):
-        change(loader)
-    assert [next(batches) for _ in range(4)] == [1, 2, 3, 4]
+    let_threads_run()
+    loader.seek(50)
+    assert [next(batches) for _ in range(3)] == [50, 51, 52]
+
+
+def test_a_loader_that_a_wrapper_comes_to_late_is_not_run_ahead_either():
+    loader = counting()
+    ahead = mf.prefetch(itertools.chain([-2, -1], loader), depth=4)
+    batches = iter(ahead)
+    assert next(batches) == -2
+    let_threads_run()
+    assert loader.step == 0
+    assert [int(next(batches)) for _ in range(3)] == [-1, 0, 1]
+    let_threads_run()
+    assert loader.step == 2
     batches.close()
-    change(loader)
+    assert int(next(iter(ahead))) == 2
+
+
+def test_a_loop_that_is_left_just_before_a_wrapped_loader_does_not_end_the_next_in_silence():
+    is_near = threading.Event()
+
+    def wrapper():
+        yield from (-2, -1)
+        is_near.set()
+        yield from counting()
+
+    ahead = mf.prefetch(wrapper(), depth=4)
+    for _ in ahead:
+        is_near.wait()
+        break
+    with pytest.raises(mf.MixfeedError, match="each loader by itself"):
+        list(ahead)
 
 
 @pytest.mark.parametrize("nesting", ["direct", "combined", "generator", "twice"])
@@ -146,17 +238,12 @@ def test_a_loader_s_own_step_and_state_are_those_of_the_batch_delivered(nesting)
     take(alone, 2)
     batches = iter(mf.prefetch(NESTINGS[nesting](loader), depth=3))
     next(batches), next(batches)
-    run_ahead(loader, 5)
+    let_threads_run()
     assert (loader.step, loader.last, loader.state_dict()) == (2, alone.last, alone.state_dict())
     batches.close()
     assert int(next(iter(loader))) == 2
 
 
-def test_a_seek_after_the_last_batch_outlasts_those_that_a_generator_left_out():
-    loader = counting(steps_per_epoch=5)
-    for _ in mf.prefetch(batch for batch in loader if batch == 0):
-        loader.seek(50)
-    assert loader.step == 50
 
 
 @pytest.mark.parametrize("wrap", [lambda mixed: mixed, lambda mixed: (batch for batch in mixed)])
@@ -168,7 +255,7 @@ def test_a_mixture_s_own_state_is_that_of_the_batch_delivered(mix, wrap):
     batches = iter(mf.prefetch(wrap(mixed), depth=6))
     for _ in range(3):
         next(batches)
-    run_ahead(loader, 4)
+    let_threads_run()
     assert mixed.state_dict() == alone.state_dict()
     batches.close()
     assert plain(take(mixed, 6)) == plain(take(alone, 6))

@@ -16,6 +16,7 @@ from mixfeed._loader.device import Transfer
 WRAPPERS = {
     "bare": lambda loader: loader,
     "prefetched": mf.prefetch,
+    "generator": lambda loader: mf.prefetch(batch for batch in loader),
     "nested": lambda loader: mf.prefetch(mf.combine([mf.prefetch(loader, depth=1)]), depth=3),
 }
 

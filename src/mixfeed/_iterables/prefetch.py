@@ -87,7 +87,7 @@ class _Fetched(NamedTuple):
 
 
 class Prefetched(ReadsAhead):
-    """Another library's iterable, run ahead. One loop at a time runs the iterable: a new one takes over from the last."""
+    """Another library's iterable, run ahead. One loop at a time runs it: a new loop takes over from the last."""
 
     def __init__(self, iterable: Any, depth: int, transfer: Transfer) -> None:
         self.iterable = iterable

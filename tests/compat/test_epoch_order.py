@@ -33,10 +33,10 @@ def test_a_dealt_step_has_the_same_samples_and_augmentation_on_any_world_size(be
     def rows(dealt_to, world_size):
         order = EpochOrder(25, 60, key)
         sharding = Sharding(world_size=dealt_to, batch_size=12 // dealt_to)
-        hands = [range(rank, 60, dealt_to) for rank in range(dealt_to)]
+        shards = [range(rank, 60, dealt_to) for rank in range(dealt_to)]
         found = []
         for rank in range(world_size):
-            job = EpochSchedule(order, sharding, hands, steps=5, key=key, rank=rank, world_size=world_size).job(step)
+            job = EpochSchedule(order, sharding, shards, steps=5, key=key, rank=rank, world_size=world_size).job(step)
             found += zip(job.sample.tolist(), job.key.tolist())
         return sorted(found)
 
