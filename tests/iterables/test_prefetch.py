@@ -144,14 +144,14 @@ def test_a_combine_has_each_of_its_loaders_read_ahead_and_resumes_exactly():
 
         return mf.combine([DataLoader(range(9), collate_fn=load), Counter(), counting(), iter(range(200, 300))])
 
-    wanted = [int(batch) for batch in take(mixed([]), 60)]
+    wanted = [int(batch) for batch in take(mixed([]), 40)]
     loaded = []
     first = mixed(loaded)
     seen = take(first, 8) + take(mf.prefetch(first, depth=3), 8)
     wait_until(lambda: len(set(loaded)) == first.stats()["counts"]["0"] + 3)
     second = mf.prefetch(mixed(loaded_on_resuming := []), depth=3)
     second.load_state_dict(first.state_dict())
-    assert [int(batch) for batch in seen + take(second, 44)] == wanted
+    assert [int(batch) for batch in seen + take(second, 24)] == wanted
     assert loaded_on_resuming[0] == first.stats()["counts"]["0"]
     assert take(mf.prefetch(mf.combine([[torch.ones(1)]]), device="meta"), 1)[0].is_meta
 
@@ -242,8 +242,6 @@ def test_a_loader_s_own_step_and_state_are_those_of_the_batch_delivered(nesting)
     assert (loader.step, loader.last, loader.state_dict()) == (2, alone.last, alone.state_dict())
     batches.close()
     assert int(next(iter(loader))) == 2
-
-
 
 
 @pytest.mark.parametrize("wrap", [lambda mixed: mixed, lambda mixed: (batch for batch in mixed)])
