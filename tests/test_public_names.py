@@ -35,7 +35,7 @@ def arguments(value):
 
 
 def is_ours(value):
-    return getattr(getattr(value, "fget", value), "__module__", "").startswith("mixfeed")
+    return str(getattr(getattr(value, "fget", value), "__module__", "")).startswith("mixfeed")
 
 
 def offered():
