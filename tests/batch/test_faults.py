@@ -32,7 +32,7 @@ def copy(photos, tmp_path):
 def damaged(copy):
     """One file is empty and one is cut short, after their sizes were read."""
     source = ImageFolder(copy)
-    source.sizes = source._sizes()
+    source.sizes = source.sizes
     (copy / BAD[3]).write_bytes(b"")
     (copy / BAD[9]).write_bytes((copy / BAD[9]).read_bytes()[:-40])
     return source

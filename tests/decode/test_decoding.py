@@ -122,7 +122,7 @@ def test_exif_rotation_is_applied(tmp_path, format, orientation):
     expected = ImageOps.exif_transpose(Image.open(io.BytesIO(file.read_bytes())))
     assert expected.size == ((30, 20) if orientation < 5 else (20, 30))
     assert np.array_equal(source[0]["image"].permute(1, 2, 0), expected)
-    assert source._sizes().tolist() == [[expected.height, expected.width]]
+    assert source.sizes.tolist() == [[expected.height, expected.width]]
 
 
 def with_checksums_mended(data):

@@ -109,6 +109,7 @@ def test_no_value_is_read_from_the_device(scenes):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_nothing_waits_for_the_gpu(scenes):
     batch = evaluation(scenes, device="cuda").batch(0)
+    mf.to_detr(batch)  # only the first batch is checked
     torch.cuda.set_sync_debug_mode("error")
     try:
         inputs = mf.to_detr(batch)
@@ -173,8 +174,14 @@ def test_boxes_that_torchvision_has_converted_are_read_in_their_format(scenes, e
         (mf.to_torchvision, "Remove Normalize"),
     ],
 )
-def test_values_that_look_converted_already_are_warned_of_once(scenes, caplog, call, words):
-    batch = evaluation(scenes).batch(0)
-    call(batch)
-    call(batch)
-    assert caplog.text.count(words) == 1
+def test_values_that_are_converted_already_are_refused(scenes, call, words):
+    with pytest.raises(mf.MixfeedError, match=words):
+        call(evaluation(scenes).batch(0))
+
+
+def test_erasing_and_a_sliver_in_the_corner_are_not_taken_for_conversions(scenes):
+    erasing = T.RandomErasing(1, scale=(0.3, 0.33), value="random")
+    batch = evaluation(scenes, [T.Resize(96), T.ToFloat(), erasing]).batch(0)
+    batch["boxes"] = [torch.tensor([[0, 0, 0.5, 0.25]]).expand(len(boxes), 4) for boxes in batch["boxes"]]
+    images, targets = mf.to_torchvision(batch)
+    assert images[0].min() < -1 and targets[0]["boxes"][0].tolist() == [0, 0, 0.5, 0.25]

@@ -120,5 +120,5 @@ def test_a_masks_labels_belong_to_its_source(tmp_path, options):
     state = mf.Loader(plain, global_batch_size=1).state_dict()
     with pytest.raises(mf.StateError, match="labels"):
         mf.Loader(changed, global_batch_size=1).load_state_dict(state)
-    released = state | {"plan": state["plan"].replace(plain._identity, plain._index.facts["identity"])}
+    released = state | {"plan": state["plan"].replace(plain.identity, plain._index.facts["identity"])}
     mf.Loader(changed, global_batch_size=1).load_state_dict(released)

@@ -23,7 +23,7 @@ def objects(source):
     for row in range(len(source)):
         sample = source[row]
         names = [source.classes[label] for label in sample["classes"]]
-        found[source._file(row).rpartition("/")[2][:-4]] = sorted(zip(names, sample["boxes"].tolist()))
+        found[source._file_of(row).rpartition("/")[2][:-4]] = sorted(zip(names, sample["boxes"].tolist()))
     return found
 
 

@@ -170,7 +170,7 @@ def test_repeated_lines_still_count_in_the_identity_that_stored_states_hold(tmp_
     for number in range(6):
         write(tmp_path, {f"{number}.jpg": None, f"{number}.txt": "0 .5 .5 .2 .2\n1 .4 .4 .2 .2\n0 .5 .5 .2 .2\n"})
     source = Yolo(tmp_path)
-    assert counts(source) == [2] * 6 and source._identity == "1cecc3d6ef25629b"  # as release 0.1 gave it
+    assert counts(source) == [2] * 6 and source.identity == "1cecc3d6ef25629b"  # as release 0.1 gave it
 
 
 def test_panoptic_segments_with_grey_ids_and_no_boxes(tmp_path):

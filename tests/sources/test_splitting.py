@@ -10,7 +10,7 @@ from mixfeed.sources import Coco, ImageFolder, ImageList
 
 
 def ids(source):
-    return [source._id(row) for row in range(len(source))]
+    return [source._id_of(row) for row in range(len(source))]
 
 
 def test_a_group_lies_on_one_side_whatever_holds_its_key(photos):
@@ -37,7 +37,7 @@ def test_augmented_copies_are_one_group(tmp_path):
 
     def photos_on_both_sides(source, **options):
         first, second = (
-            {side._file(row).split(".rf.")[0] for row in range(len(side))} for side in source.split(0.5, **options)
+            {side._file_of(row).split(".rf.")[0] for row in range(len(side))} for side in source.split(0.5, **options)
         )
         return first & second
 

@@ -36,7 +36,7 @@ def column(source, key):
 @pytest.fixture(scope="module")
 def hugging_face(photos):
     folder = ImageFolder(photos)
-    files = [{"bytes": (photos / folder._id(row)).read_bytes(), "path": None} for row in range(len(folder))]
+    files = [{"bytes": (photos / folder._id_of(row)).read_bytes(), "path": None} for row in range(len(folder))]
     features = datasets.Features({"image": datasets.Image(), "label": datasets.ClassLabel(names=folder.classes)})
     return datasets.Dataset.from_dict({"image": files, "label": folder.labels.tolist()}, features)
 
@@ -278,11 +278,11 @@ def test_parquet_gives_the_folders_batches(hugging_face, photos, tmp_path, caplo
             pyarrow.parquet.write_table(shard.data.table, path, row_group_size=5, compression=writer)
     source = Table(tmp_path)
     is_copied = writer in ("snappy", "zstd")
-    assert ("were copied" in caplog.text) == is_copied and (".parquet" in source._file(0)) != is_copied
+    assert ("were copied" in caplog.text) == is_copied and (".parquet" in source._file_of(0)) != is_copied
     assert source.classes == ["class0", "class1", "class2"]
     assert pixels_and_labels(source) == pixels_and_labels(ImageFolder(photos))
     if is_copied:
-        shutil.rmtree(source._file(0).rpartition("/")[0])
+        shutil.rmtree(source._file_of(0).rpartition("/")[0])
         assert Table(tmp_path)[0]["label"] == 0
 
 
@@ -353,5 +353,5 @@ def test_objects_that_are_all_crowds_are_not_dropped_unasked(table):
 def test_an_argument_brings_back_the_identity_that_release_0_1_gave(table, text, options, earlier, identity):
     source = table(text, **options)
     [(name, value)] = earlier.items()
-    assert source._identity != identity and source._earlier_reading == f"{name}={value!r}"
-    assert table(text, **options, **earlier)._identity == identity
+    assert source.identity != identity and source._earlier_reading == f"{name}={value!r}"
+    assert table(text, **options, **earlier).identity == identity

@@ -239,7 +239,7 @@ def test_pillows_leniency_gives_no_grey_images(tmp_path, monkeypatch, format):
 
 
 def test_unordered_arguments_are_sorted_or_refused(shards):
-    assert Tar(set(shards.iterdir()))._identity == Tar(shards)._identity
+    assert Tar(set(shards.iterdir())).identity == Tar(shards).identity
     with pytest.raises(mf.MixfeedError, match="set's order"):
         mf.Loader(range(4), global_batch_size=1, transform={mf.transforms.Normalize()})
     with pytest.raises(mf.MixfeedError, match="a list"):

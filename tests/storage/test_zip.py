@@ -24,7 +24,7 @@ def pack(folder, path, prefix="", method=zipfile.ZIP_DEFLATED):
 def test_a_zip_gives_its_folders_batches(photos, tmp_path, prefix, method):
     folder = ImageFolder(photos)
     zipped = ImageFolder(pack(photos, tmp_path / "p.zip", prefix, method))
-    assert zipped._identity == folder._identity and (zipped.sizes == folder.sizes).all()
+    assert zipped.identity == folder.identity and (zipped.sizes == folder.sizes).all()
     assert zipped.build_block_index()["files"] == 24
     assert pixels_and_labels(zipped, executor="processes", num_workers=1) == pixels_and_labels(folder)
     assert len(ImageFolder(tmp_path / f"p.zip/{prefix}class1")) == 8

@@ -32,9 +32,9 @@ def test_a_cache_stays_in_its_budget_and_changes_no_batch(photos, scenes, tmp_pa
     with mf.Loader(cached, global_batch_size=4, transform=CHAIN, num_workers=2) as loader:
         assert plain(take(loader, 40)) == plain(take(mf.Loader(sources(0), global_batch_size=4, transform=CHAIN), 40))
     for source in cached.values():
-        held = sum(map(source._decoded.holds, range(len(source))))
+        held = sum(map(source._decoded_cache.holds, range(len(source))))
         assert (held > 0) == (budget > 1) and (held == len(source) or budget < 1e8)
-        assert os.fstat(source._decoded._descriptor).st_size <= max(budget, 512)
+        assert os.fstat(source._decoded_cache._descriptor).st_size <= max(budget, 512)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -7,11 +7,11 @@ import traceback
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mixfeed._base.errors import BadFile, MixfeedError, SampleError
+from mixfeed._base.errors import BadFile, MixfeedError, SampleError, SourceError
 from mixfeed._batch.feed import Feed
 from mixfeed._plan.job import Job
 from mixfeed._storage import files as storage
-from mixfeed.sources._dataset import KeyMistake
+from mixfeed.sources._records import FieldMistake
 
 _BUGS = (
     TypeError,
@@ -21,13 +21,14 @@ _BUGS = (
     NotImplementedError,
     MemoryError,
     RecursionError,
-    KeyMistake,
+    FieldMistake,
+    SourceError,
 )
 _TRANSFORM_PACKAGES = ("torchvision.transforms", "albumentations", "kornia", "timm.data.transforms")
 
 
 class Unusable(Exception):
-    """A user's dataset fails on this sample every time. The failure is the cause."""
+    """A user's code fails on this sample every time. The failure is the cause."""
 
 
 class Replacement(NamedTuple):
@@ -91,16 +92,18 @@ class Substitutes:
 
 def _forget_frames(error: BaseException | None) -> None:
     """A traceback and its frames refer to each other, and would keep the whole batch until the collector came."""
-    while error is not None:
+    seen = set()  # code that raises one error object again and again makes the causes a ring
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
         error.__traceback__ = None
         error = error.__cause__ or error.__context__
 
 
 def error_at(step: int, feed: Feed | None, sample: int, problem: str, file: str | None = None) -> Any:
-    """An error that names a sample, or the whole batch if there is no ``feed``. ``problem`` reads on from the name."""
+    """An error that names a sample, or the whole batch if there is no ``feed``. ``problem`` follows that name."""
     if feed is None:
         return MixfeedError(f"The batch at step {step} {problem}")
-    file = file or feed.source._file(sample)
+    file = file or feed.source._file_of(sample)
     name = f"Sample {sample} of source {feed.name!r}" + (f" ({file})" if file else "")
     return SampleError(f"{name}, drawn at step {step}, {problem}", feed.name, sample, file, step)
 
@@ -118,7 +121,7 @@ def may_pass(error: Exception) -> bool:
 
 
 def may_be_bad_sample(error: Exception) -> bool:
-    """Whether a user's dataset may have failed for the sample's fault, and not for its code's or its storage's."""
+    """Whether a user's source may have failed for the sample's fault, and not for its code's or its storage's."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
     arose_in_transform = any(module.startswith(_TRANSFORM_PACKAGES) for module in modules)
     return not (may_pass(error) or isinstance(error, (BadFile, *_BUGS)) or arose_in_transform)

@@ -73,7 +73,7 @@ def _check(feed: Feed, step: Step, samples: Iterator[LazySample]) -> None:
     else:
         if refusal is not None:
             raise MixfeedError(f"Source {feed.name!r}: {refusal}") from None
-    classes = len(feed.source.classes) if feed.built_in and "label" in feed.source._schema else 0
+    classes = len(feed.source.classes) if "label" in feed.kinds else 0
     if isinstance(step, Mixer) and not feed.runs_user_code and (step.num_classes or classes) < classes:
         raise MixfeedError(f"Source {feed.name!r} has {classes:,} classes, but {step!r} has fewer. Raise num_classes.")
 
@@ -104,7 +104,7 @@ class _Probe(Setting):
 
     def through(self, steps: Sequence[Step]) -> LazySample:
         feed = self._feed
-        read = feed.source._download([self._number]).read if feed.is_remote else read_blob
+        read = feed.source._begin_downloads([self._number]).read if feed.is_remote else read_blob
         item = feed.read(self._number, self._number, self._chain, read, Decoding())
         item = feed.transform(item, self._chain, Draw(self._number, self, []), steps)
         return item if type(item) is LazySample else adopt(as_values(item) or {}, feed.conventions)

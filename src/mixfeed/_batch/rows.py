@@ -57,7 +57,7 @@ class Rows:
         self.reading_seconds = 0.0
         self._before_mixing: dict[tuple[int, int], LazySample] = {}
         self._downloads = {
-            feed: feed.source._download(
+            feed: feed.source._begin_downloads(
                 (sample for sample, own in zip(self.samples, self.feeds) if own is feed), self._decodings[feed].reduces
             )
             for feed in self.chains
@@ -124,7 +124,7 @@ class Rows:
             except Exception as error:
                 return retrying(lambda: feed.read(*arguments), error, may_pass=may_pass, sleep=self._sleep)
         except Exception as error:
-            if feed.built_in or self._job.substitutes is None or not may_be_bad_sample(error):
+            if not feed.source._is_users or self._job.substitutes is None or not may_be_bad_sample(error):
                 raise
             if is_second_chance:
                 raise Unusable from error

@@ -26,7 +26,7 @@ class Task:
     @property
     def may_use_grpc(self) -> bool:
         """Google's storage client does."""
-        return any(feed.is_remote and re.search(r"\bgc?s://", feed.source._file(0) or "") for feed in self.feeds)
+        return any(feed.is_remote and re.search(r"\bgc?s://", feed.source._file_of(0) or "") for feed in self.feeds)
 
     def start(self, job: Job) -> Work:
         return Work(job, self.feeds, self.seed, self.assembly)

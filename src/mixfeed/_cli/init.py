@@ -55,7 +55,7 @@ def run(output: Output, paths: list[str], out: Path, force: bool, images: str | 
             output.say(f"The validation data of {name} was left out. {error}", "yellow")
         if val and val_share:
             output.say(f"{name} has validation data of its own, so --val was not used for it.", "yellow")
-        for what, (count, first) in train.source._notes.items():
+        for what, (count, first) in train.source._index_notes.items():
             output.say(f"{name}: {count:,} {what} (first: {first})", "yellow")
 
         dataset = _settle(name, layout, train, val, val_share, output)
@@ -65,7 +65,7 @@ def run(output: Output, paths: list[str], out: Path, force: bool, images: str | 
         datasets.append(dataset._replace(val_split=found[name]["val"]))
         sources[name] = train.source
 
-    with_masks = {name: source for name, source in sources.items() if "mask" in source._schema}
+    with_masks = {name: source for name, source in sources.items() if "mask" in source.schema}
     datasets = _with_one_label_space(datasets, {name: sources[name] for name in sources if name not in with_masks})
     clash = find_clash(with_masks)
     if clash:
@@ -110,7 +110,7 @@ def _open_training(node: Node, layout: Layout) -> _Opened:
     except SourceError as error:
         advice = " With init, that is --images." if re.search("Set (images|root)=|set images=", str(error)) else ""
         raise SourceError(f"{node} was taken for {layout.description}, but does not open. {error}{advice}") from error
-    for what, (_, columns) in train.source._notes.items():
+    for what, (_, columns) in train.source._index_notes.items():
         if what.startswith("columns were not read"):
             raise SourceError(
                 f"{train.source._title} has the columns {columns}, and it is not clear which hold its labels. "
@@ -133,7 +133,7 @@ def _open_validation(layout: Layout, train: _Opened) -> _Opened:
     val = _Opened(
         *first_that_opens({key: v for key, v in guess.items() if key != "classes"} | needed for guess in layout.val)
     )
-    if train.source._column("labels") is not None and val.source._column("labels") is None:
+    if train.source._label_column() is not None and val.source._label_column() is None:
         raise SourceError(f"{val.source._title} has no labels.")
     return val._replace(guess=val.guess | ({"classes": train.guess["classes"]} if "classes" in train.guess else {}))
 
@@ -141,7 +141,7 @@ def _open_validation(layout: Layout, train: _Opened) -> _Opened:
 def _settle(
     name: str, layout: Layout, train: _Opened, val: _Opened | None, share: float | None, output: Output
 ) -> Dataset:
-    schema = train.source._schema
+    schema = train.source.schema
     task = "detection" if "boxes" in schema else "segmentation" if "mask" in schema else layout.task
     dataset = Dataset(name, layout.description, task, len(train.source), train.guess)
     if val is not None:
@@ -153,7 +153,7 @@ def _settle(
     # Both sides must come from one source, or they would not be each other's rest.
     whole = train.guess | ({"keep_empty": True} if train.guess["type"] in _DROP_EMPTY_IMAGES else {})
     _, source = first_that_opens([whole])
-    split = {"share": round(1 - share, 10), "stratify": source._column("labels") is not None}
+    split = {"share": round(1 - share, 10), "stratify": source._label_column() is not None}
     first, _ = source.split(**split)
     rest = whole | {"then": [{"split": split | {"take": "rest"}}]}
     return dataset._replace(samples=len(first), train=whole | {"then": [{"split": split}]}, val=rest)

@@ -129,6 +129,12 @@ def _on_contrasting_ground(drawing: Image.Image, colours: np.ndarray) -> np.ndar
     return _colours(Image.alpha_composite(ground, drawing))
 
 
+def has_alpha_channel(data: np.ndarray) -> bool:
+    """From the file's header alone."""
+    with _opened(io.BytesIO(data.data)) as image:
+        return image.mode[-1] == "A"
+
+
 def lies_in_alpha(image: Image.Image) -> bool:
     """Whether a mask is of one colour, and partly or wholly transparent."""
     if image.mode[-1] != "A":

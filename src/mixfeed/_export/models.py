@@ -1,6 +1,6 @@
 """A batch in the forms that detectors take, and their boxes back in the original's pixels.
 
-On a GPU, no tensor's values are read here, only shapes. So nothing waits for it.
+On a GPU, only the first batch's values are read here. So nothing waits for it afterwards.
 """
 
 from __future__ import annotations
@@ -11,20 +11,26 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.nn import functional as F
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.log import warn
 from mixfeed._loader.device import values_of
 from mixfeed._sample.affine import Affine
 from mixfeed.fields._arrays import plain_tensor, torchvision_type
 
 _INT64 = torch.iinfo(torch.int64)
+_OVERSHOOT = 0.05  # by which a filter or a rounding may leave the range from 0 to 1
+_NOISE_BLOCK = 8
+_MOST_NOISE = 0.35  # the share of values that erasing can take out of the range
+
+_checked_on_device: set[str] = set()
 
 
 def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
     """The ``images`` and ``targets`` for torchvision's Faster R-CNN, Mask R-CNN, RetinaNet and the like.
 
-    Those models normalise by themselves, so the batch must be uint8 or come from ``ToFloat``.
+    Those models normalise by themselves, so the batch must be uint8 or come from ``ToFloat``. Normalised images, and
+    boxes that are not XYXY pixels, are an error.
 
     Returns:
         ``images``: float ``(3, h, w)`` from 0 to 1, without the batch's padding.
@@ -39,8 +45,8 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
     if not ({"image", "boxes", "size"} <= keys and {"classes", "labels"} & keys):
         held = f"has {list(batch)}" if isinstance(batch, Mapping) else f"is a {type(batch).__name__}"
         raise MixfeedError(f"to_torchvision needs a batch with 'image', 'boxes' and 'classes'. This one {held}.")
-    if batch["image"].is_cpu and batch["image"].is_floating_point() and batch["image"].min() < 0:
-        warn("to_torchvision got values under 0, but its models normalise by themselves. Remove Normalize.", once=True)
+    if batch["image"].is_floating_point() and _is_looked_at("to_torchvision's images", batch["image"]):
+        _check_not_normalised(batch["image"])
     corners = corners_of("to_torchvision", batch)
     images = []
     targets = []
@@ -59,6 +65,22 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
             target["keypoints"] = batch["keypoints"][row]
         targets.append(target)
     return images, targets
+
+
+def _check_not_normalised(images: torch.Tensor) -> None:
+    """The noise of ``RandomErasing`` leaves the range too, but in few pixels, and never in a whole block of them."""
+    lowest, highest = torch.stack(images.aminmax()).tolist()
+    if lowest >= -_OVERSHOOT and highest <= 1 + _OVERSHOOT:
+        return
+    is_dark = images < -_OVERSHOOT
+    is_bright = images > 1 + _OVERSHOOT
+    block = min(_NOISE_BLOCK, *images.shape[2:])
+    fills_a_block = any(F.avg_pool2d(is_outside.float(), block).max() == 1 for is_outside in (is_dark, is_bright))
+    if fills_a_block or (is_dark | is_bright).float().mean() > _MOST_NOISE:
+        raise MixfeedError(
+            f"to_torchvision takes images from 0 to 1, since its models normalise by themselves, but these run from "
+            f"{lowest:.3g} to {highest:.3g}. Remove Normalize from the chain."
+        )
 
 
 def _torchvision_labels(batch: Mapping[str, Any], row: int) -> torch.Tensor:
@@ -96,9 +118,9 @@ def to_detr(batch: Mapping[str, Any]) -> dict[str, Any]:
     inputs = {"pixel_values": images, "pixel_mask": _pixel_mask(batch["size"], *images.shape[2:])}
     if "boxes" in batch:
         image_ids = _image_ids(batch)
-        rows = enumerate(corners_of("to_detr", batch))
         inputs["labels"] = [
-            {**_detr_labels(batch, row, boxes), "image_id": image_ids[row, None]} for row, boxes in rows
+            {**_detr_labels(batch, row, boxes), "image_id": image_ids[row, None]}
+            for row, boxes in enumerate(corners_of("to_detr", batch))
         ]
     elif "instance_masks" in batch or "masks" in batch:
         raise MixfeedError(f"to_detr needs 'boxes' for the objects' masks. This batch has {list(batch)}.")
@@ -182,7 +204,7 @@ def to_original(batch: Mapping[str, Any], boxes: torch.Tensor | Sequence[Any]) -
     if len(boxes) != len(matrices):
         raise MixfeedError(f"The batch has {len(matrices)} rows, but boxes has {len(boxes)}. Give (n, 4) for each row.")
     rows = [_as_boxes(given, row) for row, given in enumerate(boxes)]
-    warn_of_shares("to_original", rows)
+    _check_pixels("to_original", _boxes_to_check("to_original", rows))
     return [_moved(rows[row], _inverse(matrices[row], row), *sizes[row]) for row in range(len(sizes))]
 
 
@@ -249,9 +271,12 @@ def crowds_of(batch: Mapping[str, Any], row: int) -> torch.Tensor | None:
 def corners_of(caller: str, batch: Mapping[str, Any]) -> list[torch.Tensor]:
     """Each row's XYXY boxes. A chain's last step may have changed their format, which only torchvision's tell."""
     rows = [_as_corners(boxes) for boxes in batch["boxes"]]
-    if any(boxes.is_cpu and (boxes[:, 2:] < boxes[:, :2]).any() for boxes in rows):
-        warn(f"{caller} takes XYXY boxes, but one ends before it begins. Do not convert them in the chain.", once=True)
-    warn_of_shares(caller, rows)
+    boxes = _boxes_to_check(caller, rows)
+    if (boxes[:, 2:] < boxes[:, :2]).any():
+        raise MixfeedError(
+            f"{caller} takes XYXY boxes in pixels, but one ends before it begins. Do not convert them in the chain."
+        )
+    _check_pixels(caller, boxes)
     return rows
 
 
@@ -263,7 +288,26 @@ def _as_corners(boxes: Any) -> torch.Tensor:
     return plain_tensor(convert_bounding_box_format(boxes, new_format="XYXY"))
 
 
-def warn_of_shares(caller: str, rows: list[torch.Tensor]) -> None:
-    """Boxes on a GPU are not looked at, since that would wait for it."""
-    if all(boxes.is_cpu for boxes in rows) and any(boxes.numel() for boxes in rows) and torch.cat(rows).max() <= 1:
-        warn(f"{caller} takes boxes in pixels, but these run only from 0 to 1. Multiply by the row's size.", once=True)
+def _boxes_to_check(caller: str, rows: list[torch.Tensor]) -> torch.Tensor:
+    """All rows' boxes, or none."""
+    filled = [boxes for boxes in rows if len(boxes)]
+    if filled and _is_looked_at(f"{caller}'s boxes", filled[0]):
+        return torch.cat([boxes.detach().cpu().float() for boxes in filled])
+    return torch.empty((0, 4), device="cpu")
+
+
+def _check_pixels(caller: str, boxes: torch.Tensor) -> None:
+    """A crop may leave a sliver of a box in the first pixel, but that begins at 0."""
+    if len(boxes) and boxes.max() <= 1 + _OVERSHOOT and boxes[:, :2].max() > 0:
+        raise MixfeedError(
+            f"{caller} takes XYXY boxes in pixels, but these run only from 0 to 1. Multiply them by the row's size."
+        )
+
+
+def _is_looked_at(what: str, values: torch.Tensor) -> bool:
+    """Reading values waits for a GPU, so only its first batch is checked. A chain treats all batches alike."""
+    if values.is_cpu:
+        return True
+    is_first = what not in _checked_on_device
+    _checked_on_device.add(what)
+    return is_first and not values.is_meta

@@ -32,7 +32,7 @@ from mixfeed._plan.plan import check_divisible
 from mixfeed._plan.schedule import Evaluation, EvaluationOrder
 from mixfeed._workers.choice import Workers
 from mixfeed.sources._adapting import length_of, sizes_of
-from mixfeed.sources._indexed import Indexed
+from mixfeed.sources._source import Source
 from mixfeed.transforms._aside import SetMasksAside
 from mixfeed.transforms._chain import Chain, Chains
 
@@ -88,7 +88,7 @@ class EvalLoader(BaseLoader):
     ) -> None:
         if isinstance(source, (Part, Mapping)):
             raise MixfeedError("An EvalLoader takes one source, not parts. Make a loader for each source.")
-        source = source._for_evaluation() if isinstance(source, Indexed) else source
+        source = source._for_evaluation() if isinstance(source, Source) else source
         if collate_fn is None:
             check_one_label_space({"default": source}, output, can_separate=False)
         self._length = length_of("default", source)

@@ -24,11 +24,9 @@ from mixfeed._loader.trials import Findings, Note, decode_all
 from mixfeed._plan import state as saved_state
 from mixfeed._plan.factors import Labels
 from mixfeed._plan.job import Job
-from mixfeed._sample.record import picture_blobs
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Blob
 from mixfeed.sources._adapting import class_names_of, labels_of
-from mixfeed.sources._indexed import Indexed
 from mixfeed.transforms import Normalize
 
 _TIMED_LOADS = 4
@@ -62,7 +60,7 @@ class InspectedPart:
     def __init__(self, feed: Feed, part: Part | None) -> None:
         self._feed = feed
         self._part = part
-        self._source = feed.source if feed.built_in else feed.given
+        self._source = feed.source
         self.name = feed.name
 
     def __len__(self) -> int:
@@ -83,14 +81,12 @@ class InspectedPart:
 
     @property
     def notes(self) -> list[Note]:
-        if not isinstance(self._source, Indexed):
-            return []
-        return [Note(times, what, first) for what, (times, first) in self._source._notes.items()]
+        return [Note(times, what, first) for what, (times, first) in self._source._index_notes.items()]
 
     @property
     def indexed_sizes(self) -> np.ndarray | None:
         """``(n, 2)`` heights and widths, if the source's index has them."""
-        return self._source._known_sizes() if isinstance(self._source, Indexed) else None
+        return self._source._indexed_sizes()
 
     def normalize_at(self, step: int) -> Normalize | None:
         """The first ``Normalize`` in the part's chain at that step."""
@@ -112,7 +108,7 @@ class InspectedPart:
 
     def build_block_index(self) -> dict[str, Any] | None:
         """None for a dataset that reads its own files."""
-        return self._source.build_block_index() if isinstance(self._source, Indexed) else None
+        return None if self._source.schema is None else self._source.build_block_index()
 
     def decode_all(self) -> Findings:
         """Load every sample, with no transform."""
@@ -120,9 +116,9 @@ class InspectedPart:
 
     def fingerprints(self, by_content: bool) -> Iterator[tuple[object, str]]:
         """Each image's file, with a key that is the same for the same file or, ``by_content``, the same bytes."""
-        if not isinstance(self._source, Indexed) or self._source._file(0) is None:
+        if self._source.schema is None:
             return iter(())
-        blobs = [picture_blobs(self._source._record(row))[0] for row in range(len(self))]
+        blobs = [blob for row in range(len(self)) for blob in self._source._image_files(row)[:1]]
         if by_content:
             keys = track(storage.concurrently(_digest, blobs), f"Comparing {self.name}", len(blobs))
         else:
@@ -177,7 +173,7 @@ class Inspection:
         for row, (part, sample) in enumerate(zip(job.part.tolist(), job.sample.tolist())):
             feed = self._feeds[part]
             valid = None if job.valid is None else bool(job.valid[row])
-            rows.append(PlannedRow(feed.name, sample, feed.source._id(sample), valid))
+            rows.append(PlannedRow(feed.name, sample, feed.source._id_of(sample), valid))
         return rows
 
     def batch(self, step: int, rank: int) -> Any:
@@ -187,7 +183,7 @@ class Inspection:
     def block_index_saving(self, rank: int) -> float:
         """The share of a batch's time that building the block index would save, timed with one that is in memory."""
         job = self._job(0, rank)
-        feeds = [feed for feed in self._feeds if feed.built_in]
+        feeds = [feed for feed in self._feeds if not feed.source._runs_user_code]
         if not feeds:
             return 0
         as_now = [feed.blocks for feed in feeds]

@@ -8,9 +8,8 @@ from typing import Any
 from torch.utils.data import ConcatDataset, Subset
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed.sources._adapting import class_names_of
-from mixfeed.sources._dataset import Dataset
-from mixfeed.sources._indexed import Indexed
+from mixfeed.sources._adapting import class_names_of, wrapped_in
+from mixfeed.sources._source import Source
 
 _KEYS_WITH_LABELS = ("label", "tags", "classes", "mask")
 _KEYS_WITHOUT_LABELS = {"image", "views", "boxes", "keypoints", "id", "index", "source", "size", "original_size"}
@@ -39,19 +38,21 @@ def find_clash(sources: Mapping[str, Any]) -> str | None:
 
 def _members(title: str, source: Any) -> Iterator[tuple[str, Any]]:
     """Joined datasets each keep their own labels."""
+    inner = source.dataset if isinstance(source, Subset) else wrapped_in(source)
     if isinstance(source, ConcatDataset):
         for number, member in enumerate(source.datasets):
             yield from _members(f"dataset {number} of {title}", member)
-    elif isinstance(source, (Subset, Dataset)) and not _class_names(source):
-        yield from _members(title, source.dataset)
+    elif inner is not None and not _class_names(source):
+        yield from _members(title, inner)
     else:
         yield title, source
 
 
 def _keys_with_labels(source: Any) -> list[str]:
-    while isinstance(source, Dataset):
-        source = source.dataset
-    return [key for key in _KEYS_WITH_LABELS if key in source._schema] if isinstance(source, Indexed) else ["label"]
+    while (inner := wrapped_in(source)) is not None:
+        source = inner
+    schema = source.schema if isinstance(source, Source) else None
+    return ["label"] if schema is None else [key for key in _KEYS_WITH_LABELS if key in schema]
 
 
 def _class_names(source: Any) -> list[str]:

@@ -24,8 +24,7 @@ from mixfeed._loader.types import (
 from mixfeed._plan import factors
 from mixfeed._plan.plan import PartSpec, Spec, make_streams
 from mixfeed.sources._adapting import identities_of, labels_of, length_of, sizes_of
-from mixfeed.sources._dataset import Dataset
-from mixfeed.sources._indexed import is_built_in
+from mixfeed.sources._source import Source
 from mixfeed.transforms import ResizeToBucket
 
 
@@ -103,7 +102,7 @@ Parts = Annotated[Part | MapStyleDataset | Mapping[str, Part | MapStyleDataset],
 
 def name_parts(parts: Any) -> dict[str, Part]:
     """The parts by name, in sorted order."""
-    if isinstance(parts, (list, tuple)) and parts and (isinstance(parts[0], (Part, Dataset)) or is_built_in(parts[0])):
+    if isinstance(parts, (list, tuple)) and parts and isinstance(parts[0], (Part, Source)):
         raise MixfeedError("Several parts need names: pass a mapping such as {'coco': ..., 'imagenet': ...}.")
     named = parts if isinstance(parts, Mapping) else {"default": parts}
     if not named:

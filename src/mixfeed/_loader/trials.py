@@ -79,14 +79,14 @@ class _Trials:
         warnings: list[str] = []
         try:
             with redirected(warnings.append):
-                sample = source._load(index) if self._feed.built_in else self._load_item(index)
+                sample = self._load_item(index) if source._runs_user_code else source._load_sample(index)
         except Exception as error:
             return Findings(bad=[self._blame(index, error)])
-        file = source._file(index) or f"sample {index}"
+        file = source._file_of(index) or f"sample {index}"
         findings = Findings(
             notes=[Note(1, f"samples gave a warning: {text.rstrip('.')}", file) for text in {*warnings}]
         )
-        if self._feed.built_in:
+        if not source._runs_user_code:
             findings.sizes.append(tuple(sample["size"].tolist()))
             if "mask" in sample:
                 labels = set(sample["mask"].unique().tolist())
@@ -110,4 +110,4 @@ class _Trials:
         cause = error if isinstance(error, BadFile) else error.__cause__
         if isinstance(cause, BadFile):
             return BadSample(index, cause.file, cause.reason)
-        return BadSample(index, self._feed.source._file(index), f"failed with {type(error).__name__}: {error}")
+        return BadSample(index, self._feed.source._file_of(index), f"failed with {type(error).__name__}: {error}")

@@ -25,7 +25,7 @@ from mixfeed._recipe.registry import (
     takes_the_sample,
 )
 from mixfeed.sources._adapting import as_source
-from mixfeed.sources._base import Source
+from mixfeed.sources._source import Source
 
 
 def build(
@@ -67,7 +67,7 @@ def _source(written: object, place: Place) -> Any:
     arguments = as_mapping(written, place, "`type` and that source's arguments")
     if "type" not in arguments:
         raise place.error(f"needs the key `type`, such as ImageFolder or Coco. It has {list(arguments)}.")
-    built_in = _exported(sources)
+    built_in = {name: maker for name, maker in _exported(sources).items() if name not in ("File", "Source")}
     maker = look_up(arguments.pop("type"), place.key("type"), "source", built_in)
     has_own_then = any(parameter.name == "then" for parameter in parameters_of(maker))
     views = None if has_own_then else arguments.pop("then", None)

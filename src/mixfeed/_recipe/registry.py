@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 from mixfeed._base.arguments import Role
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._recipe.file import Place
+from mixfeed.sources import Source
 
 Maker = Callable[..., Any]
 """A class or a function that a recipe can name."""
@@ -60,7 +61,11 @@ def _origin(maker: Maker) -> tuple[object, object]:
 
 
 def parameters_of(maker: Maker) -> list[Parameter]:
-    return list(inspect.signature(maker).parameters.values())
+    """A format's ``**storage_arguments`` are those of ``Source``."""
+    parameters = list(inspect.signature(maker).parameters.values())
+    if parameters and parameters[-1].annotation == "Unpack[Storage]":
+        return parameters[:-1] + parameters_of(Source)
+    return parameters
 
 
 def check_keys(maker: Maker, keys: Collection[str], place: Place) -> None:

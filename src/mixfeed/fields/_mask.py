@@ -11,7 +11,6 @@ from mixfeed._base.errors import MixfeedError
 from mixfeed._decode.picture import Picture
 from mixfeed._sample.kind import Kind, Stage
 from mixfeed._sample.layer import Layer
-from mixfeed._sample.record import PictureFile
 from mixfeed._sample.window import Window
 from mixfeed.fields._arrays import as_array, axes_of, is_raster, is_tensor, number_kind, shape_of, wrong_size
 from mixfeed.fields._dense import Dense, can_hold
@@ -78,8 +77,7 @@ class Mask(Kind):
         return Layer(value, stage.window, fill=self.ignore_index)
 
     def _relabel(self, value: Any, table: np.ndarray, count: int) -> Any:
-        """A source's file is left to ``_for_classes``."""
-        return value if type(value) is PictureFile else self._mapped(as_array(value, np.int64), table)
+        return self._mapped(as_array(value, np.int64), table)
 
     def _for_classes(self, table: np.ndarray, count: int) -> Kind:
         return self._with(_table=self._mapped(np.arange(2**16) if self._table is None else self._table, table))

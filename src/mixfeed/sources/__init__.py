@@ -1,7 +1,7 @@
 """Datasets on disk or at URLs, read in place.
 
-Each has a length and ``source[i]``; ``classes``, ``sizes``, ``labels`` and ``class_counts``; and the views ``select``,
-``split``, ``map_classes`` and ``as_tags``.
+Each is a ``Source``, as one of your own may be. It has a length and ``source[i]``; ``classes``, ``sizes``,
+``labels`` and ``class_counts``; and the views ``select``, ``split``, ``map_classes`` and ``as_tags``.
 """
 
 from mixfeed.sources._arrays import Arrays
@@ -10,7 +10,9 @@ from mixfeed.sources._coco.source import Coco
 from mixfeed.sources._dataset import Dataset
 from mixfeed.sources._folder import ImageFolder, ImageList
 from mixfeed.sources._paired import Paired
+from mixfeed.sources._records import File
 from mixfeed.sources._segmentation import Cityscapes, MaskFolder
+from mixfeed.sources._source import Source
 from mixfeed.sources._table.source import Table
 from mixfeed.sources._tar.source import Tar
 from mixfeed.sources._voc import Voc
@@ -22,10 +24,12 @@ __all__ = [
     "Coco",
     "CocoPanoptic",
     "Dataset",
+    "File",
     "ImageFolder",
     "ImageList",
     "MaskFolder",
     "Paired",
+    "Source",
     "Table",
     "Tar",
     "Voc",

@@ -3,52 +3,59 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mixfeed._base.errors import SourceError
 from mixfeed._plan.factors import Labels
 from mixfeed.sources._dataset import Dataset, is_map_style
-from mixfeed.sources._indexed import Indexed, is_built_in
+from mixfeed.sources._source import Source, View, identity_of_source
 from mixfeed.sources._splitting import check_rows
 from mixfeed.sources._table.formats import plain_arguments
 from mixfeed.sources._table.source import Table
-from mixfeed.sources._view import View
+
+_Column = TypeVar("_Column")
 
 
-def as_source(name: str, dataset: Any) -> Indexed | Dataset:
-    """A built-in source or a view where that is possible, and else a ``Dataset``. ``name`` is for errors."""
+def as_source(name: str, dataset: Any) -> Source:
+    """A source itself, a view where that is possible, and else a ``Dataset``. ``name`` is for errors."""
     if not is_map_style(dataset):
         raise SourceError(
             f"Source {name!r} is a {type(dataset).__name__}, but must be one of mixfeed.sources or have __len__ and "
             "__getitem__. To mix iterables, use mixfeed.combine."
         )
-    if isinstance(dataset, Dataset):
-        return dataset
-    source = as_built_in(dataset)
-    if source is not None:
-        return source
-    wrapped = Dataset(dataset)
-    wrapped._is_declared = False
-    return wrapped
+    source = dataset if isinstance(dataset, Source) else _on_fast_path(dataset)
+    if source is None:
+        source = Dataset(dataset)
+        source._is_declared = False
+    return source
 
 
-def as_built_in(dataset: Any) -> Indexed | None:
-    """A built-in source itself, and torch's ``Subset`` and ``ConcatDataset`` of such sources as views."""
-    if is_built_in(dataset):
-        return dataset
+def _on_fast_path(dataset: Any) -> Source | None:
+    """A source whose records the loader opens; or torch's ``Subset`` or ``ConcatDataset`` of such, as a view."""
+    if isinstance(dataset, Source):
+        return None if dataset._runs_user_code else dataset
     data = sys.modules.get("torch.utils.data")  # without which there is neither
     view = None
-    if data and type(dataset) is data.Subset and len(dataset) and (member := as_built_in(dataset.dataset)):
+    if data and type(dataset) is data.Subset and len(dataset) and (member := _on_fast_path(dataset.dataset)):
         view = View(f"Subset({member._title})", [member], check_rows(dataset.indices, len(member)))
     elif data and type(dataset) is data.ConcatDataset:
-        members = [member for member in map(as_built_in, dataset.datasets) if member is not None]
-        if len(members) == len(dataset.datasets) and len({frozenset(member._schema) for member in members}) == 1:
+        members = [member for member in map(_on_fast_path, dataset.datasets) if member is not None]
+        fields = {frozenset(member._checked_schema) for member in members}
+        if len(members) == len(dataset.datasets) and len(fields) == 1:
             view = View(f"ConcatDataset({', '.join(member._title for member in members)})", members, None)
     if view is not None:
-        view._former_identities = ("",)  # that of any user's dataset
+        view._former_identities = ("",)  # the identity of any user's dataset
     return view
+
+
+def wrapped_in(source: Any) -> Any:
+    """What gives a ``Dataset``, or a view of user code, its items. None for anything else."""
+    if isinstance(source, View) and source.schema is None:
+        return source.members[0]
+    return source.dataset if isinstance(source, Dataset) else None
 
 
 def as_table(dataset: Any) -> Table | None:
@@ -67,7 +74,7 @@ def length_of(name: str, source: Any) -> int:
 def identities_of(name: str, source: Any) -> tuple[str, ...]:
     """Its identity, and then those that earlier releases gave it."""
     source = as_source(name, source)
-    return source._identity, *source._former_identities
+    return identity_of_source(source), *source._former_identities
 
 
 def class_names_of(source: Any) -> list[str]:
@@ -78,18 +85,18 @@ def class_names_of(source: Any) -> list[str]:
 
 def sizes_of(name: str, source: Any) -> np.ndarray:
     """(n, 2) heights and widths."""
-    sizes = _column(source, "sizes")
-    if sizes is None or np.shape(sizes) != (len(source), 2):
+    sizes = _column_of(name, source, Source._size_column)
+    if sizes is None:
         raise SourceError(
             f"group_by_aspect needs the image sizes of source {name!r}. "
             f"Give its dataset an attribute `sizes`: a (height, width) for each of its {len(source):,} samples."
         )
-    return np.asarray(sizes)
+    return sizes
 
 
 def labels_of(name: str, source: Any, option: str) -> Labels:
     """``option`` says in an error what needs them."""
-    labels = _column(source, "labels")
+    labels = _column_of(name, source, Source._sampled_labels)
     if labels is None or not len(labels.values):
         raise SourceError(
             f"{option} needs the classes of source {name!r}, which has none. A dataset of your own gives them as an "
@@ -98,8 +105,7 @@ def labels_of(name: str, source: Any, option: str) -> Labels:
     return labels.compact()
 
 
-def _column(source: Any, name: str) -> Any:
-    """An attribute that a user has set comes before the source's own column."""
-    given = Dataset(source)._column(name)
-    view = as_built_in(source) if given is None else None
-    return given if view is None else view._column(name)
+def _column_of(name: str, source: Any, read: Callable[[Source], _Column | None]) -> _Column | None:
+    """An attribute that a user has set on a ``Subset`` comes before the column of the source in it."""
+    given = None if isinstance(source, Source) else read(Dataset(source))
+    return read(as_source(name, source)) if given is None else given

@@ -17,15 +17,14 @@ from mixfeed._index.classes import LabelSpace, check_classes, numbered_classes
 from mixfeed._index.columns import Columns, RaggedColumn, identity_of, pack_bytes, pack_lists, pack_strings
 from mixfeed._index.index import BuildLog, Index
 from mixfeed._index.matching import Absences
-from mixfeed._plan.factors import Labels
 from mixfeed._sample.kind import Kind
-from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage
 from mixfeed.fields import PerObject
 from mixfeed.fields._conventions import KINDS, plain_kind
 from mixfeed.fields._keypoints import ClassKeypoints
-from mixfeed.sources._indexed import Indexed, is_built_in, schema_of
+from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._objects import Objects, UsableObjects
+from mixfeed.sources._records import LocatedFile, Record
 
 CLASS_LISTS = ("tags", "negative_classes", "non_exhaustive_classes")
 
@@ -184,7 +183,7 @@ class Annotated(Indexed):
         columns = self._index.columns
         fields = self._index.facts["fields"]
         lists = [name for name in CLASS_LISTS if name in columns]
-        self._schema = schema_of(*lists, **object_kinds(self._index, swap), **{key: plain_kind(key) for key in fields})
+        self.schema = schema_of(*lists, **object_kinds(self._index, swap), **{key: plain_kind(key) for key in fields})
         has_other_annotations = "captions" in fields or ("tags" in columns and "classes" in columns)
         self._keeps_empty = bool(choices.keep_empty) or has_other_annotations
 
@@ -193,7 +192,8 @@ class Annotated(Indexed):
 
     def _for_evaluation(self) -> Annotated:
         """This source with its empty images, where false detections count, unless ``keep_empty`` was written."""
-        if self._choices.keep_empty is not None or not is_built_in(self):
+        # A subclass's own code may go by the rows' numbers.
+        if self._choices.keep_empty is not None or self._is_users or self._is_overridden("__len__"):
             return self
         whole = copy.copy(self)
         whole._keeps_empty = True
@@ -201,32 +201,24 @@ class Annotated(Indexed):
             place, key, swap = self._opened_with
             whole._open_annotations(place, key, self._choices._replace(keep_empty=True), swap)
             whole.classes = self.classes
+            whole.schema = self.schema
         return whole
 
-    def _record(self, row: int) -> Record:
+    def record(self, index: int) -> Record:
         columns = self._index.columns
         rows = self._rows
-        height, width = columns["sizes"][row].tolist() if "sizes" in columns else (0, 0)
-        file = storage.file_in(self._root, self._names.string(row))
-        record: Record = {"image": PictureFile(file, (height, width) if height else None)}
-        record["id"] = msgspec.json.decode(rows["ids"][row])
+        height, width = columns["sizes"][index].tolist() if "sizes" in columns else (0, 0)
+        file = storage.file_in(self._root, self._names.string(index))
+        record: Record = {"image": LocatedFile(file, (height, width) if height else None)}
+        record["id"] = msgspec.json.decode(rows["ids"][index])
         for name in CLASS_LISTS:
             if name in rows:
-                record[name] = rows[name][row].tolist()
+                record[name] = rows[name][index].tolist()
         for name in self._index.facts["fields"]:
-            record[name] = msgspec.json.decode(rows[f"field {name}"][row])
+            record[name] = msgspec.json.decode(rows[f"field {name}"][index])
         if "boxes" in columns:
-            record |= objects_of(self._index, rows, row)
+            record |= objects_of(self._index, rows, index)
         return record
-
-    def _labels(self) -> Labels | None:
-        return labels_in(self._index)
-
-    def _sizes(self) -> np.ndarray:
-        sizes = self._known_sizes()
-        if sizes is None:
-            return super()._sizes()
-        return sizes if sizes.all() else np.where(sizes > 0, sizes, super()._sizes())
 
 
 def object_kinds(index: Index, swap: Any = None) -> dict[str, Kind]:
@@ -264,12 +256,6 @@ def objects_of(index: Index, rows: Mapping[str, RaggedColumn], row: int) -> Reco
     for name in index.facts["object_fields"]:
         record[name] = values_in(f"object field {name}")
     return record
-
-
-def labels_in(index: Index) -> Labels | None:
-    """Each image's objects' classes, or else its tags."""
-    name = next((name for name in ("classes", "tags") if len(index.columns.get(name, ()))), None)
-    return Labels(index.columns[name], index.columns[f"{name}.offsets"]) if name else None
 
 
 def check_field_names(argument: str, given: Any) -> dict[str, str]:

@@ -13,12 +13,12 @@ from mixfeed._base.arguments import ArrayOrPath, Classes
 from mixfeed._base.errors import MixfeedError, SourceError
 from mixfeed._index.classes import LabelSpace, check_classes, numbered_classes
 from mixfeed._index.index import Index
-from mixfeed._sample.record import Record
 from mixfeed._storage import files as storage
 from mixfeed.fields import Image
 from mixfeed.fields._arrays import as_array, is_tensor
 from mixfeed.fields._plain import NO_LABEL
 from mixfeed.sources._indexed import Indexed, schema_of
+from mixfeed.sources._records import Record
 
 _IMAGE = Image()
 _DTYPES = ("uint8", "uint16", "float16", "bfloat16", "float32", "float64")
@@ -55,7 +55,7 @@ class Arrays(Indexed):
         columns = {} if labels is None else {"labels": _checked_labels(_opened("labels", labels), len(self._images))}
         facts = {"identity": _identity_of(self._images, columns.get("labels"))}
         self._index = Index(columns, {"facts": facts, "notes": {}, "stamps": ""})
-        self._schema = schema_of(*(["label"] if columns else []), image=_IMAGE)
+        self.schema = schema_of(*(["label"] if columns else []), image=_IMAGE)
         self.classes = _class_names(check_classes(classes), int(columns["labels"].max()) + 1 if columns else 0)
         rows = _some_rows(self._images) if "float" in str(self._images.dtype) else []
         brightest = max((_as_floats(self._images[row]).max() for row in rows), default=0)
@@ -73,25 +73,25 @@ class Arrays(Indexed):
         vars(self).update(state, _images=images.open() if isinstance(images, _Mapped) else images)
 
     @property
-    def _count(self) -> int:
+    def _record_count(self) -> int:
         return len(self._images)
 
-    def _record(self, row: int) -> Record:
+    def record(self, index: int) -> Record:
         # A mapping would show the new data, and reading past the end of a shorter file kills the process.
         if self._path and storage.stamp(self._path) not in (self._stamp, None):
             raise SourceError(f"{self._path} has changed since the source was opened. Restore it, or open it again.")
-        record = {"image": _IMAGE._picture("image", self._images[row]), "id": row}
+        record = {"image": self._images[index], "id": index}
         labels = self._index.columns.get("labels")
         if labels is not None:
-            record["label"] = labels.item(row)
+            record["label"] = labels.item(index)
         return record
 
-    def _file(self, row: int) -> str | None:
+    def _survey_key(self, question: list[Any]) -> None:
         return None
 
-    def _sizes(self) -> np.ndarray:
-        picture = self._record(0)["image"]
-        return np.broadcast_to([picture.height, picture.width], (self._count, 2))
+    def _indexed_sizes(self) -> np.ndarray:
+        picture = _IMAGE._picture("image", self._images[0])
+        return np.broadcast_to([picture.height, picture.width], (self._record_count, 2))
 
 
 class _Mapped:

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-import inspect
 from collections.abc import Mapping
-from itertools import chain
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from mixfeed._base.arguments import FieldKinds, NestedSource
-from mixfeed._base.errors import MixfeedError, SourceError, nearest
-from mixfeed._index.columns import offsets_of
-from mixfeed._plan.factors import Labels
+from mixfeed._base.errors import SourceError, nearest
+from mixfeed._decode.encoded import EncodedPicture
+from mixfeed._index.index import BuildLog
 from mixfeed._sample.kind import Kind
-from mixfeed.fields import Keypoints, Mask, Plain
 from mixfeed.fields._conventions import Conventions
-from mixfeed.fields._mask import IGNORE_INDEX
-from mixfeed.sources._base import Source, column
-from mixfeed.sources._indexed import Indexed
-from mixfeed.sources._relabelling import Relabelling
+from mixfeed.fields._items import with_image
+from mixfeed.sources._labels import as_label_column
+from mixfeed.sources._records import FieldMistake, check_fields
+from mixfeed.sources._source import Source, as_size_column, conventions_of
+from mixfeed.sources._surveys import doubt_depth, may_be_deep, spread_rows
 
-_RESERVED = ("size", "original_size")
+_DEPTH_ADVICE = (
+    "Scale them in the dataset. Or give arrays or PIL images, and keep their values with "
+    "sources.Dataset(fields={'image': fields.Image()})."
+)
 
 
 class Dataset(Source):
@@ -40,11 +44,11 @@ class Dataset(Source):
         classes: The dataset's own, if it has them.
 
     Example:
-        ``Dataset(mine, rename={"img": "image"}, fields={"depth": fields.Dense(), "track": fields.PerObject()})``
+        ``Dataset(mine, rename={"img": "image"}, fields={"heat": fields.Dense(), "track": fields.PerObject()})``
     """
 
+    schema = None
     _is_declared = True
-    """False where a loader has wrapped the dataset by itself."""
 
     def __init__(
         self, dataset: NestedSource, fields: FieldKinds | None = None, rename: Mapping[Any, str] | None = None
@@ -54,14 +58,16 @@ class Dataset(Source):
         self.dataset = dataset
         self._rename = _check_rename(rename)
         self._fields = check_fields(fields)
-        self._title = getattr(dataset, "_title", None) if isinstance(dataset, Source) else type(dataset).__name__  # type: ignore[assignment]
+        self._inner = dataset if isinstance(dataset, Source) else None
+        self._title = type(dataset).__name__ if self._inner is None else self._inner._title
+        self._former_identities = ("",) if self._inner is None else self._inner._former_identities
         self._conventions = _conventions_of(dataset, self._fields)
 
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def __getitem__(self, index: int) -> Any:
-        """The dataset's item, with its fields renamed."""
+    def record(self, index: int) -> Any:
+        """The dataset's item, with its fields renamed. A loader seeds this call, and makes it in a worker process."""
         item = self.dataset[index]
         if self._rename:
             item = self._renamed(item)
@@ -69,120 +75,95 @@ class Dataset(Source):
             _check_declared(name, item)
         return item
 
+    def column(self, name: str) -> Any:
+        """The dataset's attribute ``sizes``, or its ``labels`` or ``targets``, if that has an entry for each item."""
+        if name == "sizes":
+            if self._inner is not None:
+                return self._inner._size_column()
+            return as_size_column(getattr(self.dataset, "sizes", None), len(self))
+        if name != "labels":
+            return None
+        if self._inner is not None:
+            return self._inner._label_column()
+        labels = getattr(self.dataset, "labels", None)
+        return as_label_column(getattr(self.dataset, "targets", None) if labels is None else labels, len(self))
+
     @property
     def classes(self) -> Any:  # type: ignore[override]
         return getattr(self.dataset, "classes", [])
 
-    def _record(self, row: int) -> Any:
-        """Unlike a format's, this runs the user's code, which reads what it likes."""
-        return self[row]
+    @cached_property
+    def identity(self) -> str:
+        """A digest of the dataset's labels, if it has them."""
+        if self._inner is not None:
+            return self._inner.identity
+        labels = self._sampled_labels()
+        if labels is None:
+            return ""
+        return hashlib.sha256(np.concatenate([labels.values, labels.offsets]).astype("<i8").data).hexdigest()[:16]
 
     def _renamed(self, item: Any) -> dict[Any, Any]:
         if isinstance(item, (tuple, list)):
             # A recipe in JSON or TOML can write a position only as a string.
             item = {place if place in self._rename else str(place): value for place, value in enumerate(item)}
             if not item.keys() <= self._rename.keys():
-                raise KeyMistake(f"The item is a tuple of {len(item)}, so rename= must name each position, from 0.")
+                raise FieldMistake(f"The item is a tuple of {len(item)}, so rename= must name each position, from 0.")
         if not isinstance(item, Mapping):
-            raise KeyMistake(f"rename= needs items that are dicts or tuples, not {type(item).__name__}.")
+            raise FieldMistake(f"rename= needs items that are dicts or tuples, not {type(item).__name__}.")
         for old in self._rename:
             if old not in item:
-                raise KeyMistake(f"rename= has {old!r}, which the item lacks. {nearest(old, [*map(str, item)])}")
+                raise FieldMistake(f"rename= has {old!r}, which the item lacks. {nearest(old, [*map(str, item)])}")
         renamed = {self._rename.get(key, key): value for key, value in item.items()}
         if len(renamed) < len(item):
-            raise KeyMistake(f"rename= gives two of the item's keys, {list(item)}, one name. Rename the other too.")
+            raise FieldMistake(f"rename= gives two of the item's keys, {list(item)}, one name. Rename the other too.")
         return renamed
 
-    @property
-    def _identity(self) -> str:
-        if isinstance(self.dataset, Source):
-            return self.dataset._identity
-        labels = self._column("labels")
-        if labels is None:
-            return ""
-        return hashlib.sha256(np.concatenate([labels.values, labels.offsets]).astype("<i8").data).hexdigest()[:16]
+    def _id_of(self, row: int) -> Any:
+        return self._file_of(row) if self._inner is None else self._inner._id_of(row)
 
-    @property
-    def _former_identities(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.dataset._former_identities if isinstance(self.dataset, Source) else ("",)
-
-    @property
-    def _has_one_label(self) -> bool:
-        given = _attribute_of(self.dataset, "labels", "targets")
-        if given is None:
-            return isinstance(self.dataset, Source) and self.dataset._has_one_label
-        return _as_labels(given, len(self)) is not None and _is_one_label(given[0])
-
-    def _view(self, how: str, rows: np.ndarray | None, relabelling: Relabelling | None) -> Source:
-        from mixfeed.sources._dataset_view import DatasetView  # which is built on this class
-
-        return DatasetView(f"{self._title}.{how}", self, rows, relabelling)
-
-    def _column(self, name: str) -> Any:
-        attributes = {"sizes": ("sizes",), "labels": ("labels", "targets")}[name]
-        given = _attribute_of(self.dataset, *attributes)
-        if given is None:
-            return self.dataset._column(name) if isinstance(self.dataset, Source) else None
-        return given if name == "sizes" else _as_labels(given, len(self))
-
-    def _id(self, row: int) -> Any:
-        return self.dataset._id(row) if self._is_in_source(row) else self._file(row)
-
-    def _file(self, row: int) -> str | None:
-        if self._is_in_source(row):
-            return self.dataset._file(row)
+    def _file_of(self, row: int) -> str | None:
+        if self._inner is not None:
+            return self._inner._file_of(row)
         listed = getattr(self.dataset, "samples", None)  # torchvision's folders have (path, label) pairs
         entry = listed[row] if isinstance(listed, list) and row < len(listed) else None
         return entry[0] if isinstance(entry, tuple) and entry and isinstance(entry[0], str) else None
-
-    def _is_in_source(self, row: int) -> bool:
-        """A subclass of a format may have more samples than its index."""
-        inner = self.dataset
-        return isinstance(inner, Dataset) or (isinstance(inner, Indexed) and row < Indexed.__len__(inner))
-
-
-class KeyMistake(MixfeedError):
-    """``fields=`` or ``rename=`` does not fit the items. No substitute would mend that."""
 
 
 def is_map_style(dataset: Any) -> bool:
     return not isinstance(dataset, (str, bytes)) and hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
 
 
-def _attribute_of(dataset: Any, *names: str) -> Any:
-    """The first of these attributes that is not None. The columns that every source has do not count."""
-    own = (name for name in names if not isinstance(inspect.getattr_static(dataset, name, None), column))
-    return next((value for name in own if (value := getattr(dataset, name, None)) is not None), None)
+def deep_image_in(item: Any, declared: Mapping[str, Kind]) -> EncodedPicture | Image.Image | None:
+    """An item's image, if that is to become 8-bit RGB and may have more bits."""
+    image: Any = item.get("image") if isinstance(item, dict) else item[0] if type(item) is tuple and item else item
+    becomes_rgb = isinstance(image, EncodedPicture) or (isinstance(image, Image.Image) and "image" not in declared)
+    return image if becomes_rgb and may_be_deep(image) else None
 
 
-def _as_labels(given: Any, length: int) -> Labels | None:
-    """A whole number, or a list of them, for each sample. None for anything else."""
-    if not hasattr(given, "__len__") or len(given) != length:
-        return None
-    try:
-        if _is_one_label(given[0]):
-            return Labels.one_each(np.asarray(given).astype(np.int64, casting="same_kind"))
-        labels = Labels(np.fromiter(chain.from_iterable(given), np.int64), offsets_of(map(len, given)))
-    except (TypeError, ValueError):
-        return None
-    return labels if labels.values.min(initial=0) >= 0 else None
+def check_depth_of_items(source: Source) -> None:
+    """A few fixed items stand for the dataset, so every worker comes to the same verdict."""
+    from mixfeed._base.seeding import generators_kept  # which needs torch
 
-
-def _is_one_label(value: Any) -> bool:
-    return np.ndim(value) == 0 and not isinstance(value, (set, frozenset))
+    declared = source._conventions.kinds
+    images = []
+    with generators_kept():
+        for row in spread_rows(len(source)):
+            with contextlib.suppress(Exception):  # a sample that fails is reported when it is drawn
+                image = deep_image_in(with_image(source[row], declared, None), declared)
+                images += [] if image is None else [(f"sample {row}", image)]
+    build_log = BuildLog()
+    doubt_depth(images, build_log, _DEPTH_ADVICE)
+    for doubt in build_log.doubts:
+        raise SourceError(f"{source._title}: {doubt.message}")
 
 
 def _conventions_of(dataset: Any, declared: Mapping[str, Kind]) -> Conventions:
     while type(dataset).__module__ == "torch.utils.data.dataset" and hasattr(dataset, "dataset"):  # a Subset
         dataset = dataset.dataset
-    if isinstance(dataset, Dataset):
-        inner = dataset._conventions
-        return Conventions({**inner.kinds, **declared}, inner.mask, inner.keypoints)
-    ignore_index = _attribute_of(dataset, "ignore_index")
-    names = _attribute_of(dataset, "keypoint_names")
-    of_format = dataset._schema.get("keypoints") if isinstance(dataset, Indexed) and names is None else None
-    keypoints = of_format if isinstance(of_format, Keypoints) else Keypoints(None if names is None else list(names))
-    return Conventions(declared, Mask(IGNORE_INDEX if ignore_index is None else ignore_index), keypoints)
+    if not isinstance(dataset, Source):
+        return conventions_of(dataset, declared)
+    inner = dataset._conventions
+    return Conventions({**inner.kinds, **declared}, inner.mask, inner.keypoints)
 
 
 def _check_declared(name: str, item: Mapping[Any, Any]) -> None:
@@ -194,23 +175,7 @@ def _check_declared(name: str, item: Mapping[Any, Any]) -> None:
         keys = target[0] if isinstance(target, (list, tuple)) and target else target
         key = member
     if isinstance(keys, Mapping) and key not in keys:
-        raise KeyMistake(f"fields= declares {name!r}, which the item lacks. {nearest(key, [*map(str, keys)])}")
-
-
-def check_fields(fields: Any) -> dict[str, Kind]:
-    """The argument ``fields``. A list of names makes each ``Plain``."""
-    if isinstance(fields, (list, tuple)) and all(isinstance(name, str) for name in fields):
-        fields = dict.fromkeys(fields, Plain())
-    if not isinstance(fields, (Mapping, type(None))):
-        raise SourceError(f"fields must map names to kinds, such as {{'depth': fields.Dense()}}, not {fields!r}.")
-    for name, kind in (fields or {}).items():
-        if isinstance(kind, type) and issubclass(kind, Kind):
-            raise SourceError(f"A kind must be an instance: write {kind.__name__}(), not {kind.__name__}.")
-        if not isinstance(name, str) or not isinstance(kind, Kind):
-            raise SourceError(f"fields must map names to kinds from mixfeed.fields, not {name!r} to {kind!r}.")
-        if name in _RESERVED:
-            raise SourceError(f"mixfeed sets {name!r} itself. Give the dataset's field another name with rename=.")
-    return dict(fields or {})
+        raise FieldMistake(f"fields= declares {name!r}, which the item lacks. {nearest(key, [*map(str, keys)])}")
 
 
 def _check_rename(rename: Any) -> dict[Any, str]:

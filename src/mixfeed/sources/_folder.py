@@ -27,11 +27,10 @@ from mixfeed._index.index import Build, BuildLog
 from mixfeed._index.listing import bare, composed, list_images, splits_among, subfolder, subfolders, training_sibling
 from mixfeed._index.lists import read_image_list
 from mixfeed._index.matching import Absences, Finder
-from mixfeed._sample.kind import Schema
-from mixfeed._sample.record import PictureFile, Record, TextFile
 from mixfeed._storage import files as storage
-from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
-from mixfeed.sources._texts import Captions
+from mixfeed.sources._indexed import Indexed, Missing, schema_of
+from mixfeed.sources._records import Captions, LocatedFile, Record
+from mixfeed.sources._source import Storage
 
 
 class _Images(Indexed):
@@ -41,17 +40,17 @@ class _Images(Indexed):
         super()._open(place, key, build)
         labels = ["label"] if "labels" in self._index.columns else []
         texts = ["captions"] if "captions" in self._index.columns else []
-        self._schema = Schema(schema_of(*labels, *texts), texts)
+        self.schema = schema_of(*labels, *texts)
 
-    def _record(self, row: int) -> Record:
-        name = self._names.string(row)
-        record: Record = {"image": PictureFile(storage.file_in(self._root, name)), "id": name}
+    def record(self, index: int) -> Record:
+        name = self._names.string(index)
+        record: Record = {"image": LocatedFile(storage.file_in(self._root, name)), "id": name}
         labels = self._index.columns.get("labels")
         if labels is not None:
-            record["label"] = labels.item(row)
-        if self._schema.texts:
-            file = storage.file_in(self._root, self._rows["captions"].string(row))
-            record["captions"] = TextFile(file, Captions(self._encoding))
+            record["label"] = labels.item(index)
+        if "captions" in self._rows:
+            file = storage.file_in(self._root, self._rows["captions"].string(index))
+            record["captions"] = LocatedFile(file, parse=Captions(self._encoding))
         return record
 
 
@@ -61,7 +60,6 @@ def _indexed(columns: Columns, labels: Any, classes: Sequence[str]) -> tuple[Col
     return columns, {"identity": identity_of(columns, "names", "labels"), "classes": classes}
 
 
-@with_storage_arguments
 class ImageFolder(_Images):
     """A folder with a subfolder for each class, or a flat folder of images without labels.
 
@@ -74,7 +72,7 @@ class ImageFolder(_Images):
         captions: An ending, such as ``".txt"``. Samples then have ``captions``, from the file beside each image.
         missing: ``"error"``, or ``"skip"`` to leave out images that have no such file, that lie beside the class
             folders, or that Pillow needs a plug-in for.
-        {storage}
+        **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
 
     Example:
         ``ImageFolder("imagenet/train")[0]["image"].shape`` is ``(3, 250, 250)``.
@@ -86,7 +84,7 @@ class ImageFolder(_Images):
         *,
         classes: Classes | None = None,
         captions: str | None = None,
-        missing: str = "error",
+        missing: Missing = "error",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)
@@ -137,7 +135,6 @@ class ImageFolder(_Images):
         return {name: file for name, file in found.items() if file}
 
 
-@with_storage_arguments
 class ImageList(_Images):
     """A text file with a line for each image: ``path``, or ``path label``. Paths may hold spaces.
 
@@ -148,7 +145,7 @@ class ImageList(_Images):
         root: The folder that paths are relative to. The default is the list's own.
         classes: The labels' names. The default is their numbers.
         missing: ``"error"``, or ``"skip"`` to leave out images that are absent.
-        {storage}
+        **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
 
     Example:
         ``ImageList("imagenet/meta/train.txt", root="imagenet/train")``
@@ -160,7 +157,7 @@ class ImageList(_Images):
         *,
         root: PathOrUrl | None = None,
         classes: Classes | None = None,
-        missing: str = "error",
+        missing: Missing = "error",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import io
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -19,12 +18,11 @@ from mixfeed._base.errors import BadFile, SourceError
 from mixfeed._base.log import track, warn
 from mixfeed._decode import pillow
 from mixfeed._decode.picture import ToValues, Undecodable
-from mixfeed._index.index import BuildLog, open_index
-from mixfeed._sample.kind import Schema
-from mixfeed._sample.record import PictureFile
+from mixfeed._index.index import BuildLog
 from mixfeed.fields import Mask
-from mixfeed.sources._depth_survey import spread_rows
 from mixfeed.sources._indexed import Indexed
+from mixfeed.sources._records import LocatedFile
+from mixfeed.sources._surveys import spread_rows
 
 _CHANNELS = ("red", "green", "blue", "alpha")
 _LARGEST_VALUE = 2**16 - 1
@@ -136,9 +134,9 @@ class Survey:
     """What some masks store."""
 
     values: list[int] = field(default_factory=list)
-    """The distinct ones, sorted."""
+    """The distinct values, sorted."""
     files: dict[str, str] = field(default_factory=dict)
-    """For each of those, the first mask that holds it."""
+    """For each of those values, the first mask that holds it."""
     has_white_on_black: bool = False
     """Whether a mask holds 0 and 255 alone."""
     has_white_beside_labels: bool = False
@@ -148,39 +146,43 @@ class Survey:
     is_jpeg: bool = False
     lies_in_alpha: bool = False
     problem: str = ""
-    """Why the last one that could not be read could not. It begins with the file's name."""
+    """What is wrong with the last unreadable mask. It begins with the file's name."""
 
 
-def look_at_masks(source: Indexed) -> None:
-    """Give the source's ``mask`` the labels that its values plainly stand for, or refuse it."""
-    kind: Any = source._schema["mask"]
+def look_at_masks(source: Indexed, file_of: Callable[[int], LocatedFile]) -> None:
+    """Give the source's ``mask`` the labels that its values plainly stand for, or refuse it.
+
+    ``file_of`` gives a row's mask. A subclass's own ``record`` may not work before its constructor has ended.
+    """
+    kind: Any = source.schema["mask"]
     is_open = kind._table is None and not isinstance(source._to_values, Palette)
-    key = source._key and ["masks", source._key, source._index.stamps, repr(source._to_values), is_open]
 
     def build(build_log: BuildLog) -> tuple[dict[str, Any], dict[str, Any]]:
-        return {}, asdict(_survey(source, is_open))
+        return {}, asdict(_survey(source._record_count, file_of, is_open))
 
-    survey = Survey(**open_index(source._title, key, build, source._locations).facts)
+    survey = Survey(**source._survey(["masks", repr(source._to_values), is_open], build).facts)
     if not survey.values and survey.problem.endswith("="):
         raise SourceError(f"{source._title}: {survey.problem}.")
     if survey.lies_in_alpha:  # so that a mask which is opaque all over is read there too
         source._to_values = ALPHA
     if is_open and (plain := _plain_reading(survey, kind, len(source.classes))):
         kind = plain
-        source._schema = Schema({**source._schema, "mask": kind}, source._schema.texts)
+        source.schema = {**source.schema, "mask": kind}
         source._earlier_reading = "label_map={}"
     _check_labels(source, survey, kind)
 
 
-def _survey(source: Indexed, looks_for_other_values: bool) -> Survey:
+def _survey(count: int, file_of: Callable[[int], LocatedFile], looks_for_other_values: bool) -> Survey:
     """Masks of 0 and 255 may be of one object, or the ignored parts of rare ones. Only all of them can tell."""
     survey = Survey()
     pixels: Counter[int] = Counter()
-    for row in spread_rows(source._count):
-        _add_mask(source._record(row)["mask"], survey, pixels)
+    first_rows = spread_rows(count)
+    for row in first_rows:
+        _add_mask(file_of(row), survey, pixels)
     if looks_for_other_values and pixels and pixels.keys() <= {0, _WHITE}:
-        for row in track(range(source._count), "Reading masks"):
-            _add_mask(source._record(row)["mask"], survey, pixels)
+        for row in track(range(count), "Reading masks"):
+            if row not in first_rows:
+                _add_mask(file_of(row), survey, pixels)
             if not pixels.keys() <= {0, _WHITE}:
                 break
     survey.values = sorted(pixels)
@@ -188,15 +190,14 @@ def _survey(source: Indexed, looks_for_other_values: bool) -> Survey:
     return survey
 
 
-def _add_mask(file: PictureFile, survey: Survey, pixels: Counter[int]) -> None:
+def _add_mask(file: LocatedFile, survey: Survey, pixels: Counter[int]) -> None:
     try:
         with contextlib.suppress(BadFile):  # which a loader reports, with the step that draws it
             data = file.blob.read()
-            mask = pillow.decode(data, 1, file.to_values or pillow.to_labels)
-            with Image.open(io.BytesIO(data.data)) as image:
-                survey.is_jpeg |= image.format == "JPEG"
-                survey.lies_in_alpha |= file.to_values is None and pillow.lies_in_alpha(image)
-            values, counts = np.unique(mask, return_counts=True)
+            mask, is_in_alpha = _decode_mask(data, file.to_values)
+            survey.is_jpeg |= data[:2].tobytes() == b"\xff\xd8"
+            survey.lies_in_alpha |= is_in_alpha
+            values, counts = _count_values(mask)
             pixels.update(dict(zip(map(int, values), counts.tolist())))
             survey.files = dict.fromkeys((str(int(value)) for value in values), str(file.blob)) | survey.files
             survey.has_white_on_black |= values.tolist() == [0, _WHITE]
@@ -204,6 +205,22 @@ def _add_mask(file: PictureFile, survey: Survey, pixels: Counter[int]) -> None:
             survey.has_grey_areas |= len(values) > 2 and _has_grey_areas(mask)
     except Undecodable as error:
         survey.problem = f"{file.blob} {error}"
+
+
+def _decode_mask(data: np.ndarray, to_values: ToValues | None) -> tuple[np.ndarray, bool]:
+    """A mask's values, and whether they were found in its alpha channel."""
+    if to_values or not pillow.has_alpha_channel(data):
+        return pillow.decode(data, 1, to_values or pillow.to_labels), False
+    image: Any = pillow.decode(data, 1, Image.Image.copy)
+    return pillow.to_labels(image), pillow.lies_in_alpha(image)
+
+
+def _count_values(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and the pixels of each. Masks are long runs, so counting those is much the quicker."""
+    flat = mask.ravel()
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+    values, value_of_run = np.unique(flat[starts], return_inverse=True)
+    return values, np.bincount(value_of_run, np.diff(starts, append=len(flat))).astype(np.int64)
 
 
 def _has_grey_areas(mask: np.ndarray) -> bool:
@@ -214,7 +231,7 @@ def _has_grey_areas(mask: np.ndarray) -> bool:
 
 
 def _plain_reading(survey: Survey, kind: Mask, class_count: int) -> Mask | None:
-    """That of masks which show one object in white on black."""
+    """The kind of masks that show one object in white on black."""
     is_exact = _WHITE in survey.values and class_count <= _WHITE - _NEARLY
     is_exact &= all(value == 0 or _WHITE - _NEARLY < value <= _WHITE for value in survey.values)
     is_blurred = _is_blurred(survey) and survey.values[-1] > _WHITE - _NEARLY and not survey.has_grey_areas
@@ -254,7 +271,7 @@ def _check_labels(source: Indexed, survey: Survey, kind: Mask) -> None:
             f"{masks} hold either 1, as {survey.files['1']} does, or 255, as {survey.files['255']} does. If both mark "
             "the object, pass label_map={255: 1}. If 255 is to be ignored, pass label_map={}."
         )
-    names_masks = not {"label", "classes", "tags"} & source._schema.keys()
+    names_masks = not {"label", "classes", "tags"} & source.schema.keys()
     class_count = len(source.classes) if names_masks else 0
     for value, label in zip(survey.values, label_of_each):
         if class_count and label >= class_count and label != kind.ignore_index:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,6 +16,11 @@ from mixfeed._base.log import track
 from mixfeed._index.columns import Columns, offsets_of, pack_bytes
 from mixfeed._index.index import BuildLog
 from mixfeed.fields._boxes import FORMATS, to_corners
+
+BadObjects = Literal["auto", "skip", "skip_image"]
+BoxFormat = Literal["xywh", "xyxy", "cxcywh"]
+BoxUnits = Literal["auto", "pixels", "fractions", "percent"]
+Crowds = Literal["auto", "skip", "keep"]
 
 LONGEST_SIDE = 2**30
 TURNED_NOTE = "rotated boxes were replaced by the upright box around them"
@@ -47,7 +52,7 @@ class Objects:
     """Each sequence has a row for each object."""
 
     images: np.ndarray
-    """The row of its image."""
+    """The row of each object's image."""
     classes: np.ndarray
     boxes: np.ndarray
     """float64 (n, 4) XYXY, or NaN."""

@@ -16,16 +16,16 @@ from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import bare, list_images
 from mixfeed._index.lists import read_meta_info
 from mixfeed._index.matching import Match, Side, check_template, complete, fill, list_sides, strip
-from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import databases
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Blob
 from mixfeed.fields._conventions import IMAGE
-from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
-from mixfeed.sources._sizes import read_sizes
+from mixfeed.sources._indexed import Indexed, Missing, schema_of
+from mixfeed.sources._records import LocatedFile, Record
+from mixfeed.sources._source import Storage
+from mixfeed.sources._surveys import read_sizes, size_in_header
 
 
-@with_storage_arguments
 class Paired(Indexed):
     """Pairs for restoration and super-resolution, from two folders or two LMDB databases.
 
@@ -41,7 +41,7 @@ class Paired(Indexed):
         gt_template: The part of a target's name that stands for ``{}``, such as ``"{}_HR"``.
         meta_info: A text file that chooses the pairs: ``gt_name (h,w,c)``, ``gt_name`` or ``gt_name, lq_name`` a line.
         missing: ``"error"``, or ``"skip"`` to leave out unpaired files.
-        {storage}
+        **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
 
     Example:
         ``Paired("Set5/LR_bicubic/X4", "Set5/HR", scale=4, template="{}x4")``
@@ -56,14 +56,14 @@ class Paired(Indexed):
         template: str = "{}",
         gt_template: str = "{}",
         meta_info: PathOrUrl | None = None,
-        missing: str = "error",
+        missing: Missing = "error",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)
         self._lq = self._locations.folder("Paired's lq", lq)
         self._gt = self._locations.folder("Paired's gt", gt)
         self.scale = check_int("scale", scale, least=1)
-        self._schema = schema_of(target=IMAGE._with(_scale=self.scale))
+        self.schema = schema_of(target=IMAGE._with(_scale=self.scale))
         templates = check_template("template", template), check_template("gt_template", gt_template)
         listing = None if meta_info is None else self._locations.file("Paired's meta_info", meta_info)
         check_choice("missing", missing, ("error", "skip"))
@@ -120,7 +120,8 @@ class Paired(Indexed):
     def _measure(self, pairs: list[tuple[str, str]], build_log: BuildLog) -> tuple[np.ndarray, list[str]]:
         """The inputs' sizes, and what is wrong with each mis-sized pair."""
         extents = [extent for target, given in pairs for extent in self._pair(given, target)]
-        sizes = read_sizes(extents, self._interpretation.exif).reshape(-1, 2, 2)
+        exif = self._interpretation.exif
+        sizes = read_sizes(len(extents), lambda row: size_in_header(extents[row], exif)).reshape(-1, 2, 2)
         readable = sizes.all(axis=(1, 2))
         for row in np.flatnonzero(~readable):
             build_log.note("pairs hold a file that cannot be read", extents[2 * row + bool(sizes[row, 0, 0])])
@@ -136,10 +137,10 @@ class Paired(Indexed):
             for place, name in ((self._lq, given), (self._gt, target))
         ]
 
-    def _record(self, row: int) -> Record:
-        name = self._names.string(row)
-        given, target = self._pair(self._rows["inputs"].string(row), name)
-        return {"image": PictureFile(given), "target": PictureFile(target), "id": name}
+    def record(self, index: int) -> Record:
+        name = self._names.string(index)
+        given, target = self._pair(self._rows["inputs"].string(index), name)
+        return {"image": LocatedFile(given), "target": LocatedFile(target), "id": name}
 
-    def _sizes(self) -> np.ndarray:
-        return self._index.columns["sizes"]
+    def column(self, name: str) -> Any:
+        return self._indexed_sizes() if name == "sizes" else None  # all headers were read for the index

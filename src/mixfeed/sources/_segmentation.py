@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from typing_extensions import Unpack
@@ -16,11 +16,12 @@ from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import bare, list_images
 from mixfeed._index.lists import read_lines, unquote
 from mixfeed._index.matching import Match, Side, check_template, complete, fill, list_sides, strip
-from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage
 from mixfeed.fields import Mask
-from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
+from mixfeed.sources._indexed import Indexed, Missing, schema_of
 from mixfeed.sources._masks import look_at_masks, mask_kind, mask_reader
+from mixfeed.sources._records import LocatedFile, Record
+from mixfeed.sources._source import Storage
 
 _CLASSES = {  # stored id: name and colour, in the order of the training labels
     7: ("road", (128, 64, 128)),
@@ -65,16 +66,15 @@ class Masked(Indexed):
 
     def _set_labels(self, kind: Mask) -> None:
         self.ignore_index = kind.ignore_index
-        self._schema = schema_of(mask=kind)
+        self.schema = schema_of(mask=kind)
 
-    def _record(self, row: int) -> Record:
-        name = self._names.string(row)
+    def record(self, index: int) -> Record:
+        name = self._names.string(index)
         image = storage.file_in(self._images, name)
-        mask = storage.file_in(self._masks, self._rows["masks"].string(row))
-        return {"image": PictureFile(image), "mask": PictureFile(mask, to_values=self._to_values), "id": name}
+        mask = storage.file_in(self._masks, self._rows["masks"].string(index))
+        return {"image": LocatedFile(image), "mask": LocatedFile(mask, to_values=self._to_values), "id": name}
 
 
-@with_storage_arguments
 class MaskFolder(Masked):
     """A folder of images and a folder of masks with the same names, as in Pascal VOC and ADE20K.
 
@@ -97,7 +97,7 @@ class MaskFolder(Masked):
         ignore_index: The label of padding.
         classes: The name of each label.
         missing: ``"error"``, or ``"skip"`` to leave out unpaired files.
-        {storage}
+        **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
 
     Example:
         ``MaskFolder("JPEGImages", "SegmentationClass", names="ImageSets/Segmentation/val.txt")``
@@ -112,13 +112,13 @@ class MaskFolder(Masked):
         template: str = "{}",
         image_template: str = "{}",
         colours: Any = None,
-        channel: str | None = None,
+        channel: Literal["red", "green", "blue", "alpha"] | None = None,
         threshold: int | None = None,
         label_map: ByNumber[int] | None = None,
         reduce_zero_label: bool = False,
         ignore_index: int = 255,
         classes: Classes | None = None,
-        missing: str = "error",
+        missing: Missing = "error",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)
@@ -140,7 +140,7 @@ class MaskFolder(Masked):
         key = ["MaskFolder", self._images, self._masks, listing, templates, missing]
         self._open(self._images, key, lambda build_log: self._build(listing, templates, missing, build_log))
         self.classes = space.names if space else painted_classes
-        look_at_masks(self)
+        look_at_masks(self, lambda row: Masked.record(self, row)["mask"])
 
     def _build(
         self, listing: str | None, templates: tuple[str, str], missing: str, build_log: BuildLog
@@ -172,7 +172,6 @@ def _chosen(images: Side, listing: str | None, template: str, build_log: BuildLo
     ]
 
 
-@with_storage_arguments
 class Cityscapes(Masked):
     """Cityscapes, whether or not each download was unpacked into a folder of its own.
 
@@ -183,7 +182,7 @@ class Cityscapes(Masked):
         split: ``"train"``, ``"val"``, ``"test"`` or, with coarse labels, ``"train_extra"``.
         mode: ``"fine"`` or ``"coarse"``.
         ignore_index: The label of all other ids, and of padding.
-        {storage}
+        **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
 
     Attributes:
         classes: The 19 names.
@@ -197,8 +196,8 @@ class Cityscapes(Masked):
         self,
         root: PathOrUrl,
         *,
-        split: str = "train",
-        mode: str = "fine",
+        split: Literal["train", "val", "test", "train_extra"] = "train",
+        mode: Literal["fine", "coarse"] = "fine",
         ignore_index: int = 255,
         **storage_arguments: Unpack[Storage],
     ) -> None:

@@ -6,7 +6,7 @@ import math
 import posixpath
 import re
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -35,8 +35,16 @@ from mixfeed._index.matching import Finder
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import is_litter
 from mixfeed.sources._annotated import Annotated, Choices, Images, OwnClasses, build_index
-from mixfeed.sources._indexed import Storage, with_storage_arguments
-from mixfeed.sources._objects import LONGEST_SIDE, TURNED_NOTE, Objects, are_fractions, around_turned
+from mixfeed.sources._indexed import Missing
+from mixfeed.sources._objects import (
+    LONGEST_SIDE,
+    TURNED_NOTE,
+    BadObjects,
+    Objects,
+    are_fractions,
+    around_turned,
+)
+from mixfeed.sources._source import Storage
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _EVERY_SPLIT = "all"
@@ -57,7 +65,6 @@ class _File(NamedTuple):
     objects: list[_Object]
 
 
-@with_storage_arguments
 class Voc(Annotated):
     """An XML file for each image, in Pascal VOC's format.
 
@@ -78,7 +85,7 @@ class Voc(Annotated):
             they are 0 more often than 1, or if most boxes have decimals.
         bad_objects: For an object whose box is not finite. ``"auto"`` raises, ``"skip_image"`` leaves its image out,
             and ``"skip"`` the object alone, as it does a reversed box.
-        {storage}
+        **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
 
     Example:
         ``Voc("VOCdevkit/VOC2012", "trainval")``
@@ -92,10 +99,10 @@ class Voc(Annotated):
         *,
         images: PathOrUrl | None = None,
         keep_empty: bool | None = None,
-        missing: str = "error",
+        missing: Missing = "error",
         classes: Classes | None = None,
-        first_pixel: int | None = None,
-        bad_objects: str = "auto",
+        first_pixel: Literal[0, 1] | None = None,
+        bad_objects: BadObjects = "auto",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)

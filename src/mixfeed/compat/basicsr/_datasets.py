@@ -129,7 +129,7 @@ class BuiltIn(Dataset):
         self._check_sizes(slice(row, row + 1))
         # Indexed directly, this is user code to whichever loader runs it, and that loader seeds `random`.
         key = random.getrandbits(64) if self._random else 0
-        sample = self._source._load(row, lambda sample: self._chain.run(sample, Draw(key)))
+        sample = self._source._load_sample(row, lambda sample: self._chain.run(sample, Draw(key)))
         return {**self._images(sample), **self._paths(row)}
 
     @property
@@ -216,7 +216,7 @@ class PairedImageDataset(BuiltIn):
 
     def _check_sizes(self, rows: slice) -> None:
         """The core would pad a small image, and so train on black borders."""
-        sides = self._source._sizes()[rows].min(axis=1)
+        sides = np.asarray(self._source.sizes)[rows].min(axis=1)
         small = np.flatnonzero((sides > 0) & (sides < self._patch))
         if len(small):
             path = self._paths(range(len(self._source))[rows][small[0]])["lq_path"]

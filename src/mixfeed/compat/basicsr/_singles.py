@@ -9,16 +9,16 @@ from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import list_images
 from mixfeed._index.lists import read_meta_info
-from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import databases
 from mixfeed._storage import files as storage
 from mixfeed.sources._indexed import Indexed, schema_of
+from mixfeed.sources._records import LocatedFile, Record
 
 
 class Singles(Indexed):
     def __init__(self, root: Any, meta_info: Any) -> None:
         super().__init__()
-        self._schema = schema_of()
+        self.schema = schema_of()
         self._root = self._locations.folder("dataroot_lq", root)
         listing = None if meta_info is None else self._locations.file("meta_info_file", meta_info)
         self._database = databases.open_database(self._root) if databases.is_database(self._root) else None
@@ -37,7 +37,7 @@ class Singles(Indexed):
         columns = pack_strings("names", names)
         return columns, {"identity": identity_of(columns, "names")}
 
-    def _record(self, row: int) -> Record:
-        name = self._names.string(row)
+    def record(self, index: int) -> Record:
+        name = self._names.string(index)
         blob = storage.file_in(self._root, name) if self._database is None else self._database.blob(name)
-        return {"image": PictureFile(blob), "id": name}
+        return {"image": LocatedFile(blob), "id": name}

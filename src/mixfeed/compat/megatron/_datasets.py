@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.utils.data import Dataset
@@ -23,7 +23,6 @@ from mixfeed.compat.megatron._transforms import (
     seed_from,
 )
 from mixfeed.sources import Cityscapes
-from mixfeed.sources._indexed import is_built_in
 from mixfeed.sources._segmentation import Masked
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import Draw
@@ -67,7 +66,7 @@ class RandomSeedSegmentationDataset(Dataset):
         key = named_key(self.base_seed, "segmentation", int(self._epoch), row)
         chain = self._folded()
         if chain is not None:
-            sample = self.dataset._load(row, lambda sample: chain.run(sample, Draw(key)))
+            sample = self.dataset._load_sample(row, lambda sample: chain.run(sample, Draw(key)))
             return sample["image"], sample["mask"]
         with generators_kept():
             seed_generators(key)
@@ -87,7 +86,7 @@ class RandomSeedSegmentationDataset(Dataset):
     def _folded(self) -> Chain | None:
         """With no user code involved, the steps fold into one resample of the crop alone."""
         steps: Any = self.joint_transform, self.image_transform, self.target_transform
-        if isinstance(self.dataset, Masked) and is_built_in(self.dataset) and tuple(map(type, steps)) == _OURS:
+        if isinstance(self.dataset, Masked) and not self.dataset._runs_user_code and tuple(map(type, steps)) == _OURS:
             return Chain([transform for step in steps for transform in step._steps])
         return None
 
@@ -119,7 +118,7 @@ def build_train_valid_datasets(
     if not roots:
         raise MixfeedError("data_path is empty. Pass a list whose first entry is the Cityscapes folder.")
 
-    def build(split: str, train: bool) -> _CityscapesSplit:
+    def build(split: Literal["train", "val"], train: bool) -> _CityscapesSplit:
         return _CityscapesSplit(
             Cityscapes(roots[0], split=split, ignore_index=IGNORE_INDEX),
             VitSegmentationJointTransform(train, image_size),

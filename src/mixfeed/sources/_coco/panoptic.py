@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal, cast
 
 import msgspec
 import numpy as np
@@ -17,17 +18,17 @@ from mixfeed._index.columns import Columns
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import stem
 from mixfeed._index.matching import Finder
-from mixfeed._sample.kind import Schema
-from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage
 from mixfeed.fields import Mask
 from mixfeed.fields._conventions import KINDS
 from mixfeed.sources._annotated import Annotated, Choices, build_index
 from mixfeed.sources._coco.file import Annotation, File, Id, Tables, classes_of, extra_field, images_of, read_file
 from mixfeed.sources._coco.source import ObjectOptions, boxes_of, objects_of
-from mixfeed.sources._indexed import Storage, with_storage_arguments
+from mixfeed.sources._indexed import Missing
 from mixfeed.sources._masks import Palette
-from mixfeed.sources._objects import BoxStyle
+from mixfeed.sources._objects import BadObjects, BoxStyle
+from mixfeed.sources._records import LocatedFile, Record
+from mixfeed.sources._source import Storage
 
 _VOID = 0
 _SEGMENTS = "segments"  # the field of each image's PNG, and its segments' ids and classes
@@ -43,7 +44,6 @@ class _Segment(msgspec.Struct):
     iscrowd: bool | float | None = None
 
 
-@with_storage_arguments
 class CocoPanoptic(Annotated):
     """COCO's panoptic format. Classes count from 0 in category-id order, things and stuff alike.
 
@@ -60,7 +60,7 @@ class CocoPanoptic(Annotated):
         classes: Names whose places are the classes.
         bad_objects: For a thing whose box is malformed. ``"auto"`` raises, ``"skip_image"`` leaves its image out, and
             ``"skip"`` leaves it in ``mask`` alone, as it does a thing with no box.
-        {storage}
+        **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
 
     Attributes:
         classes: The name of each class.
@@ -77,11 +77,11 @@ class CocoPanoptic(Annotated):
         *,
         images: PathOrUrl | None = None,
         segments: PathOrUrl | None = None,
-        crowds: str = "skip",
+        crowds: Literal["skip", "keep"] = "skip",
         ignore_index: int = 255,
-        missing: str = "error",
+        missing: Missing = "error",
         classes: Classes | None = None,
-        bad_objects: str = "auto",
+        bad_objects: BadObjects = "auto",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)
@@ -104,8 +104,8 @@ class CocoPanoptic(Annotated):
             )
         self.category_ids: list[Id | None] = facts["category_ids"]
         self.is_thing: list[bool | None] = facts["is_thing"]
-        kinds = {name: kind for name, kind in self._schema.items() if name not in (_SEGMENTS, _NUMBER)}
-        self._schema = Schema(kinds | {"instance_masks": KINDS["instance_masks"], "mask": Mask(self.ignore_index)})
+        kinds = {name: kind for name, kind in self.schema.items() if name not in (_SEGMENTS, _NUMBER)}
+        self.schema = kinds | {"instance_masks": KINDS["instance_masks"], "mask": Mask(self.ignore_index)}
 
     def _build(self, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
         crowds = self._crowds
@@ -163,20 +163,21 @@ class CocoPanoptic(Annotated):
         if absent:
             raise SourceError(f"{len(absent):,} PNGs are not in {self._segments}: {some(absent)}. Check segments=.")
 
-    def _record(self, row: int) -> Record:
-        record = super()._record(row)
-        png, ids, labels = record[_SEGMENTS]
-        places = _SegmentIds({_VOID: 0} | {id: place for place, id in enumerate(ids, 1)}, "No segment has it as its id")
-        record["mask"] = PictureFile(storage.file_in(self._segments, png), to_values=places)
-        record["instance_masks"] = record.pop(_NUMBER)
+    def record(self, index: int) -> Record:
+        record = super().record(index)
+        png, ids, labels = record.pop(_SEGMENTS)
         shared = self._index.facts.get("shared_labels")
-        record[_SEGMENTS] = [self.ignore_index, *(map(shared.__getitem__, labels) if shared else labels)]
+        labels = [shared[label] for label in labels] if shared else labels
+        places = _SegmentIds(ids, [self.ignore_index, *labels])
+        record["mask"] = LocatedFile(storage.file_in(self._segments, png), to_values=places)
+        record["instance_masks"] = record.pop(_NUMBER)
         return record
 
     @staticmethod
-    def _complete(record: Record) -> None:
+    def _complete_record(record: Record, files: Mapping[str, LocatedFile]) -> None:
         places = record["mask"].whole()
-        record["mask"] = Picture(np.array(record.pop(_SEGMENTS), np.int32).take(places))
+        labels = cast(_SegmentIds, files["mask"].to_values).labels
+        record["mask"] = Picture(np.array(labels, np.int32).take(places))
         masks = [places == place for place in record["instance_masks"].tolist()]
         record["instance_masks"] = [Planes(mask[None]) for mask in masks]
         record["boxes"] = record["boxes"].copy()
@@ -185,9 +186,14 @@ class CocoPanoptic(Annotated):
 
 
 class _SegmentIds(Palette):
-    """Some tools write the ids as grey levels, and not as colours."""
+    """Gives each pixel its segment's place among ``ids``, from 1. ``labels`` has the class of the void, and of each."""
+
+    def __init__(self, ids: list[int], labels: list[int]) -> None:
+        super().__init__({_VOID: 0} | {id: place for place, id in enumerate(ids, 1)}, "No segment has it as its id")
+        self.labels = labels
 
     def __call__(self, image: Image.Image) -> np.ndarray:
+        # Some tools write the ids as grey levels, and not as colours.
         if image.mode == "L" or image.mode.startswith("I"):
             ids = np.ascontiguousarray(image, "<u4")
             image = Image.fromarray(ids.view(np.uint8).reshape(*ids.shape, 4))

@@ -30,8 +30,20 @@ from mixfeed.sources._coco.file import (
     images_of,
     read_file,
 )
-from mixfeed.sources._indexed import Storage, with_storage_arguments
-from mixfeed.sources._objects import TURNED_NOTE, BoxStyle, Objects, around_turned, read_boxes, read_segmentation
+from mixfeed.sources._indexed import Missing
+from mixfeed.sources._objects import (
+    TURNED_NOTE,
+    BadObjects,
+    BoxFormat,
+    BoxStyle,
+    BoxUnits,
+    Crowds,
+    Objects,
+    around_turned,
+    read_boxes,
+    read_segmentation,
+)
+from mixfeed.sources._source import Storage
 
 _LARGEST_COMPARED = 64 << 20  # bytes. Reading a larger training file would slow the opening of its validation file.
 
@@ -40,7 +52,6 @@ _FEW_CROWDS = 2
 _decode_keypoints = msgspec.json.Decoder(list[list[float] | float] | None).decode
 
 
-@with_storage_arguments
 class Coco(Annotated):
     """A file in the COCO format: instances, keypoints, captions, LVIS, or image tags alone.
 
@@ -68,7 +79,7 @@ class Coco(Annotated):
         box_units: ``"pixels"``, ``"fractions"`` or ``"percent"``. ``"auto"`` takes fractions if all lie within 0 to 1.
         bad_objects: For an object with a malformed box, or with no outline under ``masks=True``. ``"auto"`` raises,
             ``"skip_image"`` leaves its image out, and ``"skip"`` the object alone, as it does a reversed box.
-        {storage}
+        **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
 
     Attributes:
         classes: The name of each class.
@@ -87,15 +98,15 @@ class Coco(Annotated):
         keypoints: bool = False,
         min_keypoints: int = 0,
         keep_empty: bool | None = None,
-        missing: str = "error",
-        crowds: str = "auto",
+        missing: Missing = "error",
+        crowds: Crowds = "auto",
         classes: Classes | None = None,
         swap: Sequence[Sequence[str | int]] | None = None,
         object_fields: Sequence[str] | Mapping[str, str] | None = None,
         image_fields: Sequence[str] | Mapping[str, str] | None = None,
-        box_format: str | None = None,
-        box_units: str = "auto",
-        bad_objects: str = "auto",
+        box_format: BoxFormat | None = None,
+        box_units: BoxUnits = "auto",
+        bad_objects: BadObjects = "auto",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)

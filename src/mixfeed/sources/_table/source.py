@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -21,21 +21,20 @@ from mixfeed._index.index import BuildLog, cache_name
 from mixfeed._index.listing import ending, training_sibling
 from mixfeed._index.lists import read_text
 from mixfeed._index.matching import Finder
-from mixfeed._plan.factors import Labels
 from mixfeed._sample.kind import Kind
-from mixfeed._sample.record import PictureFile, Record
 from mixfeed._storage import files as storage
 from mixfeed._storage.databases import ArrowColumn, Cell
 from mixfeed._storage.files import Blob, Extent
 from mixfeed._storage.locations import cache_folder
 from mixfeed.fields import Boxes, Mask, Plain
 from mixfeed.fields._conventions import plain_kind
-from mixfeed.sources._annotated import labels_in, object_kinds, objects_of
-from mixfeed.sources._dataset import check_fields
-from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
+from mixfeed.sources._annotated import object_kinds, objects_of
+from mixfeed.sources._indexed import Indexed, Missing, schema_of
 from mixfeed.sources._masks import look_at_masks, mask_kind
-from mixfeed.sources._objects import BoxStyle
-from mixfeed.sources._sizes import read_sizes
+from mixfeed.sources._objects import BoxFormat, BoxStyle, BoxUnits, Crowds
+from mixfeed.sources._records import LocatedFile, Record, check_fields
+from mixfeed.sources._source import Storage
+from mixfeed.sources._surveys import read_sizes, size_in_header
 from mixfeed.sources._table.builder import AT_PATH, IN_ARROW, NO_SPAN, Builder, Options
 from mixfeed.sources._table.formats import Arrow, Copies, Delimited, JsonLines, Parquet, is_hugging_face
 from mixfeed.sources._table.sheet import Asked, Sheet, check_where
@@ -44,7 +43,6 @@ from mixfeed.sources._table.targets import Reading
 _TABLES = shards.Kind("Table's path", "table", re.compile(r".*\.(csv|tsv|jsonl|ndjson|parquet|pq)", re.I))
 
 
-@with_storage_arguments
 class Table(Indexed):
     """CSV, TSV, JSON Lines, Parquet (with the extra ``parquet``), or a Hugging Face ``datasets.Dataset``.
 
@@ -78,7 +76,7 @@ class Table(Indexed):
             then does a reversed box.
         classes: Names whose places are the labels; or, if the table has only numbers, their names.
         missing: ``"error"``, or ``"skip"`` to leave out rows whose files are absent.
-        {storage}
+        **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
 
     Example:
         ``Table("train.csv", root="train_images", image="id", suffix=".jpg", label="breed")``
@@ -98,14 +96,14 @@ class Table(Indexed):
         where: Mapping[str, Any] | None = None,
         label_separator: str | None = None,
         no_label: str | int | Sequence[str | int] | None = None,
-        repeats: str = "error",
+        repeats: Literal["error", "keep"] = "error",
         label_map: ByNumber[int] | None = None,
-        box_format: str | None = None,
-        box_units: str = "auto",
-        crowds: str = "auto",
-        bad_objects: str = "auto",
+        box_format: BoxFormat | None = None,
+        box_units: BoxUnits = "auto",
+        crowds: Crowds = "auto",
+        bad_objects: Literal["auto", "skip"] = "auto",
         classes: Classes | None = None,
-        missing: str = "error",
+        missing: Missing = "error",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)
@@ -159,11 +157,11 @@ class Table(Indexed):
         for name in kinds.keys() & {*own, *others}:
             raise SourceError(f"fields= names {name!r}, which {self._title} gives already. Leave it out.")
         self._fields = kinds
-        self._schema = schema_of(*own, **others, **kinds)
+        self.schema = schema_of(*own, **others, **kinds)
         if isinstance(kinds.get("mask"), Mask):
             self.ignore_index = kinds["mask"].ignore_index  # type: ignore[attr-defined]
             self.classes = self.classes or (space.names if space else [])
-            look_at_masks(self)
+            look_at_masks(self, lambda row: Table.record(self, row)["mask"])
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_arrow_columns": {}}
@@ -187,7 +185,7 @@ class Table(Indexed):
     def _read_sizes(self, columns: Columns, facts: dict[str, Any]) -> np.ndarray:
         names = RaggedColumn(columns, "names")
         blobs = [self._blob(columns, facts, "names", row, names.string(row)) for row in range(len(names))]
-        return read_sizes(blobs, self._interpretation.exif)
+        return read_sizes(len(blobs), lambda row: size_in_header(blobs[row], self._interpretation.exif))
 
     def _blob(self, columns: Columns, facts: dict[str, Any], column: str, row: int, name: str) -> Blob:
         spans = columns.get(f"{column} spans")
@@ -201,36 +199,34 @@ class Table(Indexed):
             self._arrow_columns[column] = ArrowColumn(self._table, facts["columns"][column])
         return Cell(facts["columns"][column], name, start, None, self._arrow_columns[column])
 
-    def _record(self, row: int) -> Record:
+    def record(self, index: int) -> Record:
         columns = self._index.columns
         facts = self._index.facts
         rows = self._rows
-        name = self._names.string(row)
-        record: Record = {"image": PictureFile(self._blob(columns, facts, "names", row, name)), "id": name}
+        name = self._names.string(index)
+        record: Record = {"image": LocatedFile(self._blob(columns, facts, "names", index, name)), "id": name}
         if "labels" in columns:
-            record["label"] = columns["labels"].item(row)
+            record["label"] = columns["labels"].item(index)
         elif "values" in columns:
-            record["label"] = columns["values"][row].copy()
+            record["label"] = columns["values"][index].copy()
         if "tags" in rows:
-            record["tags"] = rows["tags"][row].tolist()
+            record["tags"] = rows["tags"][index].tolist()
         if "captions" in rows:
-            record["captions"] = msgspec.json.decode(rows["captions"][row])
+            record["captions"] = msgspec.json.decode(rows["captions"][index])
         if "boxes" in columns:
-            record |= objects_of(self._index, rows, row)
+            record |= objects_of(self._index, rows, index)
         for field, kind in self._fields.items():
             column = f"field {field}"
             if kind._covers_image:
-                record[field] = PictureFile(self._blob(columns, facts, column, row, rows[column].string(row)))
+                record[field] = LocatedFile(self._blob(columns, facts, column, index, rows[column].string(index)))
+            elif column in rows:
+                record[field] = msgspec.json.decode(rows[column][index])
             else:
-                record[field] = msgspec.json.decode(rows[column][row]) if column in rows else columns[column].item(row)
+                record[field] = columns[column].item(index)
         return record
 
-    def _labels(self) -> Labels | None:
-        return super()._labels() or labels_in(self._index)
-
-    def _sizes(self) -> np.ndarray:
-        sizes = self._known_sizes()
-        return super()._sizes() if sizes is None else sizes
+    def column(self, name: str) -> Any:
+        return self._indexed_sizes() if name == "sizes" else super().column(name)  # boxes had all headers read
 
 
 def _find_tables(given: Any, locations: Any) -> list[str]:

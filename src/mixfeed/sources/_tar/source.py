@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from typing_extensions import Unpack
@@ -26,17 +26,16 @@ from mixfeed._index.classes import (
 from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import doubt_unreadable, split_named, stem
-from mixfeed._sample.kind import Kind, Schema
-from mixfeed._sample.record import PictureFile, Record, TextFile
+from mixfeed._sample.kind import Kind
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Extent, Version
 from mixfeed.fields._conventions import KINDS
 from mixfeed.fields._plain import NO_LABEL, Plain
-from mixfeed.sources._dataset import check_fields
-from mixfeed.sources._indexed import Indexed, Storage, schema_of, with_storage_arguments
+from mixfeed.sources._indexed import Indexed, Missing, schema_of
 from mixfeed.sources._masks import look_at_masks, mask_kind
+from mixfeed.sources._records import Captions, Json, LocatedFile, Record, check_fields
+from mixfeed.sources._source import Storage
 from mixfeed.sources._tar.samples import USUAL_ENDINGS, Roles, Samples, group, key_of, read_members
-from mixfeed.sources._texts import Captions, Json
 
 # Compressed ones are refused, not missed.
 _SHARDS = _shards.Kind("Tar's shards", ".tar file", re.compile(r".*\.(tar(\.(gz|bz2|xz|zst))?|tgz)", re.I))
@@ -44,7 +43,6 @@ _SHARDS = _shards.Kind("Tar's shards", ".tar file", re.compile(r".*\.(tar(\.(gz|
 _CLASS_NAME = re.compile(r"n\d{8}|(?!.*(?<![a-z])(train(ing)?|val(id|idation)?|test|shard|part)(?![a-z]))\D+", re.I)
 
 
-@with_storage_arguments
 class Tar(Indexed):
     """Uncompressed tar archives, read in place at any offset.
 
@@ -70,7 +68,7 @@ class Tar(Indexed):
         fields: Kinds of further members, by name: ``Image``, ``Mask`` or ``Dense`` for pictures, or ``Plain`` for JSON.
         label_map: For ``mask``: stored value -> label.
         ignore_index: For ``mask``: the label of padding.
-        {storage}
+        **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
 
     Example:
         ``Tar("s3://bucket/imagenet/train-{0000..1023}.tar")``
@@ -80,11 +78,11 @@ class Tar(Indexed):
         self,
         shards: PathsOrUrls,
         *,
-        label_from: str = "auto",
+        label_from: Literal["auto", "cls", "archive", "folder", "none"] = "auto",
         classes: Classes | None = None,
         no_label: int | Sequence[int] | None = None,
         split: str | None = None,
-        missing: str = "error",
+        missing: Missing = "error",
         image: str | None = None,
         mask: str | None = None,
         label: str | None = None,
@@ -127,9 +125,10 @@ class Tar(Indexed):
         labels = ["label"] if "labels" in self._index.columns else []
         self._members: list[str] = self._index.facts["members"]
         kinds = {name: kinds.get(name) or KINDS[name] for name in self._members}
-        self._schema = Schema(schema_of(*labels, **kinds), [name for name in kinds if name not in pictures])
+        self.schema = schema_of(*labels, **kinds)
+        self._optional_fields = [name for name in kinds if name not in pictures]
         if mask is not None:
-            look_at_masks(self)
+            look_at_masks(self, lambda row: Tar.record(self, row)["mask"])
 
     def _build(
         self, roles: Roles, labelling: Labelling, split: str | None, missing: str, build_log: BuildLog
@@ -179,24 +178,24 @@ class Tar(Indexed):
             build_log.note("samples have no label", names[labels.argmin()], int((labels < 0).sum()))
         return columns, {"identity": identity_of(columns, "names", "labels"), "classes": classes, "members": members}
 
-    def _record(self, row: int) -> Record:
+    def record(self, index: int) -> Record:
         columns = self._index.columns
-        name = self._names.string(row)
-        number, start, stop, checksum = columns["images"][row].tolist()
+        name = self._names.string(index)
+        number, start, stop, checksum = columns["images"][index].tolist()
         shard = self._shards[number]
         version = self._versions[number]
         key = key_of(name) if columns["has_named_members"].item(number) else name.rpartition(".")[0]
-        record: Record = {"image": PictureFile(Extent(shard, name, start, stop, version or checksum)), "id": key}
+        record: Record = {"image": LocatedFile(Extent(shard, name, start, stop, version or checksum)), "id": key}
         if "labels" in columns:
-            label = columns["labels"].item(row)
+            label = columns["labels"].item(index)
             record["label"] = label if label >= 0 else NO_LABEL
         for field in self._members:
-            start, stop, checksum = columns[f"member {field}"][row].tolist()
+            start, stop, checksum = columns[f"member {field}"][index].tolist()
             blob = Extent(shard, f"{key}.{USUAL_ENDINGS.get(field, field)}", start, stop, version or checksum)
-            if field not in self._schema.texts:
-                record[field] = PictureFile(blob)
+            if field not in self._optional_fields:
+                record[field] = LocatedFile(blob)
             elif start >= 0:
-                record[field] = TextFile(blob, (Captions if field == "captions" else Json)(self._encoding))
+                record[field] = LocatedFile(blob, parse=(Captions if field == "captions" else Json)(self._encoding))
         return record
 
 

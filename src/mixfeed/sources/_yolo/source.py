@@ -21,8 +21,9 @@ from mixfeed._index.lists import read_lines, read_small_files, unquote
 from mixfeed._index.matching import Finder
 from mixfeed._storage import files as storage
 from mixfeed.sources._annotated import Annotated, Choices, Images, OwnClasses, build_index
-from mixfeed.sources._indexed import Storage, with_storage_arguments
-from mixfeed.sources._objects import BoxStyle
+from mixfeed.sources._indexed import Missing
+from mixfeed.sources._objects import BadObjects, BoxFormat, BoxStyle
+from mixfeed.sources._source import Storage
 from mixfeed.sources._yolo.config import (
     NAMES_FILE,
     Config,
@@ -175,7 +176,6 @@ def _is_of_labels(name: str) -> bool:
     return ending(name) in ("txt", "names", "labels", "data", "yaml", "yml", "cache")
 
 
-@with_storage_arguments
 class Yolo(Annotated):
     """A text file of objects for each image, in YOLO's format.
 
@@ -198,7 +198,7 @@ class Yolo(Annotated):
             The default is ``"cxcywh"``, and raises if the boxes fit their images only in another format.
         bad_objects: For an object with no polygon under ``masks=True``. ``"auto"`` raises, ``"skip_image"`` leaves
             its image out, and ``"skip"`` the object alone, as it does a reversed box.
-        {storage}
+        **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
 
     Example:
         ``Yolo("pallets/data.yaml", "val")``
@@ -213,12 +213,12 @@ class Yolo(Annotated):
         *,
         images: PathOrUrl | None = None,
         keep_empty: bool | None = None,
-        missing: str = "error",
+        missing: Missing = "error",
         classes: Classes | None = None,
         swap: Sequence[Sequence[str | int]] | None = None,
         names: Sequence[str] | None = None,
-        box_format: str | None = None,
-        bad_objects: str = "auto",
+        box_format: BoxFormat | None = None,
+        bad_objects: BadObjects = "auto",
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)

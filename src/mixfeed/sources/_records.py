@@ -1,0 +1,255 @@
+"""A record: a sample as its source describes it, before anything is read."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mixfeed._base.errors import BadFile, MixfeedError, SourceError, nearest
+from mixfeed._base.text import decode
+from mixfeed._decode.cache import DecodedCache
+from mixfeed._decode.picture import Interpretation, ToValues
+from mixfeed._sample.kind import Kind, Schema
+from mixfeed._storage import files as storage
+from mixfeed._storage.downloads import DiskCache
+from mixfeed._storage.files import Blob, Extent
+from mixfeed._storage.locations import Locations
+from mixfeed._storage.url import is_url, split_credentials
+from mixfeed.fields import PerObject, Plain
+from mixfeed.fields._conventions import KINDS
+
+Record = dict[str, Any]
+"""Values by field name."""
+
+_RESERVED = ("size", "original_size")
+
+
+class FieldMistake(MixfeedError):
+    """A sample does not fit the fields that were declared for it. No substitute would mend that."""
+
+
+class File:
+    """A picture's file in a record. The loader reads it, and decodes only the part that the transforms keep.
+
+    Args:
+        path: A local path or a URL. It may go on inside a zip, as in ``photos.zip/cats/1.jpg``.
+        start: The picture's first byte, if the file holds other things too.
+        stop: The byte after its last. The default is the file's end.
+
+    Example:
+        ``File("s3://bucket/pack.bin", start=4096, stop=70_000)``
+    """
+
+    __slots__ = ("path", "start", "stop")
+
+    def __init__(self, path: str | os.PathLike[str], start: int = 0, stop: int | None = None) -> None:
+        self.path = path
+        self.start = start
+        self.stop = stop
+
+    def __repr__(self) -> str:
+        path = os.fspath(self.path)
+        shown = split_credentials(path)[0] if is_url(path) else str(path)
+        span = "" if self.stop is None and not self.start else f", start={self.start}, stop={self.stop}"
+        return f"File({shown!r}{span})"
+
+
+class LocatedFile(File):
+    """A file whose way through servers, archives and databases is known.
+
+    Args:
+        blob: Reads the bytes.
+        annotated_size: The height and width that the record's annotations were made on, if that is known.
+        to_values: For a mask that does not simply store its values.
+        parse: For a file that is no picture. The field's value is ``parse(data, file_name)``, which may raise
+            ``BadFile``.
+    """
+
+    __slots__ = ("annotated_size", "blob", "parse", "to_values")
+
+    def __init__(
+        self,
+        blob: Blob,
+        annotated_size: tuple[int, int] | None = None,
+        to_values: ToValues | None = None,
+        parse: Callable[[bytes, str], Any] | None = None,
+    ) -> None:
+        if type(blob) is Extent:
+            self.path, _, self.start, self.stop, _ = blob
+        else:
+            super().__init__(str(blob))
+        self.blob = blob
+        self.annotated_size = annotated_size
+        self.to_values = to_values
+        self.parse = parse
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """A blob whose bytes the record holds itself."""
+
+    data: bytes | bytearray | memoryview
+    path: str
+    """What messages call the bytes."""
+
+    def __str__(self) -> str:
+        return self.path
+
+    def read(self) -> np.ndarray:
+        return np.frombuffer(bytearray(self.data), np.uint8)
+
+
+@dataclass(frozen=True)
+class Captions:
+    """Parses a text file that holds one caption."""
+
+    encoding: str | None
+
+    def __call__(self, data: bytes, file: str) -> list[str]:
+        return [decode(data, file, self.encoding).strip()]
+
+
+@dataclass(frozen=True)
+class Json:
+    """Parses a JSON file."""
+
+    encoding: str | None
+
+    def __call__(self, data: bytes, file: str) -> Any:
+        try:
+            return json.loads(decode(data, file, self.encoding))
+        except (ValueError, RecursionError) as error:
+            raise BadFile(file, f"is not valid JSON ({error})") from error
+
+
+class Entry(NamedTuple):
+    """A record whose files are located, with all that its source knows of how to open it."""
+
+    record: Record
+    schema: Schema
+    row: int
+    """The record's key in ``cache``."""
+    cache: DecodedCache | None
+    disk_cache: DiskCache | None
+    interpretation: Interpretation
+    complete: Callable[[Record, Mapping[str, LocatedFile]], None] | None
+    """Makes the fields that come out of a picture, once that is open. It is also given the record's files."""
+    needs_checks: bool
+    """False for a format's own values, which were checked when its index was built."""
+
+    def files(self) -> dict[str, LocatedFile]:
+        return {name: value for name, value in self.record.items() if type(value) is LocatedFile}
+
+    def image_blobs(self) -> list[Blob]:
+        """The files of the record's images, of which the first sets the sample's size."""
+        images = (self.record.get(name) for name in self.schema.images)
+        return [image.blob for image in images if type(image) is LocatedFile]
+
+    def blobs_to_read(self, is_cached: bool) -> list[Blob]:
+        """``is_cached`` says that the record's pictures are in memory already."""
+        return [file.blob for file in self.files().values() if file.parse or not is_cached]
+
+
+def check_fields(fields: Any, argument: str = "fields") -> dict[str, Kind]:
+    """Kinds by field name. A list of names makes each ``Plain``."""
+    if isinstance(fields, (list, tuple)) and all(isinstance(name, str) for name in fields):
+        fields = dict.fromkeys(fields, Plain())
+    if not isinstance(fields, (Mapping, type(None))):
+        raise SourceError(f"{argument} must map names to kinds, such as {{'depth': fields.Dense()}}, not {fields!r}.")
+    for name, kind in (fields or {}).items():
+        if isinstance(kind, type) and issubclass(kind, Kind):
+            raise SourceError(f"{argument} takes instances of kinds: write {kind.__name__}(), not {kind.__name__}.")
+        if not isinstance(name, str) or not isinstance(kind, Kind):
+            raise SourceError(f"{argument} must map names to kinds from mixfeed.fields, not {name!r} to {kind!r}.")
+        if name in _RESERVED:
+            raise SourceError(f"mixfeed sets {name!r} itself, so {argument} cannot have it. Rename the field.")
+    return dict(fields or {})
+
+
+def check_schema(title: str, schema: Any, is_users: bool) -> Schema:
+    """A source's ``schema``, with the image that sets a sample's size first."""
+    kinds = check_fields(schema, f"{title}'s schema")
+    if is_users:
+        kinds = {name: _usual_kind(name, kind) for name, kind in kinds.items()}
+    images = [name for name, kind in kinds.items() if kind._is_image]
+    if not images:
+        raise SourceError(f"{title}'s schema has no image. Add one, as in {{'image': fields.Image()}}.")
+    first = "image" if "image" in images else images[0]
+    return Schema({first: kinds[first]} | kinds)
+
+
+def _usual_kind(name: str, kind: Kind) -> Kind:
+    """``label``, ``tags`` and ``classes`` hold classes, for which users have no kind to write."""
+    if type(kind) is Plain and isinstance(KINDS.get(name), Plain):
+        return KINDS[name]
+    return KINDS["classes"] if type(kind) is PerObject and name == "classes" else kind
+
+
+def check_record(record: Any, schema: Schema, locations: Locations, optional: Collection[str] = ()) -> Record:
+    """A copy of a user's record, in the schema's order and with its files located. It may lack ``optional`` fields."""
+    kinds = schema.kinds
+    if not isinstance(record, Mapping):
+        raise FieldMistake(f"A record must be a dict with the schema's fields, not a {type(record).__name__}.")
+    if record.keys() != kinds.keys():
+        _check_names(record, kinds, optional)
+    if record[schema.images[0]] is None:
+        raise FieldMistake(f"The record's {schema.images[0]!r} is None, but every sample needs its image.")
+    return {name: _located(name, record[name], kind, locations) for name, kind in kinds.items() if name in record}
+
+
+def _check_names(record: Mapping[Any, Any], kinds: Mapping[str, Kind], optional: Collection[str]) -> None:
+    lacking = [name for name in kinds if name not in record and name not in optional]
+    for name in record:
+        if name not in kinds:
+            advice = nearest(name, lacking) if lacking else "Give it a kind there, if only fields.Plain()."
+            raise FieldMistake(f"The record has {name!r}, which the source's schema lacks. {advice}")
+    if lacking:
+        raise FieldMistake(f"The record lacks {lacking[0]!r}, which is in the schema. Give None if a sample has none.")
+
+
+def _located(name: str, value: Any, kind: Kind, locations: Locations) -> Any:
+    """Each form of a file as a ``LocatedFile``. Any other value is returned."""
+    if type(value) is LocatedFile:
+        return value
+    if kind._per_object or not kind._covers_image:
+        if isinstance(value, File):
+            raise FieldMistake(f"{name!r} is a File, but {kind!r} reads no files. Give its values.")
+        return value
+    if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:  # Hugging Face's Image(decode=False)
+        value = value["bytes"] or value["path"]
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return LocatedFile(InMemory(value, f"The encoded {name}"))
+    if isinstance(value, (str, os.PathLike)):
+        value = File(value)
+    return LocatedFile(_blob_of(name, value, locations)) if isinstance(value, File) else value
+
+
+def _blob_of(name: str, file: File, locations: Locations) -> Blob:
+    if not isinstance(file.path, (str, os.PathLike)):
+        raise FieldMistake(f"The File of {name!r} needs a path or a URL, not a {type(file.path).__name__}.")
+    path = _locate(f"The path of {name!r}", os.fspath(file.path), locations)
+    start = file.start
+    stop = file.stop
+    if stop is None and start == 0:
+        return storage.file_at(path)
+    are_whole = all(isinstance(offset, (int, np.integer)) for offset in (start, 0 if stop is None else stop))
+    if not are_whole or start < 0 or (stop is not None and stop <= start):
+        raise FieldMistake(f"{name!r} is {file!r}, but start and stop must be byte offsets, with start below stop.")
+    return Extent(path, start=int(start), stop=None if stop is None else int(stop))
+
+
+def _locate(what: str, path: str, locations: Locations) -> str:
+    if ".zip/" in path.lower() or path.startswith("file:"):
+        return locations.enter(what, path)
+    if not is_url(path):
+        return path if path.startswith("/") else locations.locate(what, path)
+    # Locations remembers each URL that it is given, so it is given only the server's.
+    public, user, query = split_credentials(path)
+    scheme, _, rest = public.partition("://")
+    server = locations.locate(what, f"{scheme}://{user}{rest.partition('/')[0]}{query}")
+    return storage.beside(server, public)
