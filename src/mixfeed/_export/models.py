@@ -290,7 +290,7 @@ def _as_corners(boxes: Any) -> torch.Tensor:
 
 def _boxes_to_check(caller: str, rows: list[torch.Tensor]) -> torch.Tensor:
     """All rows' boxes, or none."""
-    filled = [boxes for boxes in rows if len(boxes)]
+    filled = [boxes for boxes in rows if len(boxes) and not boxes.is_meta]
     if filled and _is_looked_at(f"{caller}'s boxes", filled[0]):
         return torch.cat([boxes.detach().cpu().float() for boxes in filled])
     return torch.empty((0, 4), device="cpu")
@@ -298,7 +298,8 @@ def _boxes_to_check(caller: str, rows: list[torch.Tensor]) -> torch.Tensor:
 
 def _check_pixels(caller: str, boxes: torch.Tensor) -> None:
     """A crop may leave a sliver of a box in the first pixel, but that begins at 0."""
-    if len(boxes) and boxes.max() <= 1 + _OVERSHOOT and boxes[:, :2].max() > 0:
+    has_area = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
+    if (boxes[has_area, :2] > 0).any() and boxes.max() <= 1 + _OVERSHOOT:
         raise MixfeedError(
             f"{caller} takes XYXY boxes in pixels, but these run only from 0 to 1. Multiply them by the row's size."
         )
@@ -306,8 +307,8 @@ def _check_pixels(caller: str, boxes: torch.Tensor) -> None:
 
 def _is_looked_at(what: str, values: torch.Tensor) -> bool:
     """Reading values waits for a GPU, so only its first batch is checked. A chain treats all batches alike."""
-    if values.is_cpu:
-        return True
+    if values.is_cpu or values.is_meta:
+        return values.is_cpu
     is_first = what not in _checked_on_device
     _checked_on_device.add(what)
-    return is_first and not values.is_meta
+    return is_first
