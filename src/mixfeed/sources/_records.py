@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mixfeed._base.arguments import PathOrUrl
 from mixfeed._base.errors import BadFile, MixfeedError, SourceError, nearest
 from mixfeed._base.text import decode
 from mixfeed._decode.cache import DecodedCache
@@ -47,7 +48,7 @@ class File:
 
     __slots__ = ("path", "start", "stop")
 
-    def __init__(self, path: str | os.PathLike[str], start: int = 0, stop: int | None = None) -> None:
+    def __init__(self, path: PathOrUrl, start: int = 0, stop: int | None = None) -> None:
         self.path = path
         self.start = start
         self.stop = stop
