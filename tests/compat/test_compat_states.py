@@ -23,6 +23,7 @@ from mixfeed.compat import basicsr, detic, dinov3, openselfsup
 RECORD = Path(__file__).parents[1] / "golden/compat-1.json"
 STEPS = 16
 STOPS = (0, 1, 3, 7)
+REFUSED = -1
 RANKS = ((0, 1), (1, 2))
 TRAIN = {"phase": "train", "batch_size_per_gpu": 2, "num_worker_per_gpu": 0}
 LABELS = [0] * 8 + [1, 3, 3]
@@ -57,6 +58,11 @@ def choosy(record):
     """Refuses a third of the records, after drawing."""
     mapped = noisy(record)
     return mapped if mapped["noise"] % 3 else None
+
+
+def marking(record):
+    """Shows which rows ``choosy`` refuses."""
+    return choosy(record) or {"number": REFUSED, "noise": 0}
 
 
 def loops(loader):
@@ -130,7 +136,7 @@ def stateful_children(world_size):
     return [own, openselfsup.build_dataloader(Noisy(), 1, 0)]
 
 
-def cases(folder, rank, world_size):
+def cases(folder, rank, world_size, choosy=choosy):
     """For each name, a function that makes the loader, and one that gives its batches as a trainer takes them."""
     uniform = partial(epochs, labels=LABELS)
     on_cpu = partial(prefetched, make_prefetcher=basicsr.CPUPrefetcher)
@@ -210,7 +216,13 @@ def test_samples_and_states_are_the_first_releases(name, rank, world_size, tmp_p
     make, take = cases(tmp_path, rank, world_size)[name]
     recorded = json.loads(RECORD.read_text())[f"{name}, rank {rank} of {world_size}"]
     batches, states = run(make(), take, STEPS, STOPS)
-    assert samples_in(batches) == samples_in(recorded["batches"])
+    if name in ("detic refusals", "detic ratios alone"):  # only the records that replace refused ones may differ
+        marked, _ = run(cases(tmp_path, rank, world_size, marking)[name][0](), take, STEPS)
+        rows = [np.concatenate([*map(json.loads, samples_in(each))]) for each in (marked, batches, recorded["batches"])]
+        is_kept = rows[0] != REFUSED
+        assert 0.5 < is_kept.mean() < 1 and (rows[1] == rows[2])[is_kept].all()
+    else:
+        assert samples_in(batches) == samples_in(recorded["batches"])
     assert states.keys() == recorded["states"].keys()
     for stop, state in [*recorded["states"].items(), *through_a_file(states).items()]:
         loader = make()

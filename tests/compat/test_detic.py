@@ -252,6 +252,16 @@ def test_a_refused_record_is_replaced_alike_each_time_from_its_own_bucket():
         first(mixed(mapper=lambda r: r if r["dataset_source"] else None), 20)
 
 
+@pytest.mark.parametrize("sampler", [None, [0] * 40], ids=["ours", "a caller's"])
+def test_a_refusal_is_no_fault_and_the_next_try_draws_anew_but_a_mappers_error_is_raised(sampler, caplog):
+    options = {"sampler": sampler, "total_batch_size": 1}
+    loader = build(BOXES[:1], mapper=lambda record: record if random.random() < 0.3 else None, **options)
+    assert ids(first(loader, 40)) == [0] * 40
+    assert not caplog.text and not any(loader.stats()["replacements"].values())
+    with pytest.raises(mf.SampleError, match="KeyError: 'absent'"):
+        first(build(BOXES, mapper=lambda record: record["absent"], **options), 1)
+
+
 def with_instances(record):
     boxes = SimpleNamespace(gt_boxes=torch.rand(2, 4))
     return {**record, "image": torch.full((3, 64, 64), record["image_id"], dtype=torch.uint8), "instances": boxes}

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import errno
 import traceback
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mixfeed._base.errors import BadFile, MixfeedError, SampleError, SourceError
+from mixfeed._base.keys import mix
 from mixfeed._batch.feed import Feed
 from mixfeed._plan.job import Job
 from mixfeed._storage import files as storage
@@ -31,6 +33,10 @@ class Unusable(Exception):
     """A user's code fails on this sample every time. The failure is the cause."""
 
 
+class Refused(MixfeedError):
+    """A dataset declines a sample, so the row takes the next of the job's ``alternatives``, with no warning."""
+
+
 class Replacement(NamedTuple):
     row: int
     part: int
@@ -48,17 +54,31 @@ class Substitutes:
         self._own_count = own_count
         self._raised: Exception | None = None
         self.samples: list[int] = job.sample.tolist()
+        self.keys: list[int] = job.key.tolist()
         self.replacements: list[Replacement] = []
+        self._refusals: Counter[int] = Counter()
 
     def replace(self, row: int, failure: Exception) -> None:
         """Put the row's next substitute in place of a bad sample. Raise for any other failure."""
         if failure is self._raised:  # a partner's, on its way out through the row that asked for it
             raise failure
+        if isinstance(failure, Refused) and self._take_alternative(row):
+            return
         try:
             self._replace(row, failure)
         except SampleError as error:
             self._raised = error
             raise
+
+    def _take_alternative(self, row: int) -> bool:
+        """The row also gets a new key, since a refusal may follow from what was drawn. False if none is left."""
+        tried = self._refusals[row]
+        if self._job.alternatives is None or tried == self._job.alternatives.shape[1]:
+            return False
+        self.samples[row] = self._job.alternatives.item(row, tried)
+        self.keys[row] = mix(self.keys[row])
+        self._refusals[row] += 1
+        return True
 
     def _replace(self, row: int, failure: Exception) -> None:
         feed = self._feeds[row]

@@ -45,10 +45,10 @@ class Rows:
         self._job = job
         self._setting = Setting(seed, job.step)
         self.parts: list[int] = job.part.tolist()
-        self.keys: list[int] = job.key.tolist()
         self.feeds = [feeds[part] for part in self.parts]
         self.substitutes = Substitutes(job, self.feeds, self._own_count)
         self.samples = self.substitutes.samples
+        self.keys = self.substitutes.keys
         self.chains = {feed: feed.chains.at(job.step) for feed in dict.fromkeys(self.feeds)}
         self.warnings: dict[str, None] = {}
         self._row_at_hand = 0

@@ -24,6 +24,8 @@ class Job(NamedTuple):
     valid: np.ndarray | None = None
     """In evaluation, False for filler rows."""
     others: Others | None = None
+    alternatives: np.ndarray | None = None
+    """(rows, n) substitutes to try in turn for a sample that its dataset refuses. A refusal is no fault."""
 
     def is_same(self, other: Job | None) -> bool:
         """Whether both jobs give the same batch."""

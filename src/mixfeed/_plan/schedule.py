@@ -49,7 +49,7 @@ class Training:
     def _job_of(self, step: int, picks: Picks) -> Job:
         substitutes = None
         if self.replace:
-            keys = _substitute_keys(picks.key)
+            keys = substitute_keys(picks.key)
             substitutes = np.empty(keys.shape, np.int64)
             for part, group in set(zip(picks.part.tolist(), picks.group.tolist())):
                 rows = (picks.part == part) & (picks.group == group)
@@ -93,7 +93,7 @@ class Evaluation:
             positions = positions[positions < len(group)]
         samples = _members(group, positions)
         keys = fold(named_key(self.seed, "evaluation"), samples.astype(np.uint64))
-        substitutes = _members(group, _substitute_keys(keys)) if self.replace else None
+        substitutes = _members(group, substitute_keys(keys)) if self.replace else None
         return Job(step, np.zeros(len(samples), np.int64), samples, keys, substitutes, valid=positions < len(group))
 
 
@@ -107,8 +107,9 @@ class Schedule(Protocol):
         """This rank's job at ``step``, or None past the last."""
 
 
-def _substitute_keys(keys: np.ndarray) -> np.ndarray:
-    return fold(keys[:, None], np.arange(SUBSTITUTES, dtype=np.uint64) + 2**48)
+def substitute_keys(keys: np.ndarray, count: int = SUBSTITUTES) -> np.ndarray:
+    """For each row's key, a key for each of ``count`` substitutes."""
+    return fold(keys[:, None], np.arange(count, dtype=np.uint64) + 2**48)
 
 
 def _members(group: np.ndarray | range, positions: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from mixfeed._batch.feed import Feed
 from mixfeed._loader.base import BaseLoader
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.ranks import Ranks
+from mixfeed._plan.job import Job
 from mixfeed._plan.schedule import Schedule
 from mixfeed._plan.state import changed, decode, differences, encode, not_a_state
 from mixfeed._workers.choice import Workers
@@ -40,6 +41,7 @@ class SampledLoader(BaseLoader):
             be endless.
         source: Loaded in place of ``dataset``, which wraps it. A built-in source then keeps its fast path.
         output: Gives a batch of ``source`` the shape that one of ``dataset`` has.
+        complete_job: Adds to each job what only the caller knows, such as its ``alternatives``.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class SampledLoader(BaseLoader):
         *,
         source: Any = None,
         output: Callable[[Any], Any] | None = None,
+        complete_job: Callable[[Job], Job] | None = None,
         transform: Any = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         seed: int = 0,
@@ -80,6 +83,7 @@ class SampledLoader(BaseLoader):
         self.drop_last = getattr(batches, "drop_last", False)
         self.num_workers = num_workers
         self._batches = batches
+        self._complete_job = complete_job
         self._seed = check_int("seed", seed)
         self._epoch: int | None = None
         self._loop = 0
@@ -95,7 +99,7 @@ class SampledLoader(BaseLoader):
         self._loop = self._loop + 1 if epoch == self._epoch else 0
         self._epoch = epoch
         key = named_key(self._seed, "sampled", rank, epoch, self._loop)
-        schedule = ListedSchedule(iter(self._batches), key, world_size)
+        schedule = ListedSchedule(iter(self._batches), key, world_size, self._complete_job)
         for step in itertools.count():
             if schedule.job(step) is None:
                 return

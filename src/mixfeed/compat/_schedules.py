@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -170,7 +170,10 @@ def _as_array(positions: range) -> np.ndarray:
 class ListedSchedule:
     """Steps as an iterator of lists of indices gives them. Each is remembered until it has been delivered."""
 
-    def __init__(self, batches: Iterator[Iterable[int]], key: int, world_size: int) -> None:
+    def __init__(
+        self, batches: Iterator[Iterable[int]], key: int, world_size: int, complete_job: Callable[[Job], Job] | None
+    ) -> None:
+        self._complete_job = complete_job
         self.world_size = world_size
         self._batches = enumerate(batches)
         self._key = key
@@ -192,6 +195,7 @@ class ListedSchedule:
         for step, indices in self._batches:
             samples = np.fromiter(indices, np.int64)
             keys = fold(fold(self._key, step), np.arange(len(samples), dtype=np.uint64))
-            self._jobs[step] = Job(step, part=np.zeros_like(samples), sample=samples, key=keys)
+            job = Job(step, part=np.zeros_like(samples), sample=samples, key=keys)
+            self._jobs[step] = job if self._complete_job is None else self._complete_job(job)
             if step == last_step:
                 return

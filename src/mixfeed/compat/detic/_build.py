@@ -16,7 +16,14 @@ from mixfeed._base.log import warn
 from mixfeed._loader.ranks import Ranks, from_every_rank
 from mixfeed.compat._common import OptionError, modules_with
 from mixfeed.compat._loader import SampledLoader
-from mixfeed.compat.detic._loader import BucketedIndices, EndlessLoader, MappedRecords, RecordBuckets, check_batch_sizes
+from mixfeed.compat.detic._loader import (
+    Alternatives,
+    BucketedIndices,
+    EndlessLoader,
+    MappedRecords,
+    RecordBuckets,
+    check_batch_sizes,
+)
 from mixfeed.compat.detic._records import get_detection_dataset_dicts_with_source
 from mixfeed.compat.detic._samplers import (
     MultiDatasetSampler,
@@ -118,7 +125,7 @@ def _build(
         raise OptionError(f"mapper must be a function of a record, or None, not {mapper!r}.")
     by_source = bool(multi_dataset_grouping)
     buckets = RecordBuckets(dataset, by_source=by_source, by_aspect=by_source or bool(aspect_ratio_grouping))
-    mapped = MappedRecords(dataset, mapper, groups=buckets.numbers())
+    mapped = MappedRecords(dataset, mapper)
 
     source_count = max(check_int("num_datasets", num_datasets, least=1), int(buckets.sources.max()) + 1)
     _, world_size = Ranks().look_up()
@@ -146,7 +153,8 @@ def _build(
     if weight_unit != "samples":
         raise OptionError("weight_unit needs one of this module's samplers. Remove it, or use MultiDatasetSampler.")
     batches = BucketedIndices(sampler, buckets, sizes)
-    return SampledLoader(mapped, batches, collate_fn=list, num_workers=num_workers)
+    alternatives = Alternatives([buckets.numbers()])
+    return SampledLoader(mapped, batches, complete_job=alternatives.add_to, collate_fn=list, num_workers=num_workers)
 
 
 def is_config(value: Any) -> bool:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 import pickle
-import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,17 +13,18 @@ from torch.utils.data import IterableDataset
 
 from mixfeed import Loader, Part
 from mixfeed._base.arguments import check_int
-from mixfeed._base.errors import MixfeedError
 from mixfeed._base.log import warn
+from mixfeed._batch.failures import Refused
 from mixfeed._index.columns import RaggedColumn, pack_bytes
-from mixfeed._plan.order import Stream
+from mixfeed._plan.job import Job
+from mixfeed._plan.schedule import Training, substitute_keys
 from mixfeed._plan.state import saved_seed
 from mixfeed.compat._common import OptionError
 from mixfeed.compat.detic._records import source_of
 from mixfeed.compat.detic._samplers import WHOLE_DATASET, Subset, SubsetSampler
 from mixfeed.sources._adapting import length_of
 
-_MOST_STAND_INS = 100
+_ALTERNATIVES = 100
 
 
 class EndlessLoader(Loader):
@@ -40,6 +40,9 @@ class EndlessLoader(Loader):
         has_fresh_seed: bool,
         **options: Any,
     ) -> None:
+        subsets = sorted(_subsets_of(sampler, buckets), key=lambda subset: subset.name)  # as a Loader orders its parts
+        numbers = buckets.numbers()
+        self._alternatives = Alternatives([numbers[subset.members] for subset in subsets])
         parts = {
             subset.name: _RepeatedPart(
                 _SubsetSource(dataset, subset.members, buckets.landscape),
@@ -48,7 +51,7 @@ class EndlessLoader(Loader):
                 shuffle=sampler._shuffle,
                 global_batch_size=sizes[buckets.sources[subset.members[0]]] if buckets.by_source else None,
             )
-            for subset in _subsets_of(sampler, buckets)
+            for subset in subsets
         }
         super().__init__(
             parts,
@@ -68,6 +71,37 @@ class EndlessLoader(Loader):
         if self._has_fresh_seed:
             self.seed = saved_seed(state)
         super().load_state_dict(state, allow_changes=allow_changes)
+
+    def _schedule(self) -> Training:
+        return _TrainingWithAlternatives(**vars(super()._schedule()), alternatives=self._alternatives)
+
+
+class Alternatives:
+    """Plans the records that take a refused one's place. They have its source and orientation.
+
+    Args:
+        buckets: For each part, the number of each of its records' bucket.
+    """
+
+    def __init__(self, buckets: Sequence[np.ndarray]) -> None:
+        self._buckets = buckets
+        self._members = [{number: np.flatnonzero(part == number) for number in np.unique(part)} for part in buckets]
+
+    def add_to(self, job: Job) -> Job:
+        keys = substitute_keys(job.key, _ALTERNATIVES)
+        alternatives = np.empty(keys.shape, np.int64)
+        for row, (part, sample) in enumerate(zip(job.part.tolist(), job.sample.tolist())):
+            members = self._members[part][self._buckets[part][sample]]
+            alternatives[row] = members[keys[row] % len(members)]
+        return job._replace(alternatives=alternatives)
+
+
+@dataclass(frozen=True)
+class _TrainingWithAlternatives(Training):
+    alternatives: Alternatives = field(kw_only=True)
+
+    def job(self, step: int) -> Job:
+        return self.alternatives.add_to(super().job(step))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,53 +150,34 @@ def _subsets_of(sampler: SubsetSampler, buckets: RecordBuckets) -> list[Subset]:
 
 
 class MappedRecords:
-    """Gives ``mapper`` a fresh copy of a record. Where it returns None, others of the record's group stand in.
-
-    This is apart from ``on_error="replace"``. A refusal is the mapper's answer and no fault, so it has no warning or
-    budget, while the mapper's exceptions must still be raised. And a job's substitutes are planned ahead, whereas
-    saved runs rely on stand-ins that depend on what the mapper drew before it refused.
+    """Gives ``mapper`` a fresh copy of a record. The mapper refuses a record by returning None.
 
     Args:
         records: A list, or any map-style dataset.
         mapper: A function of a record, or None.
-        groups: A whole number for each record.
     """
 
-    def __init__(self, records: Any, mapper: Callable[[Any], Any] | None, groups: np.ndarray) -> None:
+    def __init__(self, records: Any, mapper: Callable[[Any], Any] | None) -> None:
         self._mapper = mapper
-        self._groups = groups
-        self._members: dict[int, np.ndarray] = {}
+        self._length = len(records)
         self._records = _PackedRecords(records) if isinstance(records, (list, tuple)) else records
 
     def __len__(self) -> int:
-        return len(self._groups)
+        return self._length
 
     def __getitem__(self, index: int) -> Any:
-        if self._mapper is None:
-            return self._copy_of(index)
-        for candidate in self._candidates(index):
-            mapped = self._mapper(self._copy_of(candidate))
-            if mapped is not None:
-                return mapped
-        raise MixfeedError(
-            f"a mapper that returned None for record {index} and for each of up to {_MOST_STAND_INS} others of its "
-            "dataset. Mend the mapper, or leave out the records that it refuses."
-        )
-
-    def _copy_of(self, index: int) -> Any:
         record = self._records[index]
-        return record if isinstance(self._records, _PackedRecords) else copy.deepcopy(record)
-
-    def _candidates(self, index: int) -> Iterator[int]:
-        yield index
-        group = int(self._groups[index])
-        if group not in self._members:
-            self._members[group] = np.flatnonzero(self._groups == group)
-        members = self._members[group]
-        # A loader seeds `random` for each draw, so a replay tries the same records.
-        stream = Stream(len(members), random.getrandbits(64), members=members)
-        stand_ins, _ = stream.draw(np.arange(min(len(members), _MOST_STAND_INS)))
-        yield from stand_ins.tolist()
+        if not isinstance(self._records, _PackedRecords):
+            record = copy.deepcopy(record)
+        if self._mapper is None:
+            return record
+        mapped = self._mapper(record)
+        if mapped is None:
+            raise Refused(
+                f"a mapper that returned None for record {index}. A loader gives up after {_ALTERNATIVES} such records "
+                "in a row. Mend the mapper, or leave out the records that it refuses."
+            )
+        return mapped
 
 
 class _PackedRecords:
