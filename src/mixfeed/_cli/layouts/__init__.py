@@ -101,7 +101,7 @@ def _open_with_remedies(guess: Guess) -> tuple[Guess, Any]:
     try:
         with redirected(lambda warning: None):  # many guesses are opened, and init reports the chosen one's notes
             source = source_class(**arguments)
-        source._check_depth()
+        source._prepare_to_load()
     except SourceError as error:
         mended = guess | remedy_of(error)
         if mended == guess:
