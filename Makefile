@@ -18,7 +18,9 @@ INSTALL := $(BIN)/pip install --config-settings editable.mode=inplace --config-s
 demo: core
 	$(BIN)/mixfeed demo
 
+# Under PYTHONDONTWRITEBYTECODE, each process that a test starts would otherwise compile mixfeed again.
 test: $(VENV)/.dev core
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 core: $(VENV)/.library

@@ -152,9 +152,9 @@ def soak(folder, url, steps, kill_count, restarts):
 
     mf.sources.ImageFolder(folder / "jpeg").build_block_index()
     make = functools.partial(make_loader, folder, f"{url}/png.tar", steps)
-    # Compiling the index's kernels takes memory, once, which must not count as a rank's growth.
+    # What is imported and cached at first use takes memory once, which must not count as a rank's growth.
     with make(rank=0, world_size=1, num_workers=0) as loader:
-        for step in range(0, steps, max(1, steps // 200)):
+        for step in range(0, steps, max(1, steps // 20)):
             loader.batch(step)
     kills = set(random.Random(0).sample(range(steps), kill_count))
     edges = np.linspace(0, steps, restarts + 2).astype(int).tolist()

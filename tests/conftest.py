@@ -1,5 +1,8 @@
 import os
 
+# Before torch is imported. Its idle threads would spin, on a core that another test needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
 from hypothesis import HealthCheck, settings
 from support import DATA, write_coco, write_folder, write_shards

@@ -1,5 +1,7 @@
 """Datasets and comparisons that many tests use."""
 
+import atexit
+import functools
 import hashlib
 import io
 import itertools
@@ -10,6 +12,7 @@ import socket
 import subprocess
 import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -145,11 +148,32 @@ def drawn(loader, steps):
     return [pair for step in steps for pair in zip(loader.draws(step).source, loader.draws(step).index.tolist())]
 
 
-def python(*arguments, check=True, timeout=240, env=None, inside=(), **options):
-    """Run Python in a process of its own, with this folder importable."""
+def _environment(changes):
     folders = filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(folders), **(env or {})}
-    command = [*inside, sys.executable, *map(str, arguments)]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(folders), **(changes or {})}
+
+
+@functools.cache
+def warm_python():
+    """A command that stands in for ``python``, and saves the seconds of importing torch. Its server starts now."""
+    script = str(ROOT / "tests/warm_python.py")
+    folder = tempfile.mkdtemp()  # a socket's path must be short
+    address = f"{folder}/socket"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    server = subprocess.Popen([sys.executable, script, "serve", address], env=_environment(None), **pipes)
+    atexit.register(lambda: (server.kill(), server.wait(), shutil.rmtree(folder)))
+    assert server.stdout.readline() == b"ready\n"
+    return sys.executable, "-S", script, "run", address
+
+
+def python(*arguments, warm=False, check=True, timeout=240, env=None, inside=(), **options):
+    """Run Python in a process of its own, with this folder importable.
+
+    Pass ``warm=True`` unless the test is about imports, start-up or memory, or needs Python's own flags or ``inside``.
+    """
+    assert not (warm and inside)
+    env = _environment(env)
+    command = [*inside, *(warm_python() if warm else [sys.executable]), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=env, **options)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
@@ -163,11 +187,12 @@ def unshare(namespace, set_up):
     return [*prefix, "sh", "-c", f'{set_up}; exec "$@"', "sh"]
 
 
-def torchrun(ranks, *arguments, **options):
-    """Run a script on gloo ranks that talk over loopback."""
+def torchrun(ranks, *arguments, warm=True, **options):
+    """Run a script on gloo ranks that talk over loopback. Only ranks that are not ``warm`` hash strings differently."""
     launch = ["--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    launch += ["--no-python", *warm_python()] if warm else []
     env = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
-    return python("-m", "torch.distributed.run", *launch, *arguments, env=env, **options)
+    return python("-m", "torch.distributed.run", *launch, *arguments, warm=True, env=env, **options)
 
 
 def free_port():

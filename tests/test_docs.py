@@ -41,7 +41,7 @@ def test_the_demo_learns_mixes_and_resumes(demo):
 
 def run(page, desk, **options):
     (desk / "page.py").write_text("\n".join(blocks(page, "python")))
-    return python("page.py", cwd=desk, **options).stdout
+    return python("page.py", warm=True, cwd=desk, **options).stdout
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_the_co_training_tutorial_finds_stars_only_with_tags(desk):
 
 def test_the_commands_run(desk):
     for line in blocks(ROOT / "docs/recipes.md", "sh")[0].splitlines():
-        assert python("-m", *shlex.split(line, comments=True), cwd=desk).stdout
+        assert python("-m", *shlex.split(line, comments=True), warm=True, cwd=desk).stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -154,7 +154,7 @@ def test_a_recipe_names_it_as_its_output(scenes, tmp_path):
     split = {"global_batch_size": 4, "source": source, "transform": [{"Resize": 96}, "Normalize"], "output": "to_detr"}
     recipe = write_json(tmp_path / "recipe.json", version=1, val=split)
     assert plain(mf.from_recipe(recipe, "val").batch(0)) == plain(mf.to_detr(evaluation(scenes).batch(0)))
-    python("-m", "mixfeed", "preview", recipe, "--split", "val", "-o", tmp_path / "drawn.png")
+    python("-m", "mixfeed", "preview", recipe, "--split", "val", "-o", tmp_path / "drawn.png", warm=True)
     assert Image.open(tmp_path / "drawn.png").width > 400
 
 

@@ -5,13 +5,12 @@ import os
 import pickle
 import signal
 import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import picture, plain, python, save, take, write_json
+from support import picture, plain, python, save, take, warm_python, write_json
 
 import mixfeed as mf
 from mixfeed import transforms as T
@@ -186,12 +185,12 @@ mixfeed.sources.ImageFolder(sys.argv[1]).build_block_index()
 
 
 def test_a_killed_build_goes_on_and_ranks_that_build_at_once_agree(folder, reads):
-    assert python("-c", KILLED, folder, check=False).returncode == -signal.SIGKILL
+    assert python("-c", KILLED, folder, warm=True, check=False).returncode == -signal.SIGKILL
     assert mf.sources.ImageFolder(folder).build_block_index()["indexed"] == COUNT and len(reads) == COUNT - 7
     for path in folder.parent.glob("cache/*.blocks*"):
         path.unlink()
     code = "import mixfeed, json, sys; print(json.dumps(mixfeed.sources.ImageFolder(sys.argv[1]).build_block_index()))"
-    ranks = [subprocess.Popen([sys.executable, "-c", code, folder], stdout=subprocess.PIPE) for _ in range(2)]
+    ranks = [subprocess.Popen([*warm_python(), "-c", code, folder], stdout=subprocess.PIPE) for _ in range(2)]
     first, second = (json.loads(rank.communicate()[0]) for rank in ranks)
     assert first.pop("read") + second.pop("read") == COUNT and first == second and first["indexed"] == COUNT
 

@@ -3,10 +3,9 @@
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
-from support import picture, python, save, unshare, write_coco
+from support import picture, python, save, unshare, warm_python, write_coco
 
 from mixfeed._index import columns
 from mixfeed.sources import Coco, ImageFolder, ImageList
@@ -37,14 +36,14 @@ def ids(source):
 
 
 def test_eight_ranks_build_an_index_once(photos, cache):
-    ranks = [subprocess.Popen([sys.executable, "-c", OPEN, photos], stdout=subprocess.PIPE) for _ in range(8)]
+    ranks = [subprocess.Popen([*warm_python(), "-c", OPEN, photos], stdout=subprocess.PIPE) for _ in range(8)]
     assert sorted(b"".join(rank.communicate()[0] for rank in ranks).split()) == [b"24"] * 8 + [b"built"]
 
 
 def test_a_killed_build_is_done_again(photos, cache):
-    assert python("-c", OPEN, photos, "die", check=False).returncode == -9
-    assert python("-c", OPEN, photos).stdout.split() == ["built", "24"]
-    assert python("-c", OPEN, photos).stdout.split() == ["24"]
+    assert python("-c", OPEN, photos, "die", warm=True, check=False).returncode == -9
+    assert python("-c", OPEN, photos, warm=True).stdout.split() == ["built", "24"]
+    assert python("-c", OPEN, photos).stdout.split() == ["24"]  # in a Python with another hash seed
     assert not list(cache.glob("*.partial"))
 
 
@@ -104,5 +103,5 @@ pickle.load = pickle.loads = pickle.Unpickler = mf.sources._coco.parse = None
 mf.Loader(mf.sources.Coco(sys.argv[1], masks=True), global_batch_size=2).load_state_dict(json.loads(state))
 """
     before = sorted(scenes.parent.rglob("*"))
-    python("-c", script, scenes)
+    python("-c", script, scenes, warm=True)
     assert sorted(scenes.parent.rglob("*")) == before

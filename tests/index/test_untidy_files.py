@@ -181,7 +181,8 @@ def test_past_a_limit_the_refusal_needs_little_time_or_memory(tmp_path, photos):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         with open(tmp_path / name, "wb") as file:
             file.truncate(content) if isinstance(content, int) else file.write(content)
-    said = dict(line.split(" ", 1) for line in python("-c", UNDER_CAPS, tmp_path, photos).stdout.splitlines())
+    printed = python("-c", UNDER_CAPS, tmp_path, photos, warm=True).stdout
+    said = dict(line.split(" ", 1) for line in printed.splitlines())
     for name, (_, cause) in files.items():
         assert cause in said[name.partition("/")[0]]
 

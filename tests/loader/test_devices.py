@@ -18,7 +18,7 @@ needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="the stand-i
 
 
 def test_gpu_check_passes():
-    report = python(ROOT / "scripts/gpu_check.py").stdout
+    report = python(ROOT / "scripts/gpu_check.py", warm=True).stdout
     assert report.count(": yes") >= 3 and report.count("images a second") == 3
 
 

@@ -15,7 +15,7 @@ def steps(folder):
 def test_a_killed_run_resumes_bit_for_bit_on_other_ranks_and_workers(scenes, photos, tmp_path):
     for name in ("unbroken", "killed", "1", "4"):
         (tmp_path / name).mkdir()
-    torchrun(2, SCRIPT, scenes, photos, tmp_path / "unbroken", 1)
+    torchrun(2, SCRIPT, scenes, photos, tmp_path / "unbroken", 1, warm=False)
     unbroken = steps(tmp_path / "unbroken")
     assert len(unbroken) == 10
     assert {(step["source"], len(step["rows"])) for step in unbroken.values()} == {("coco", 16), ("imagenet", 64)}

@@ -226,6 +226,7 @@ def test_to_torchvision_refuses_a_batch_without_boxes(photos):
 
 
 def test_the_example_trains_a_detector(scenes):
-    lines = python(ROOT / "examples/train_detector.py", scenes, scenes.parent, "--steps", 5, "--size", 64).stdout
+    script = ROOT / "examples/train_detector.py"
+    lines = python(script, scenes, scenes.parent, "--steps", 5, "--size", 64, warm=True).stdout
     losses = [float(line.split()[-1]) for line in lines.splitlines()]
     assert len(losses) == 5 and losses[-1] < losses[0]

@@ -261,9 +261,8 @@ assert (loader.batch(0)["image"] == before["image"]).all()
 
 @pytest.mark.parametrize("most_private", [0, columns.MOST_PRIVATE_BYTES])
 def test_overwriting_the_cache_does_not_kill_a_run(photos, tmp_path, most_private):
-    python(
-        "-c", OVERWRITE, photos, most_private, env={"MIXFEED_CACHE_DIR": str(tmp_path / "c"), "TMPDIR": str(tmp_path)}
-    )
+    env = {"MIXFEED_CACHE_DIR": str(tmp_path / "c"), "TMPDIR": str(tmp_path)}
+    python("-c", OVERWRITE, photos, most_private, warm=True, env=env)
     assert bool([*tmp_path.glob("mixfeed-indexes-*/*.index.*")]) == (most_private == 0)
 
 

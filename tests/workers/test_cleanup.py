@@ -4,14 +4,13 @@ import gc
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
 
 import psutil
 import pytest
-from support import ROOT, python, unshare
+from support import ROOT, python, unshare, warm_python
 
 import mixfeed as mf
 from mixfeed import transforms as T
@@ -19,7 +18,8 @@ from mixfeed import transforms as T
 KINDS = [{"executor": "threads"}, {"executor": "processes"}, {"executor": "processes", "device": "cpu"}]
 
 STUCK_RUN = """
-import atexit, sys, time
+import atexit, os, sys, time
+print(os.getpid(), flush=True)
 atexit.register(lambda: print("ended", time.time(), flush=True))  # the last to run; only freeing modules follows
 import mixfeed as mf
 from mixfeed._storage import files as storage
@@ -76,14 +76,14 @@ def test_nothing_is_left_after_a_hundred_abandoned_loops(photos, options, ending
 @pytest.mark.parametrize("options", [*KINDS, {"executor": "threads", "device": "cpu"}, {"num_workers": 0}])
 @pytest.mark.parametrize("how", ["ctrl-c", "killed"])
 def test_a_stuck_run_ends_with_all_its_workers(photos, options, how):
-    command = [sys.executable, "-c", STUCK_RUN, photos, repr(options)]
+    command = [*warm_python(), "-c", STUCK_RUN, photos, repr(options)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    hear_ctrl_c = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.default_int_handler)}
-    with subprocess.Popen(command, start_new_session=True, **hear_ctrl_c, **pipes) as run:
+    with subprocess.Popen(command, **pipes) as run:
+        pid = int(run.stdout.readline())  # it leads a process group, as a shell's job does
         assert "stuck" in run.stdout.readline()
-        children = psutil.Process(run.pid).children()
+        children = psutil.Process(pid).children()
         interrupted = time.time()
-        os.killpg(run.pid, signal.SIGINT) if how == "ctrl-c" else run.kill()
+        os.killpg(pid, signal.SIGINT) if how == "ctrl-c" else os.kill(pid, signal.SIGKILL)
         printed, errors = run.communicate(timeout=60)  # the pipes end only when every worker has
     if how == "ctrl-c":
         assert float(printed.rpartition("ended")[2]) - interrupted < 2
@@ -91,12 +91,12 @@ def test_a_stuck_run_ends_with_all_its_workers(photos, options, how):
     assert len(children) == 2 * (options.get("executor") == "processes")
 
 
-def test_256_descriptors_are_enough_to_keep_thousands_of_batches():
-    python("-c", SMALL_CONTAINER)
-
-
-def test_a_64_mb_dev_shm_is_enough():
-    python("-c", SMALL_CONTAINER, inside=unshare("--mount", "mount -t tmpfs -o size=64m none /dev/shm"))
+def test_256_descriptors_and_a_64_mb_dev_shm_are_enough_to_keep_thousands_of_batches():
+    inside = ()
+    try:
+        inside = unshare("--mount", "mount -t tmpfs -o size=64m none /dev/shm")
+    finally:  # where that skips the test, the descriptors can still be checked
+        python("-c", SMALL_CONTAINER, inside=inside)
 
 
 def test_a_short_soak(tmp_path):

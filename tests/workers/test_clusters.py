@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cluster_runs
 import pytest
 import torch
-from support import free_port, python, rows, take, torchrun, unshare
+from support import free_port, python, rows, take, torchrun, unshare, warm_python
 
 import mixfeed as mf
 
@@ -29,9 +29,15 @@ def test_ray_refuses_a_timeout(shards):
 def test_two_torchrun_nodes_train_and_resume_as_one(shards, tmp_path):
     launch = ["-m", "torch.distributed.run", "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
 
+    rank = ["--no-python", *warm_python(), cluster_runs.__file__, "train", shards, tmp_path]
+
     def node(number):
-        env = {"GLOO_SOCKET_IFNAME": "lo", "MIXFEED_CACHE_DIR": str(tmp_path / f"cache{number}")}
-        python(*launch, "--node-rank", number, cluster_runs.__file__, "train", shards, tmp_path, env=env)
+        env = {
+            "GLOO_SOCKET_IFNAME": "lo",
+            "OMP_NUM_THREADS": "1",
+            "MIXFEED_CACHE_DIR": str(tmp_path / f"cache{number}"),
+        }
+        python(*launch, "--node-rank", number, *rank, warm=True, env=env)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(node, range(2)))

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import time
 
@@ -45,7 +44,7 @@ next(batches), next(batches)
 
 
 def test_a_suspended_job_has_no_slow_samples():
-    assert not python("-c", SUSPENDED).stderr
+    assert not python("-c", SUSPENDED, warm=True).stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGHUP])
@@ -171,7 +170,7 @@ with mf.Loader(range(8), global_batch_size=4, num_workers=2) as loader:
     next(iter(loader))
 """
     # The output ends only when every process that shares it has.
-    ended = subprocess.run([sys.executable, "-uc", code], capture_output=True, text=True, timeout=120, check=False)
+    ended = python("-c", code, warm=True, timeout=120, check=False)
     assert ended.returncode == -getattr(signal, name)
 
 

@@ -118,7 +118,7 @@ def with_end_marker(data: np.ndarray) -> np.ndarray:
         simplejpeg.decode_jpeg(ended, strict=True)  # which refuses a scan that breaks off
     except (ValueError, KeyError):
         return data
-    return np.frombuffer(bytearray(ended), np.uint8) if _has_every_scan(ended) else data
+    return np.frombuffer(ended, np.uint8) if _has_every_scan(ended) else data
 
 
 def _has_every_scan(content: bytes) -> bool:
@@ -199,7 +199,7 @@ class EncodedPicture(Picture):
     """A file's bytes. Their content, not the file's name, chooses the decoder.
 
     Args:
-        data: The bytes, as a writable uint8 array that nothing else uses.
+        data: The bytes, as a uint8 array that nothing changes.
         file: Names the file in errors.
         labels: Whether the file's stored values are wanted in place of colours, or a function that makes the values.
         annotated_size: The (height, width) that annotations were made on. If it shows that they were made on the

@@ -52,7 +52,7 @@ class Blob(Protocol):
         """The file or the database that holds the bytes."""
 
     def read(self) -> np.ndarray:
-        """A writable uint8 array. Raises ``BadFile`` for a lasting failure, and ``OSError`` for one that may pass."""
+        """The bytes as uint8. Raises ``BadFile`` for a lasting failure, and ``OSError`` for one that may pass."""
 
 
 Read = Callable[[Blob], np.ndarray]

@@ -181,7 +181,7 @@ def received(extent: Extent, data: bytes | None) -> np.ndarray:
         raise BadFile(str(extent), "is not on its server")
     if extent.seal is not None:
         check_bytes(extent, memoryview(data))
-    return np.frombuffer(bytearray(data), np.uint8)
+    return np.frombuffer(data, np.uint8)
 
 
 class _RemoteFile(io.RawIOBase):

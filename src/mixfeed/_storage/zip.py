@@ -10,7 +10,7 @@ import zipfile
 from typing import IO, NamedTuple, cast
 
 import numpy as np
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from mixfeed._base.errors import BadFile
 from mixfeed._storage import files as storage
@@ -169,7 +169,7 @@ def _unpack(data: np.ndarray, packing: Packing, file: str) -> np.ndarray:
         inflated = _inflate(content, packing.size)
         if len(inflated) != packing.size:
             raise BadFile(file, "cannot be inflated, so its archive is damaged")
-        content = np.frombuffer(bytearray(inflated), np.uint8)
+        content = np.frombuffer(inflated, np.uint8)
     if len(content) != packing.size or isal_zlib.crc32(content.data) != packing.checksum:
         raise BadFile(file, "does not have the checksum that its archive states")
     return content
@@ -178,6 +178,6 @@ def _unpack(data: np.ndarray, packing: Packing, file: str) -> np.ndarray:
 def _inflate(stream: np.ndarray, size: int) -> bytes:
     """At most one byte more than the stated size, whatever the stream holds. Nothing, if it is damaged."""
     try:
-        return isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(stream.data, size + 1)
-    except isal_zlib.error:  # type: ignore[misc]
+        return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE).decompress(stream.data, size + 1)
+    except igzip_lib.IsalError:  # type: ignore[misc]
         return b""
