@@ -10,7 +10,7 @@ from support import plain
 
 import mixfeed as mf
 from mixfeed import transforms as T
-from mixfeed._base.background import CLOSE_SECONDS
+from mixfeed._base.host import CLOSE_SECONDS
 from mixfeed._loader.device import Transfer
 
 WRAPPERS = {

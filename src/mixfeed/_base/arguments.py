@@ -15,7 +15,7 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from mixfeed._base.errors import MixfeedError
 
@@ -39,6 +39,9 @@ class Role(enum.Enum):
     ASPECT_GROUPS = enum.auto()
     CLASSES = enum.auto()
 
+
+Missing = Literal["error", "skip"]
+"""What a source does about files that are absent or cannot be used."""
 
 PathOrUrl = Annotated[str | os.PathLike[str], Role.PATH]
 """In a recipe, relative to the recipe's file."""

@@ -1,4 +1,4 @@
-"""What the processes of one host share: locks, memory, and Slurm's variables.
+"""What the host gives a process: locks, shared memory, threads, and Slurm's variables.
 
 A lock is a POSIX record lock: that is let go when its holder is killed, is not inherited by a forked child, and works
 over NFS. The filelock package needs a path, which shared memory does not have. Shared memory costs no file descriptor,
@@ -17,10 +17,13 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import psutil
+
+CLOSE_SECONDS = 1.0
+"""How long closing waits for a thread or a process, which may be stuck in a read. No batch depends on it."""
 
 _thread_locks: dict[tuple[int, int | str], threading.Lock] = {}
 
@@ -103,6 +106,21 @@ def map_file(descriptor: int, *, writable: bool) -> np.ndarray:
 def _size_class(size: int) -> int:
     # ctypes makes a class for every array length, so only a few lengths are used.
     return 1 << size.bit_length()
+
+
+def start_thread(name: str, target: Callable[..., object], *arguments: object) -> threading.Thread:
+    """Start a daemon thread. Python would wait at exit for any other kind, even if it is stuck in a read."""
+    thread = threading.Thread(target=target, args=arguments, name=f"mixfeed-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+def join_threads(threads: Iterable[threading.Thread]) -> None:
+    """Wait ``CLOSE_SECONDS`` in all for threads that have been told to end."""
+    deadline = time.monotonic() + CLOSE_SECONDS
+    for thread in threads:
+        if thread is not threading.current_thread():  # the garbage collector may close their owner from any thread
+            thread.join(max(0.0, deadline - time.monotonic()))
 
 
 def is_interactive_shell() -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from PIL import Image
 
+from mixfeed._base.arguments import Missing
 from mixfeed._base.errors import BadFile, SourceError, some
 from mixfeed._base.log import track
 from mixfeed._index.index import BuildLog
@@ -70,7 +71,7 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def fold(name: str) -> str:
+def casefolded(name: str) -> str:
     """Names with one folded form belong together, wherever there is no exact match."""
     return composed(name).casefold()
 
@@ -121,14 +122,21 @@ def list_files(root: str, build_log: BuildLog) -> list[str]:
 
 
 def list_images(
-    root: str, build_log: BuildLog, is_expected: Callable[[str], bool] = lambda name: False, missing: str | None = None
+    root: str,
+    build_log: BuildLog,
+    is_expected: Callable[[str], bool] = lambda name: False,
+    missing: Missing | None = None,
 ) -> list[str]:
     """The images among ``list_files``. Other files are counted, unless they are expected."""
     return images_among(list_files(root, build_log), root, build_log, is_expected, missing)
 
 
 def images_among(
-    names: Iterable[str], root: str, build_log: BuildLog, is_expected: Callable[[str], bool], missing: str | None = None
+    names: Iterable[str],
+    root: str,
+    build_log: BuildLog,
+    is_expected: Callable[[str], bool],
+    missing: Missing | None = None,
 ) -> list[str]:
     """Those of these files that are images. ``missing`` is the source's argument, if it has one."""
     images = []
@@ -148,7 +156,7 @@ def images_among(
     return images
 
 
-def doubt_unreadable(names: Sequence[str], missing: str | None, build_log: BuildLog) -> None:
+def doubt_unreadable(names: Sequence[str], missing: Missing | None, build_log: BuildLog) -> None:
     """Refuse or count the images that Pillow reads only with a plug-in."""
     if not names:
         return

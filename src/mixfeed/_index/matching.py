@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mixfeed._base.arguments import Missing
 from mixfeed._base.errors import SourceError, some, with_remedy
 from mixfeed._index.index import BuildLog
-from mixfeed._index.listing import bare, ending, fold, has_image_ending, list_images, split_named, stem, subfolder
+from mixfeed._index.listing import bare, casefolded, ending, has_image_ending, list_images, split_named, stem, subfolder
 from mixfeed._storage import files as storage
 
 _ABSENT_SHOWN = 5
@@ -108,7 +109,9 @@ class Finder:
         listing = self._build_log.scan(subfolder(self.root, folder))
         names: dict[str, str | None] = {}
         for name in listing.folders + listing.files if listing else ():
-            for key in [fold(name), f"{fold(bare(name))}/"] if has_image_ending(name) else [fold(name)]:
+            for key in (
+                [casefolded(name), f"{casefolded(bare(name))}/"] if has_image_ending(name) else [casefolded(name)]
+            ):
                 names[key] = None if key in names else name
         return names
 
@@ -117,8 +120,8 @@ class Finder:
         path = ""
         for folder in folders:
             is_special = folder in ("", ".", "..")
-            path += f"{folder if is_special else self._match(path, fold(folder)) or folder}/"
-        found = self._match(path, fold(file) + mark)
+            path += f"{folder if is_special else self._match(path, casefolded(folder)) or folder}/"
+        found = self._match(path, casefolded(file) + mark)
         return path + found if found and self.holds(path + found) else None
 
     def _match(self, folder: str, key: str) -> str | None:
@@ -150,7 +153,7 @@ class Absences:
         if len(self.first) < _ABSENT_SHOWN:
             self.first.append(name)
 
-    def settle(self, found: int, missing: str, build_log: BuildLog) -> None:
+    def settle(self, found: int, missing: Missing, build_log: BuildLog) -> None:
         """Raise an error about the absent images, or count them. ``found`` is the number of the other images."""
         if not self.count:
             return
@@ -188,13 +191,13 @@ def strip(template: str, name: str) -> str | None:
     folder, file = posixpath.split(name)
     before, after = template.split("{}")
     core = slice(len(before), len(file) - len(after))
-    if file[core] and len(file) > len(before + after) and fold(before + file[core] + after) == fold(file):
+    if file[core] and len(file) > len(before + after) and casefolded(before + file[core] + after) == casefolded(file):
         return posixpath.join(folder, file[core])
     return None
 
 
 def list_sides(
-    places: tuple[str, str], templates: tuple[str, str], missing: str, build_log: BuildLog
+    places: tuple[str, str], templates: tuple[str, str], missing: Missing, build_log: BuildLog
 ) -> tuple[Side, Side]:
     """The images of two folders. Where those are one, or one lies in the other, each file is on one side only."""
     if places[0] == places[1]:
@@ -207,7 +210,7 @@ def list_sides(
     return Side(places[0], names[0]), Side(places[1], names[1])
 
 
-def _own_images(place: str, other: str, missing: str, build_log: BuildLog) -> list[str]:
+def _own_images(place: str, other: str, missing: Missing, build_log: BuildLog) -> list[str]:
     nested = other.removeprefix(f"{place}/") + "/" if other.startswith(f"{place}/") else None
     names = list_images(place, build_log, missing=missing)
     return [name for name in names if not (nested and name.startswith(nested))]
@@ -238,12 +241,12 @@ class Side:
         self._folded: dict[str, list[str]] = defaultdict(list)
         for name in names:
             self._exact[bare(name)].append(name)
-            self._folded[fold(bare(name))].append(name)
+            self._folded[casefolded(bare(name))].append(name)
 
     def find(self, wanted: str, like: str = "") -> str | None:
         """The image called ``wanted``. Of several, the one that ends as ``like`` does."""
         wanted = wanted.replace("\\", "/").removeprefix("./")
-        found = self._exact.get(wanted) or self._folded.get(fold(wanted), [])
+        found = self._exact.get(wanted) or self._folded.get(casefolded(wanted), [])
         if len(found) > 1:
             alike = [name for name in found if ending(name) == ending(like)]
             if len(alike) != 1:
@@ -266,7 +269,7 @@ def complete(
     sides: tuple[Side, Side],
     *,
     listed: bool,
-    missing: str | None,
+    missing: Missing | None,
     advice: str,
     build_log: BuildLog,
     check: Callable[[list[tuple[str, str]]], str] = lambda pairs: "",

@@ -28,7 +28,7 @@ _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")  # {000
 _WILDCARD = re.compile(r"[*?]|\[[^/]+\]")
 
 
-class Kind(NamedTuple):
+class FileType(NamedTuple):
     """The files that are looked for."""
 
     argument: str
@@ -45,28 +45,30 @@ class _Choices(NamedTuple):
     digits: int = 0
 
 
-def find_shards(given: Any, locations: Locations, kind: Kind) -> list[str]:
+def find_shards(given: Any, locations: Locations, file_type: FileType) -> list[str]:
     """Lists and braces keep their order. What a folder or a wildcard gives is sorted."""
     is_list = isinstance(given, Iterable) and not isinstance(given, (str, os.PathLike))
     if isinstance(given, Set):  # whose order differs from rank to rank
         given = sorted(given, key=str)
     elif is_list:
         given = list(given)
-        _refuse_order_of_listing(given, kind)
+        _refuse_order_of_listing(given, file_type)
     shards: list[str] = []
     for written in given if is_list else [given]:
-        folder, pattern = _split_at_pattern(locations.enter(kind.argument, written))
-        for choice in _expand_braces(pattern, kind):
-            found = list(_matches(folder, choice.split("/"), kind)) if pattern else _files_at(folder, kind)
+        folder, pattern = _split_at_pattern(locations.enter(file_type.argument, written))
+        for choice in _expand_braces(pattern, file_type):
+            found = list(_matches(folder, choice.split("/"), file_type)) if pattern else _files_at(folder, file_type)
             if not found:
                 path = f"{folder}/{choice}" if pattern else folder
-                raise SourceError(f"{kind.argument} {path} names no {kind.noun}. Check the path.")
+                raise SourceError(f"{file_type.argument} {path} names no {file_type.noun}. Check the path.")
             if not (pattern or is_list):
                 _refuse_several_splits(folder, found)
             shards += found
-            _check_count(len(shards), kind)
+            _check_count(len(shards), file_type)
     if not shards:
-        raise SourceError(f"{kind.argument} is an empty list. Give it a path, a folder, a pattern or a list of them.")
+        raise SourceError(
+            f"{file_type.argument} is an empty list. Give it a path, a folder, a pattern or a list of them."
+        )
     return shards
 
 
@@ -76,7 +78,7 @@ def _refuse_several_splits(folder: str, files: list[str]) -> None:
         raise SourceError(f"{folder} holds several splits: {some(splits)}. Give a pattern, such as train*.")
 
 
-def _refuse_order_of_listing(given: list[Any], kind: Kind) -> None:
+def _refuse_order_of_listing(given: list[Any], file_type: FileType) -> None:
     """``glob`` and ``listdir`` give the file system's own order, which differs between copies of a folder.
 
     Sorting would be no cure: an order that was meant may match the listing on one node, and not on the next.
@@ -88,7 +90,7 @@ def _refuse_order_of_listing(given: list[Any], kind: Kind) -> None:
     for folder, names in by_folder.items():
         if _is_as_listed(folder, names):
             raise SourceError(
-                f"{kind.argument}: the files in {folder} come in the order of its listing, which differs between "
+                f"{file_type.argument}: the files in {folder} come in the order of its listing, which differs between "
                 "nodes. Pass sorted(...) or a pattern. To keep this order, write it in braces, as in '{b,a}.tar'."
             )
 
@@ -118,28 +120,30 @@ def _is_pattern(text: str) -> bool:
     return bool(_WILDCARD.search(text) or _BRACES.search(text))
 
 
-def _check_count(count: int, kind: Kind) -> None:
+def _check_count(count: int, file_type: FileType) -> None:
     if count > _MAX_SHARDS:
         raise SourceError(
-            f"{kind.argument} names {count:,} files, over the limit of {_MAX_SHARDS:,}. Use several parts."
+            f"{file_type.argument} names {count:,} files, over the limit of {_MAX_SHARDS:,}. Use several parts."
         )
 
 
-def _files_at(path: str, kind: Kind) -> list[str]:
-    """A folder's files of this kind, or else ``path`` itself."""
-    listing = None if kind.pattern.fullmatch(path) else storage.scan(path)
+def _files_at(path: str, file_type: FileType) -> list[str]:
+    """A folder's files of this type, or else ``path`` itself."""
+    listing = None if file_type.pattern.fullmatch(path) else storage.scan(path)
     if listing is None:
         return [path]
-    return [storage.join(path, name) for name in listing.files if kind.pattern.fullmatch(name) and not is_litter(name)]
+    return [
+        storage.join(path, name) for name in listing.files if file_type.pattern.fullmatch(name) and not is_litter(name)
+    ]
 
 
-def _expand_braces(pattern: str, kind: Kind) -> Iterator[str]:
+def _expand_braces(pattern: str, file_type: FileType) -> Iterator[str]:
     texts = _BRACES.split(pattern)  # plain text and the insides of braces, by turns
     pieces = [_read_braces(text) if number % 2 else _Choices([text]) for number, text in enumerate(texts)]
     count = math.prod(len(piece.values) for piece in pieces)
     if not count:
-        raise SourceError(f"{kind.argument} {pattern} has a range that runs backwards.")
-    _check_count(count, kind)
+        raise SourceError(f"{file_type.argument} {pattern} has a range that runs backwards.")
+    _check_count(count, file_type)
     spellings = [[str(value).zfill(piece.digits) for value in piece.values] for piece in pieces]
     return map("".join, itertools.product(*spellings))
 
@@ -151,22 +155,22 @@ def _read_braces(inside: str) -> _Choices:
     return _Choices(range(int(first), int(last) + 1), digits=len(first))
 
 
-def _matches(folder: str, parts: list[str], kind: Kind) -> Iterator[str]:
+def _matches(folder: str, parts: list[str], file_type: FileType) -> Iterator[str]:
     part, *rest = parts
     if not _WILDCARD.search(part):
         path = storage.system_of(folder).join_as_written(folder, part)
-        yield from _matches(path, rest, kind) if rest else _files_at(path, kind)
+        yield from _matches(path, rest, file_type) if rest else _files_at(path, file_type)
         return
     listing = storage.scan(folder)
     if listing is None:
         return
     if part == "**":  # no folder at all, or any folder and then `**` again
-        yield from _present(_matches(folder, rest, kind)) if rest else _files_at(folder, kind)
+        yield from _present(_matches(folder, rest, file_type)) if rest else _files_at(folder, file_type)
         rest = parts
     for name in listing.folders if rest else listing.files:
         if fnmatch.fnmatchcase(name, part) and not is_litter(name):
             path = storage.join(folder, name)
-            yield from _present(_matches(path, rest, kind)) if rest else [path]
+            yield from _present(_matches(path, rest, file_type)) if rest else [path]
 
 
 def _present(paths: Iterator[str]) -> Iterator[str]:

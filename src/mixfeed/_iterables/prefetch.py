@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar, overload
 
 from mixfeed._base.arguments import check_int
-from mixfeed._base.background import CLOSE_SECONDS
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.host import CLOSE_SECONDS
 from mixfeed._loader.base import BaseLoader
 from mixfeed._loader.device import InFlight, Transfer
 from mixfeed._loader.read_ahead import Outcome, ReadAhead, keep_in_step

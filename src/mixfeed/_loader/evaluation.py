@@ -19,7 +19,6 @@ from mixfeed._loader.types import (
     AspectGroups,
     Decode,
     Device,
-    ExecutorName,
     MemoryFormat,
     OnError,
     Output,
@@ -30,7 +29,7 @@ from mixfeed._loader.types import (
 from mixfeed._plan.job import Job
 from mixfeed._plan.plan import check_divisible
 from mixfeed._plan.schedule import Evaluation, EvaluationOrder
-from mixfeed._workers.choice import Workers
+from mixfeed._workers.choice import ExecutorName, Workers
 from mixfeed.sources._adapting import length_of, sizes_of
 from mixfeed.sources._source import Source
 from mixfeed.transforms._aside import SetMasksAside

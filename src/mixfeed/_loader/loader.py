@@ -21,7 +21,6 @@ from mixfeed._loader.types import (
     AspectGroups,
     Decode,
     Device,
-    ExecutorName,
     MemoryFormat,
     Mixing,
     OnError,
@@ -34,7 +33,7 @@ from mixfeed._plan import state as _state
 from mixfeed._plan.job import Needs
 from mixfeed._plan.plan import Plan
 from mixfeed._plan.schedule import Training
-from mixfeed._workers.choice import Workers
+from mixfeed._workers.choice import ExecutorName, Workers
 from mixfeed.transforms._chain import Chains
 
 _MOST_DRAWS = 2**62

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from mixfeed._base.background import CLOSE_SECONDS
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.host import CLOSE_SECONDS
 from mixfeed._batch.heartbeat import Cancelled
 from mixfeed._batch.task import Task
 from mixfeed._batch.work import Loaded

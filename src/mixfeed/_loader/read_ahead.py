@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from mixfeed._base.background import CLOSE_SECONDS
 from mixfeed._base.errors import MixfeedError
+from mixfeed._base.host import CLOSE_SECONDS
 
 _T = TypeVar("_T")
 

@@ -83,7 +83,6 @@ class MapStyleDataset(Protocol):
 
 Mixing = Literal["per_step", "per_rank", "per_sample"]
 WeightUnit = Literal["samples", "batches"]
-ExecutorName = Literal["auto", "threads", "processes", "ray"]
 ProcessContext = Literal["fork", "forkserver", "spawn"] | multiprocessing.context.BaseContext
 Device = torch.device | str | int
 MemoryFormat = torch.memory_format | Literal["contiguous_format", "channels_last"]

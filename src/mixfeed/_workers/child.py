@@ -18,9 +18,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from mixfeed._base.background import start_thread
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.host import anonymous_file, map_file
+from mixfeed._base.host import anonymous_file, map_file, start_thread
 from mixfeed._batch.heartbeat import Heartbeat
 from mixfeed._workers import wire
 from mixfeed._workers.base import SMALL, Pool, Taken, Task, Work, attempt

@@ -21,9 +21,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from mixfeed._base.background import CLOSE_SECONDS
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.host import anonymous_file, map_file
+from mixfeed._base.host import CLOSE_SECONDS, anonymous_file, map_file
 from mixfeed._base.log import warn
 from mixfeed._batch.heartbeat import Activity, Cancelled, Heartbeat
 from mixfeed._workers import child, wire

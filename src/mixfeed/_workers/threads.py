@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from mixfeed._base.background import join_threads, start_thread
+from mixfeed._base.host import join_threads, start_thread
 from mixfeed._base.seeding import generators_kept
 from mixfeed._batch.heartbeat import Cancelled, Heartbeat
 from mixfeed._workers.base import TICK, Job, Pool, Task, Watchdog, Work, attempt, unwrap

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from mixfeed._base.arguments import check_choice, check_flag
+from mixfeed._base.arguments import Missing, check_choice, check_flag
 from mixfeed._base.errors import SourceError
 from mixfeed._base.log import track
 from mixfeed._index.classes import LabelSpace, check_classes, numbered_classes
@@ -36,7 +36,7 @@ class Choices(NamedTuple):
 
     keep_empty: bool | None
     """None leaves images with no annotation out of training, but not out of evaluation."""
-    missing: str
+    missing: Missing
     space: LabelSpace | None
     bad_objects: str
 
@@ -157,7 +157,7 @@ def _note_images(what: str, is_affected: np.ndarray, images: Images, build_log: 
     build_log.note(what, f"image {images.ids[int(is_affected.argmax())]!r}", is_affected.sum())
 
 
-def _find_images(images: Images, rows: list[int], missing: str, build_log: BuildLog) -> dict[int, str]:
+def _find_images(images: Images, rows: list[int], missing: Missing, build_log: BuildLog) -> dict[int, str]:
     """The path of each of these images that exists, by row."""
     paths = {}
     absences = Absences(images.root, "images")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.arguments import Classes, PathOrUrl, check_choice
+from mixfeed._base.arguments import Classes, Missing, PathOrUrl, check_choice
 from mixfeed._base.errors import SourceError, some, with_remedy
 from mixfeed._index.classes import (
     LabelSpace,
@@ -28,7 +28,7 @@ from mixfeed._index.listing import bare, composed, list_images, splits_among, su
 from mixfeed._index.lists import read_image_list
 from mixfeed._index.matching import Absences, Finder
 from mixfeed._storage import files as storage
-from mixfeed.sources._indexed import Indexed, Missing, schema_of
+from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._records import Captions, LocatedFile, Record
 from mixfeed.sources._source import Storage
 
@@ -98,7 +98,7 @@ class ImageFolder(_Images):
         self._open(self._root, key, lambda build_log: self._build(space, order, ending, missing, build_log))
 
     def _build(
-        self, space: LabelSpace | None, order: str | None, ending: str | None, missing: str, build_log: BuildLog
+        self, space: LabelSpace | None, order: str | None, ending: str | None, missing: Missing, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
         def is_caption(name: str) -> bool:
             return ending is not None and name.lower().endswith(ending.lower())
@@ -121,7 +121,7 @@ class ImageFolder(_Images):
 
         return _indexed(columns, *label_by_folder(self._root, names, space, order, build_log))
 
-    def _find_captions(self, names: list[str], ending: str, missing: str, build_log: BuildLog) -> dict[str, str]:
+    def _find_captions(self, names: list[str], ending: str, missing: Missing, build_log: BuildLog) -> dict[str, str]:
         """The caption's file of each image that has one: ``a.txt``, or else ``a.jpg.txt``."""
         finder = Finder(self._root, build_log)
         found = {name: finder.find(bare(name) + ending, name + ending) for name in names}
@@ -169,7 +169,7 @@ class ImageList(_Images):
         self._open(path, key, lambda build_log: self._build(path, space, missing, build_log))
 
     def _build(
-        self, path: str, space: LabelSpace | None, missing: str, build_log: BuildLog
+        self, path: str, space: LabelSpace | None, missing: Missing, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
         finder = Finder(self._root, build_log)
         absences = Absences(self._root, "root")
@@ -187,7 +187,7 @@ class ImageList(_Images):
         return _indexed(names.columns("names"), labels or None, numbered_classes(space, max(labels, default=-1) + 1))
 
 
-def in_class_folders(images: list[str], missing: str, build_log: BuildLog) -> list[str]:
+def in_class_folders(images: list[str], missing: Missing, build_log: BuildLog) -> list[str]:
     """Those that lie in a subfolder, or all if none does."""
     inside = [name for name in images if "/" in name]
     outside = [name for name in images if "/" not in name]

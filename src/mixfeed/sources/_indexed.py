@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from mixfeed.fields import Mask
 from mixfeed.fields._conventions import KINDS
 from mixfeed.sources._labels import LabelLists
 from mixfeed.sources._source import Source
-
-Missing = Literal["error", "skip"]
 
 _MADE_FROM_INDEX = ("_names", "_rows")
 _WORKED_OUT = (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.arguments import PathOrUrl, check_choice, check_int
+from mixfeed._base.arguments import Missing, PathOrUrl, check_choice, check_int
 from mixfeed._base.errors import some
 from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
@@ -20,7 +20,7 @@ from mixfeed._storage import databases
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Blob
 from mixfeed.fields._conventions import IMAGE
-from mixfeed.sources._indexed import Indexed, Missing, schema_of
+from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._records import LocatedFile, Record
 from mixfeed.sources._source import Storage
 from mixfeed.sources._surveys import read_sizes, size_in_header
@@ -74,7 +74,7 @@ class Paired(Indexed):
         self._open(self._gt, key, lambda build_log: self._build(*templates, listing, missing, build_log))
 
     def _build(
-        self, template: str, gt_template: str, listing: str | None, missing: str, build_log: BuildLog
+        self, template: str, gt_template: str, listing: str | None, missing: Missing, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
         targets, inputs = sides = self._sides((gt_template, template), missing, build_log)
 
@@ -106,7 +106,7 @@ class Paired(Indexed):
         columns |= pack_strings("names", target_names) | pack_strings("inputs", input_names)
         return columns, {"identity": identity_of(columns, "names")}
 
-    def _sides(self, templates: tuple[str, str], missing: str, build_log: BuildLog) -> tuple[Side, Side]:
+    def _sides(self, templates: tuple[str, str], missing: Missing, build_log: BuildLog) -> tuple[Side, Side]:
         if self._databases:
             return self._side(self._gt, build_log), self._side(self._lq, build_log)
         return list_sides((self._gt, self._lq), templates, missing, build_log)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.arguments import ByNumber, Classes, PathOrUrl, check_choice, check_flag, check_int
+from mixfeed._base.arguments import ByNumber, Classes, Missing, PathOrUrl, check_choice, check_flag, check_int
 from mixfeed._base.errors import SourceError
 from mixfeed._index.classes import check_classes
 from mixfeed._index.columns import Columns, identity_of, pack_strings
@@ -18,7 +18,7 @@ from mixfeed._index.lists import read_lines, unquote
 from mixfeed._index.matching import Match, Side, check_template, complete, fill, list_sides, strip
 from mixfeed._storage import files as storage
 from mixfeed.fields import Mask
-from mixfeed.sources._indexed import Indexed, Missing, schema_of
+from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._masks import look_at_masks, mask_kind, mask_reader
 from mixfeed.sources._records import LocatedFile, Record
 from mixfeed.sources._source import Storage
@@ -143,7 +143,7 @@ class MaskFolder(Masked):
         look_at_masks(self, lambda row: Masked.record(self, row)["mask"])
 
     def _build(
-        self, listing: str | None, templates: tuple[str, str], missing: str, build_log: BuildLog
+        self, listing: str | None, templates: tuple[str, str], missing: Missing, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
         images, masks = sides = list_sides((self._images, self._masks), templates, missing, build_log)
         image_template, template = templates

@@ -13,7 +13,7 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 from typing_extensions import Unpack
 
-from mixfeed._base.arguments import Classes, PathOrUrl, check_flag, check_int
+from mixfeed._base.arguments import Classes, Missing, PathOrUrl, check_flag, check_int
 from mixfeed._base.errors import SourceError, nearest, some, with_remedy
 from mixfeed._base.text import decode
 from mixfeed._index.classes import check_classes_or_order, doubt_near_twins, doubt_shifted_labels, sorted_classes
@@ -21,9 +21,9 @@ from mixfeed._index.columns import Columns
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import (
     bare,
+    casefolded,
     composed,
     ending,
-    fold,
     has_image_ending,
     list_files,
     split_named,
@@ -35,7 +35,6 @@ from mixfeed._index.matching import Finder
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import is_litter
 from mixfeed.sources._annotated import Annotated, Choices, Images, OwnClasses, build_index
-from mixfeed.sources._indexed import Missing
 from mixfeed.sources._objects import (
     LONGEST_SIDE,
     TURNED_NOTE,
@@ -183,12 +182,12 @@ class Voc(Annotated):
             advice = nearest(split, known) if known else "Leave split= out, and divide it with .split()."
             raise SourceError(f"it has neither ImageSets/Main/{split}.txt nor a folder {split}. {advice}")
 
-        by_stem = {fold(stem(name)): name for name in names} | {stem(name): name for name in names}
+        by_stem = {casefolded(stem(name)): name for name in names} | {stem(name): name for name in names}
         chosen = []
         for number, line in read_lines(storage.join(self._folder, listing), build_log):
             name, _, flag = line.rpartition(" ")  # a class's own list says whether each image holds that class
             id = bare(unquote(line if line in by_stem or flag not in ("1", "0", "-1") else name))
-            file = by_stem.get(id) or by_stem.get(fold(id))
+            file = by_stem.get(id) or by_stem.get(casefolded(id))
             if file is None:
                 raise SourceError(f"line {number} of {listing} names {id!r}, which has no XML file. Remove that line.")
             if flag != "-1":
@@ -203,7 +202,7 @@ class Voc(Annotated):
         places = ["", "JPEGImages/", "images/"]
 
         def find(name: str, inside: str) -> str | None:
-            is_own = fold(bare(inside)) == fold(stem(posixpath.basename(name)))
+            is_own = casefolded(bare(inside)) == casefolded(stem(posixpath.basename(name)))
             beside = posixpath.join(posixpath.dirname(name), inside)
             bare_names = [] if finder.is_of_another_split(name) else [posixpath.basename(stem(name))]
             spellings = [beside] * is_own + [stem(name), *bare_names] + [beside] * bool(inside)
@@ -231,7 +230,7 @@ def _images_in(finder: Finder, folder: str, build_log: BuildLog) -> list[str]:
 
 def _xml_files(root: str, build_log: BuildLog) -> tuple[str, list[str]]:
     """Their folder, and their paths within it."""
-    folders = {fold(name): name for name in subfolders(root, build_log)}
+    folders = {casefolded(name): name for name in subfolders(root, build_log)}
     home = storage.join(root, folders["annotations"]) if "annotations" in folders else root
     return home, [name for name in list_files(home, build_log) if ending(name) == "xml"]
 

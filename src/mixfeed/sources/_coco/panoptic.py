@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 from typing_extensions import Unpack
 
-from mixfeed._base.arguments import Classes, PathOrUrl, check_choice, check_int
+from mixfeed._base.arguments import Classes, Missing, PathOrUrl, check_choice, check_int
 from mixfeed._base.errors import SourceError, some
 from mixfeed._decode.picture import Picture, Planes
 from mixfeed._index.columns import Columns
@@ -24,7 +24,6 @@ from mixfeed.fields._conventions import KINDS
 from mixfeed.sources._annotated import Annotated, Choices, build_index
 from mixfeed.sources._coco.file import Annotation, File, Id, Tables, classes_of, extra_field, images_of, read_file
 from mixfeed.sources._coco.source import ObjectOptions, boxes_of, objects_of
-from mixfeed.sources._indexed import Missing
 from mixfeed.sources._masks import Palette
 from mixfeed.sources._objects import BadObjects, BoxStyle
 from mixfeed.sources._records import LocatedFile, Record

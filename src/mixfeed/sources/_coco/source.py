@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.arguments import Classes, PathOrUrl, check_choice, check_flag, check_int
+from mixfeed._base.arguments import Classes, Missing, PathOrUrl, check_choice, check_flag, check_int
 from mixfeed._base.errors import BadFile, SourceError, with_remedy
 from mixfeed._base.log import track
 from mixfeed._index.classes import doubt_shifted_labels
@@ -30,7 +30,6 @@ from mixfeed.sources._coco.file import (
     images_of,
     read_file,
 )
-from mixfeed.sources._indexed import Missing
 from mixfeed.sources._objects import (
     TURNED_NOTE,
     BadObjects,

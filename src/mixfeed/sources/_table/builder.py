@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from mixfeed._base.arguments import Missing
 from mixfeed._base.errors import SourceError, some
 from mixfeed._base.log import track
 from mixfeed._index.classes import doubt_shifted_labels
@@ -59,7 +60,7 @@ class Options(NamedTuple):
     box_style: BoxStyle
     crowds: str
     bad_objects: str
-    missing: str
+    missing: Missing
     repeats: str
     reading: Reading
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mixfeed._base.errors import SourceError, nearest, some
 from mixfeed._index.index import BuildLog
-from mixfeed._index.listing import as_retyped, fold, has_image_ending, split_in, split_named
+from mixfeed._index.listing import as_retyped, casefolded, has_image_ending, split_in, split_named
 
 ROWS_LOOKED_AT = 100
 
@@ -210,7 +210,7 @@ class Roles(NamedTuple):
 
 def simplified(name: str) -> str:
     """``File Name``, ``file_name`` and ``filename`` are one column."""
-    return re.sub(r"[\s_-]", "", fold(name))
+    return re.sub(r"[\s_-]", "", casefolded(name))
 
 
 def find_roles(sheet: Sheet, asked: Asked) -> Roles:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.arguments import ByNumber, Classes, FieldKinds, PathOrUrl, PathsOrUrls, check_choice
+from mixfeed._base.arguments import ByNumber, Classes, FieldKinds, Missing, PathOrUrl, PathsOrUrls, check_choice
 from mixfeed._base.errors import BadFile, SourceError, some
 from mixfeed._index import shards
 from mixfeed._index.classes import check_classes, check_no_label
@@ -29,7 +29,7 @@ from mixfeed._storage.locations import cache_folder
 from mixfeed.fields import Boxes, Mask, Plain
 from mixfeed.fields._conventions import plain_kind
 from mixfeed.sources._annotated import object_kinds, objects_of
-from mixfeed.sources._indexed import Indexed, Missing, schema_of
+from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._masks import look_at_masks, mask_kind
 from mixfeed.sources._objects import BoxFormat, BoxStyle, BoxUnits, Crowds
 from mixfeed.sources._records import LocatedFile, Record, check_fields
@@ -40,7 +40,7 @@ from mixfeed.sources._table.formats import Arrow, Copies, Delimited, JsonLines, 
 from mixfeed.sources._table.sheet import Asked, Sheet, check_where
 from mixfeed.sources._table.targets import Reading
 
-_TABLES = shards.Kind("Table's path", "table", re.compile(r".*\.(csv|tsv|jsonl|ndjson|parquet|pq)", re.I))
+_TABLES = shards.FileType("Table's path", "table", re.compile(r".*\.(csv|tsv|jsonl|ndjson|parquet|pq)", re.I))
 
 
 class Table(Indexed):

@@ -14,7 +14,7 @@ import numpy as np
 from mixfeed._base.errors import SourceError, some, with_remedy
 from mixfeed._base.text import decode
 from mixfeed._index.index import BuildLog
-from mixfeed._index.listing import PLUGINS, ending, fold, has_image_ending, split_named, stem
+from mixfeed._index.listing import PLUGINS, casefolded, ending, has_image_ending, split_named, stem
 from mixfeed._index.lists import compression_of
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import MAX_FILE_BYTES, checksum_of, is_litter
@@ -201,7 +201,7 @@ class Samples(NamedTuple):
 def group(shard: str, members: Members, roles: Roles, build_log: BuildLog) -> Samples:
     by_key: dict[str, list[str]] = defaultdict(list)
     for name in members.spans:
-        by_key[fold(key_of(name))].append(name)
+        by_key[casefolded(key_of(name))].append(name)
     has_named_members = bool(roles.image or roles.pictures)
     if has_named_members:
         samples = [_by_name(shard, names, roles, members) for names in _exact_groups(by_key)]
@@ -301,14 +301,14 @@ def _by_stem(members: Members, roles: Roles) -> list[dict[str, str]]:
             if _has_role(name, field, called):
                 beside[key_of(name) if called else stem(name)][field] = name
 
-    respelt = {fold(name): own for name, own in beside.items() if name not in images}
+    respelt = {casefolded(name): own for name, own in beside.items() if name not in images}
     named = _named_texts(images, beside)
     samples = []
     for image_stem, name in images.items():
         key = key_of(name)
         if image_stem != key and key in images:
             continue  # `a.depth.png` belongs to `a.jpg`. Without one, dots are just part of a name.
-        own = beside.get(image_stem) or beside.get(key) or respelt.get(fold(image_stem), {})
+        own = beside.get(image_stem) or beside.get(key) or respelt.get(casefolded(image_stem), {})
         samples.append(named.get(key, {}) | own | {"image": name})
     return samples
 

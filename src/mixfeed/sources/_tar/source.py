@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.arguments import ByNumber, Classes, FieldKinds, PathsOrUrls, check_choice, check_int
+from mixfeed._base.arguments import ByNumber, Classes, FieldKinds, Missing, PathsOrUrls, check_choice, check_int
 from mixfeed._base.errors import SourceError, some
 from mixfeed._base.log import track
 from mixfeed._index import shards as _shards
@@ -31,14 +31,14 @@ from mixfeed._storage import files as storage
 from mixfeed._storage.files import Extent, Version
 from mixfeed.fields._conventions import KINDS
 from mixfeed.fields._plain import NO_LABEL, Plain
-from mixfeed.sources._indexed import Indexed, Missing, schema_of
+from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._masks import look_at_masks, mask_kind
 from mixfeed.sources._records import Captions, Json, LocatedFile, Record, check_fields
 from mixfeed.sources._source import Storage
 from mixfeed.sources._tar.samples import USUAL_ENDINGS, Roles, Samples, group, key_of, read_members
 
 # Compressed ones are refused, not missed.
-_SHARDS = _shards.Kind("Tar's shards", ".tar file", re.compile(r".*\.(tar(\.(gz|bz2|xz|zst))?|tgz)", re.I))
+_SHARDS = _shards.FileType("Tar's shards", ".tar file", re.compile(r".*\.(tar(\.(gz|bz2|xz|zst))?|tgz)", re.I))
 
 _CLASS_NAME = re.compile(r"n\d{8}|(?!.*(?<![a-z])(train(ing)?|val(id|idation)?|test|shard|part)(?![a-z]))\D+", re.I)
 
@@ -131,7 +131,7 @@ class Tar(Indexed):
             look_at_masks(self, lambda row: Tar.record(self, row)["mask"])
 
     def _build(
-        self, roles: Roles, labelling: Labelling, split: str | None, missing: str, build_log: BuildLog
+        self, roles: Roles, labelling: Labelling, split: str | None, missing: Missing, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
         abandoned = threading.Event()
 
@@ -207,7 +207,7 @@ def _check_member_kinds(fields: Any) -> dict[str, Kind]:
     return kinds
 
 
-def _doubt_losses(contents: list[Samples], missing: str, build_log: BuildLog) -> None:
+def _doubt_losses(contents: list[Samples], missing: Missing, build_log: BuildLog) -> None:
     doubt_unreadable([name for shard in contents for name in shard.unreadable], missing, build_log)
     hidden = [name for shard in contents for name in shard.hidden]
     links = [name for shard in contents for name in shard.links]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from typing_extensions import Unpack
 
-from mixfeed._base.arguments import Classes, PathOrUrl, check_flag
+from mixfeed._base.arguments import Classes, Missing, PathOrUrl, check_flag
 from mixfeed._base.errors import SourceError
 from mixfeed._index.columns import Columns
 from mixfeed._index.index import BuildLog
@@ -21,7 +21,6 @@ from mixfeed._index.lists import read_lines, read_small_files, unquote
 from mixfeed._index.matching import Finder
 from mixfeed._storage import files as storage
 from mixfeed.sources._annotated import Annotated, Choices, Images, OwnClasses, build_index
-from mixfeed.sources._indexed import Missing
 from mixfeed.sources._objects import BadObjects, BoxFormat, BoxStyle
 from mixfeed.sources._source import Storage
 from mixfeed.sources._yolo.config import (
@@ -57,7 +56,7 @@ class Split:
         missing: The argument of that name.
     """
 
-    def __init__(self, base: str, has_images: bool, missing: str, build_log: BuildLog) -> None:
+    def __init__(self, base: str, has_images: bool, missing: Missing, build_log: BuildLog) -> None:
         self.finder = Finder(base, build_log)
         self._base = base
         self._has_images = has_images
