@@ -146,12 +146,16 @@ def test_a_combine_has_each_of_its_loaders_read_ahead_and_resumes_exactly():
 
     wanted = [int(batch) for batch in take(mixed([]), 40)]
     loaded = []
+    before = set(threads())
     first = mixed(loaded)
     seen = take(first, 8) + take(mf.prefetch(first, depth=3), 8)
     wait_until(lambda: len(set(loaded)) == first.stats()["counts"]["0"] + 3)
+    first.close()
+    assert len(set(threads()) - before) == 1  # the mixfeed loader's, which lives as long as its workers
+    seen += take(first, 4)
     second = mf.prefetch(mixed(loaded_on_resuming := []), depth=3)
     second.load_state_dict(first.state_dict())
-    assert [int(batch) for batch in seen + take(second, 24)] == wanted
+    assert [int(batch) for batch in seen + take(second, 20)] == wanted
     assert loaded_on_resuming[0] == first.stats()["counts"]["0"]
     assert take(mf.prefetch(mf.combine([[torch.ones(1)]]), device="meta"), 1)[0].is_meta
 

@@ -138,6 +138,18 @@ class Combined(ReadsAhead):
             yield batch
             keep_in_step()
 
+    def __enter__(self) -> Combined:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the threads that ``prefetch`` has given other libraries' loaders. A later loop goes on from here."""
+        if self._ahead is not None:
+            for reader in self._readers:
+                reader.end_pass()
+
     def stats(self) -> dict[str, Any]:
         """The batches, or rows of mixed batches, that this process has had from each loader, and their shares."""
         names = [reader.name for reader in self._readers]
@@ -244,12 +256,16 @@ class Reader:
 
     def read_ahead(self, prefetch: Callable[[Any], Any]) -> None:
         """From now on, take the loader's batches through ``prefetch``."""
-        if self._batches is not None and not isinstance(self.loader, BaseLoader):
-            self.restore(*self.save())  # the pass that is under way begins again where it stands
+        self.end_pass()
         if is_stateful(self.loader) or self._is_iterator or isinstance(self.loader, BaseLoader):
             self.loader = prefetch(self.loader)
         else:  # pass by pass, so that a resumed pass can still skip its first batches unloaded
             self._prefetch = prefetch
+
+    def end_pass(self) -> None:
+        """Let go of the pass under way over another library's loader. It is resumed when a batch is next needed."""
+        if self._batches is not None and not isinstance(self.loader, BaseLoader):
+            self.restore(*self.save())
 
     def next_batch(self) -> Any:
         """The next batch of this pass, or else the first of the next."""

@@ -22,7 +22,7 @@ _Iterable = TypeVar("_Iterable", bound="BaseLoader | ReadsAhead")
 
 
 @overload
-def prefetch(
+def prefetch(  # type: ignore[overload-overlap]
     iterable: _Iterable, *, depth: int = 2, device: Device | None = None, pin_memory: bool | None = None
 ) -> _Iterable: ...
 
@@ -68,6 +68,9 @@ def prefetch(
 
 class ReadsAhead:
     """An iterable, other than a loader, that takes the settings of ``prefetch`` itself."""
+
+    def __iter__(self) -> Iterator[Any]:
+        raise NotImplementedError
 
     def _read_ahead(self, depth: int, device: Device | None, pin_memory: bool | None) -> None:
         raise NotImplementedError

@@ -32,6 +32,7 @@ from mixfeed._workers.choice import Workers
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
 _ALWAYS_ALLOWED = 10
 _FALSE_ALARMS = 1e-3  # the most that a whole job risks, however long it is, when its bad share is just the budget
 

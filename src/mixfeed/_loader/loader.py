@@ -209,7 +209,7 @@ class Loader(BaseLoader):
     @functools.cached_property
     def dataset(self) -> Any:
         """For frameworks, which ask for its length: the only part's source, or all parts' joined in name order."""
-        sources = [part.source for part in self._parts.values()]
+        sources: list[Any] = [part.source for part in self._parts.values()]
         return sources[0] if len(sources) == 1 else torch.utils.data.ConcatDataset(sources)
 
     def set_epoch(self, epoch: int) -> None:

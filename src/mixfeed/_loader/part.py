@@ -191,12 +191,13 @@ def _warn_if_sorted(name: str, part: Part) -> None:
 
 
 def _sample_weights(name: str, part: Part) -> np.ndarray:
-    rule = f"sample_weights of part {name!r} must be {len(part.source):,} finite numbers from 0 up, not all 0"
+    length = length_of(name, part.source)
+    rule = f"sample_weights of part {name!r} must be {length:,} finite numbers from 0 up, not all 0"
     try:
         weights = np.asarray(part.sample_weights).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise MixfeedError(f"{rule}: {error}") from error
-    if weights.shape != (len(part.source),):
+    if weights.shape != (length,):
         raise MixfeedError(f"{rule}, but their shape is {weights.shape}.")
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
         raise MixfeedError(f"{rule}, but they run from {weights.min()} to {weights.max()}.")

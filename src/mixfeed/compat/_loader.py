@@ -134,7 +134,7 @@ class EpochSampler(Sampler[int]):
         self.epoch = check_int("epoch", epoch, least=0)
 
     def _positions(self, rank: int, world_size: int) -> range:
-        """That rank's positions in the order."""
+        """The rank's positions in the order."""
         raise NotImplementedError
 
     def _begin_loop(self, loop: int, world_size: int) -> EpochOrder:

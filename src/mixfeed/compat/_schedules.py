@@ -60,7 +60,7 @@ class EpochOrder:
         return positions >= self.draws
 
     def each_sample(self, positions: range) -> Iterator[int]:
-        """``samples_at`` one by one, with no table of the whole epoch."""
+        """The samples at these positions one by one, with no table of the whole epoch."""
         for start in range(0, len(positions), _BLOCK_DRAWS):
             yield from self.samples_at(_as_array(positions[start : start + _BLOCK_DRAWS])).tolist()
 

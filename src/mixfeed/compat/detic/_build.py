@@ -179,7 +179,7 @@ def arguments_from(cfg: Any, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _default_mapper(cfg: Any) -> Any:
-    """Its ``Instances`` are what detectron2's models take, and a program with such a config has imported it."""
+    """detectron2's ``DatasetMapper``, which gives what its models take. A program with such a config has it."""
     mapper = getattr(sys.modules.get("detectron2.data"), "DatasetMapper", None)
     if mapper is not None and _read(cfg, "INPUT") is not None:
         return mapper(cfg, True)
@@ -191,7 +191,7 @@ def _default_mapper(cfg: Any) -> Any:
 
 
 def _fresh_seed() -> int:
-    """Rank 0's draw. It comes from the system, since a trainer may have seeded the generators."""
+    """A seed that rank 0 draws. It comes from the system, since a trainer may have seeded the generators."""
     seeds = from_every_rank(secrets.randbits(31))
     _, world_size = Ranks().look_up()
     if len(seeds) < world_size:

@@ -141,7 +141,7 @@ def get_detection_dataset_dicts_with_source(
 
 
 def annotations_of(record: Record) -> list[Record]:
-    """A video's record has a list for each frame, and here gives those of all its frames."""
+    """The record's annotations. A video's record has a list for each frame, and these are joined."""
     entries = record.get("annotations", ())
     return [found for entry in entries for found in (entry if isinstance(entry, (list, tuple)) else [entry])]
 
