@@ -19,7 +19,7 @@ KINDS = {
     "bands": F.Image(),
     "parts": F.Mask(ignore_index=-7),
     "depth": F.Dense(fill=-1),
-    "flow": F.Dense("nearest", fill=5),
+    "offsets": F.Dense("nearest", fill=5),
     "rectangles": F.Boxes("xywh"),
     "joints": F.Keypoints(names=["left_hand", "head", "right_hand"]),
     "outlines": F.InstanceMasks(),
@@ -27,8 +27,8 @@ KINDS = {
     "phrase": F.PerObject(),
     "camera": F.Plain(),
 }
-PIXELS = ("image", "bands", "parts", "depth", "flow", "outlines")
-FILLS = {"image": 0, "bands": 0, "parts": -7, "depth": -1, "flow": 5, "outlines": False}
+PIXELS = ("image", "bands", "parts", "depth", "offsets", "outlines")
+FILLS = {"image": 0, "bands": 0, "parts": -7, "depth": -1, "offsets": 5, "outlines": False}
 
 
 def scene():
@@ -39,7 +39,7 @@ def scene():
         "bands": picture(HEIGHT, WIDTH, 1).astype(np.float32) / 255,
         "parts": rng.integers(0, 900, (HEIGHT, WIDTH)),
         "depth": rng.random((HEIGHT, WIDTH), np.float32) * 80,
-        "flow": rng.integers(-300, 300, (HEIGHT, WIDTH, 2)).astype(np.int16),
+        "offsets": rng.integers(-300, 300, (HEIGHT, WIDTH, 2)).astype(np.int16),
         "rectangles": [[2.3, 3.3, 9, 8], [18.3, 9.3, 12, 11], [36.3, 1.3, 8, 24]],
         "joints": joints,
         "outlines": rng.random((3, HEIGHT, WIDTH)) > 0.5,
@@ -54,7 +54,7 @@ class Reference:
 
     def __init__(self):
         self.fields = fields = scene()
-        for name in ("image", "bands", "flow"):
+        for name in ("image", "bands", "offsets"):
             fields[name] = fields[name].transpose(2, 0, 1)
         for name in ("parts", "depth"):
             fields[name] = fields[name][None]
@@ -148,12 +148,12 @@ def assert_follows(batch, steps):
     np.testing.assert_allclose(batch["rectangles"][1], fields["rectangles"].reshape(-1, 4), atol=1e-3)
     np.testing.assert_allclose(batch["joints"][1], fields["joints"], atol=1e-3)
     np.testing.assert_array_equal(batch["parts"][1], fields["parts"][0])
-    np.testing.assert_array_equal(batch["flow"][1].permute(2, 0, 1), fields["flow"])
+    np.testing.assert_array_equal(batch["offsets"][1].permute(2, 0, 1), fields["offsets"])
     np.testing.assert_array_equal(batch["outlines"][1], fields["outlines"])
     assert batch["track"][1].tolist() == fields["track"].tolist()
     assert batch["phrase"][1] == fields["phrase"].tolist()
     assert batch["camera"][1].tolist() == np.eye(3).tolist()
-    dtypes = [batch[name].dtype for name in ("bands", "parts", "depth", "flow")]
+    dtypes = [batch[name].dtype for name in ("bands", "parts", "depth", "offsets")]
     assert dtypes == [torch.float32, torch.int64, torch.float32, torch.int16]
 
 
@@ -181,7 +181,7 @@ random_steps = st.one_of(
 class Flush(T.RandomHorizontalFlip):
     """Ends a folded run, and unlike a function takes no random number."""
 
-    def _apply(self, sample, draw):
+    def apply(self, sample, draw):
         sample.flush()
 
 

@@ -49,7 +49,7 @@ moves = st.one_of(
 @given(st.lists(moves, max_size=5), st.integers(0, 99))
 def test_folding_crops_pads_and_flips_changes_nothing(chain, seed):
     class Flush(T.RandomHorizontalFlip):
-        def _apply(self, sample, draw):
+        def apply(self, sample, draw):
             sample.flush()
 
     sample = {

@@ -14,21 +14,20 @@ from torchvision.transforms import v2
 
 import mixfeed as mf
 from mixfeed import transforms as T
-from mixfeed._sample.operations import FILTERS
-from mixfeed.transforms import _policies, _timm
-from mixfeed.transforms._augmentations import augment
-from mixfeed.transforms._base import Geometry
+from mixfeed.transforms import _policies
 from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._policies import augment
+from mixfeed.transforms._transform import Transform
 
 IMAGE = picture(60, 80) // 2 + 40
 FILL = (124, 116, 104)
 
 
-class Fixed(Geometry):
+class Fixed(Transform):
     def __init__(self, *operation):
         self.operation = operation
 
-    def _apply(self, sample, draw):
+    def apply(self, sample, draw):
         augment(sample, *self.operation, FILL)
 
 
@@ -50,7 +49,7 @@ def test_an_operation_agrees_with_timm(name, amount, tolerance, filter):
     arguments = () if timm.LEVEL_TO_ARG[name] is None else (-amount if "Translate" in name else amount,)
     resample = Image.Resampling[filter.upper()]
     expected = np.asarray(timm.NAME_TO_OP[name](Image.fromarray(IMAGE), *arguments, fillcolor=FILL, resample=resample))
-    chain = [Fixed(name, amount, FILTERS[filter])]
+    chain = [Fixed(name, amount, filter)]
     assert abs(levels(run(IMAGE, chain)) - expected).max() <= tolerance
     floats = run(IMAGE / 255, chain)["image"][0].permute(1, 2, 0).numpy() * 255
     assert abs(floats - expected).max() <= tolerance + 1.01
@@ -103,7 +102,7 @@ def test_timm_s_policies_choose_as_timm_does(monkeypatch, config):
     np.random.seed(0)
     for _ in range(3000):
         policy(None)
-    assert_same_operations(record_ours(monkeypatch, _timm, T.TimmRandAugment(config), 3000), theirs)
+    assert_same_operations(record_ours(monkeypatch, _policies, T.TimmRandAugment(config), 3000), theirs)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +130,7 @@ def test_a_policy_moves_the_mask_with_the_image():
     mask = (np.indices((60, 80)) // 9).sum(axis=0)
     item = {"image": np.dstack([mask * 10] * 3).astype(np.uint8), "mask": mask}
     for operation in (("Rotate", 20), ("ShearX", 0.3), ("TranslateY", -7)):
-        batch = run(item, [Fixed(*operation, FILTERS["nearest"])])
+        batch = run(item, [Fixed(*operation, "nearest")])
         assert (batch["image"][0, 0] == torch.where(batch["mask"][0] == 255, FILL[0], batch["mask"][0] * 10)).all()
         assert (batch["mask"] == 255).any()
 

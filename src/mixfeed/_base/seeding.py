@@ -83,3 +83,9 @@ def generators_kept(needed: bool = True) -> Iterator[None]:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
         torch.default_generator.set_state(torch_state)
+
+
+def generator_states() -> tuple[Any, ...]:
+    """Differs once any of those three generators has been used."""
+    _, words, place, *_ = np.random.get_state()
+    return random.getstate(), np.asarray(words).tobytes(), place, torch.default_generator.get_state().numpy().tobytes()

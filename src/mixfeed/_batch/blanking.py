@@ -5,71 +5,40 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from mixfeed._sample.kind import Kind
-from mixfeed.fields import Mask
-from mixfeed.fields._arrays import has_rows, is_array, is_raster, is_tensor, number_kind
-from mixfeed.fields._conventions import KINDS, PER_IMAGE_MEMBERS, count_objects
-from mixfeed.fields._dense import can_hold
-from mixfeed.fields._nested import is_nested
-from mixfeed.fields._plain import NO_LABEL, ClassList
-
-_LABELS = ("label", "labels")
+from mixfeed.fields._arrays import dtype_of, is_array, is_raster, is_tensor
+from mixfeed.fields._forms import count_objects
+from mixfeed.fields._infer import KINDS
+from mixfeed.fields._kind import Kind, PerObject, Plain
+from mixfeed.fields._nested import Nested, is_nested
+from mixfeed.fields._rasters import Image, Views
 
 
 def blank_item(item: Any, kinds: Mapping[str, Kind]) -> Any:
-    """A dataset's dict or ``(input, target)``, without targets. The item itself is not changed."""
+    """A dict of fields or ``(input, target)``, without targets. The item itself is not changed."""
     if isinstance(item, Mapping):
-        count = count_objects(item, kinds)
-        return {name: _blank(name, value, kinds, count) for name, value in item.items()}
+        has_objects = count_objects(item, kinds) is not None
+        return {name: _kind_of(name, value, kinds, has_objects).blank(value) for name, value in item.items()}
     if type(item) in (tuple, list) and len(item) == 2:
-        is_mask = is_array(item[1]) and item[1].ndim == 2 and number_kind(item[1]) != "f"
+        is_mask = is_array(item[1]) and item[1].ndim == 2 and dtype_of(item[1]).kind != "f"
         name = "mask" if is_mask else "target" if is_raster(item[1]) else "label"
-        return type(item)([item[0], _blank(name, item[1], kinds, None)])
+        return type(item)([item[0], _kind_of(name, item[1], kinds, False).blank(item[1])])
     return item
 
 
 def blank_row(batch: dict[str, Any], row: int, kinds: Mapping[str, Kind]) -> None:
-    """Take one row's targets out of a batch."""
-    fields = {name: column[row] for name, column in batch.items() if _may_hold_targets(name, column, kinds)}
+    """The same for one row of a batch."""
+    names = [name for name in batch if name in kinds and not isinstance(kinds[name], (Image, Views))]
+    fields = {name: batch[name][row] for name in names if is_tensor(batch[name]) or isinstance(batch[name], list)}
     for name, value in blank_item(fields, kinds).items():
         if value is not fields[name]:
             batch[name][row] = value
 
 
-def _may_hold_targets(name: str, column: Any, kinds: Mapping[str, Kind]) -> bool:
-    is_pixels = name not in kinds or kinds[name]._is_image or kinds[name]._has_branches
-    return not is_pixels and (is_tensor(column) or isinstance(column, list))
-
-
-def _blank(name: str, value: Any, kinds: Mapping[str, Kind], object_count: int | None) -> Any:
-    kind = kinds.get(name) or KINDS.get(name)
+def _kind_of(name: str, value: Any, kinds: Mapping[str, Kind], has_objects: bool) -> Kind:
     if is_nested(value):
-        return _without_objects(value)
-    if isinstance(kind, Mask):
-        return _filled(value, kind.ignore_index)
-    is_per_object = kind._per_object if kind else object_count is not None and name in ("labels", "masks", "keypoints")
-    if is_per_object or isinstance(kind, ClassList):
-        return value[:0] if has_rows(value) else value
-    return _filled(value, NO_LABEL) if name in _LABELS else value
-
-
-def _without_objects(target: Any) -> Any:
-    """For a list of objects, or a dict whose members have a row for each."""
-    if not isinstance(target, Mapping):
-        return target[:0]
-    return {key: rows[:0] if has_rows(rows) and key not in PER_IMAGE_MEMBERS else rows for key, rows in target.items()}
-
-
-def _filled(value: Any, number: int) -> Any:
-    """``number`` in the type and the shape of ``value``, if that can hold it."""
-    if type(value) in (int, float):
-        return type(value)(number)
-    if isinstance(value, np.number):
-        return _filled(np.asarray(value), number)[()]
-    if not is_array(value) or not can_hold(value.reshape(-1), number):
-        return value
-    filled = value.copy() if isinstance(value, np.ndarray) else value.clone()
-    filled[...] = number
-    return filled
+        return Nested()
+    kind = kinds.get(name) or KINDS.get(name)
+    if kind is None and has_objects and name in ("labels", "masks", "keypoints"):
+        return PerObject()
+    is_label = name in ("label", "labels") and not (kind and kind.per_object)
+    return KINDS["label"] if is_label else kind or Plain()

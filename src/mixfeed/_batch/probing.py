@@ -1,93 +1,227 @@
-"""Learning what a part's rows hold from its first few samples, which are the same on every rank."""
+"""Trying each part's first few samples before the run, so that what cannot work fails at once and not at a late step.
+
+The samples are the same on every rank. They also tell which fields a batch must have although its rows may not.
+"""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import BadFile, MixfeedError
 from mixfeed._base.log import redirected
-from mixfeed._base.seeding import generators_kept
+from mixfeed._base.seeding import generator_states, generators_kept
 from mixfeed._batch.feed import Feed
 from mixfeed._decode.encoded import Decoding
-from mixfeed._sample.sample import LazySample
-from mixfeed._sample.table import Example
+from mixfeed._sample.sample import Sample
+from mixfeed._sample.table import Example, Table, can_stack
 from mixfeed._storage.files import read_blob
-from mixfeed.fields._adoption import adopt
-from mixfeed.fields._items import as_values
-from mixfeed.transforms._base import Step
+from mixfeed.fields import Dense
+from mixfeed.fields._schema import join_kinds
 from mixfeed.transforms._chain import Chain
-from mixfeed.transforms._draw import Draw, Setting
+from mixfeed.transforms._draw import JOINING_AHEAD, NOTHING_AHEAD, Ahead, Context, Draw
 from mixfeed.transforms._mixing import CutMix, Mixer
+from mixfeed.transforms._step import Step, ahead_of, every_step
 
 _PROBED_SAMPLES = 4
 
 
-def examples_of(feed: Feed, chain: Chain) -> dict[str, Example]:
-    """The fields that this part's rows have. A batch has them whichever rows were drawn."""
-    if chain not in feed.examples:
-        examples: dict[str, Example] = {}
-        for sample in _probes(feed, chain, chain.steps):
-            feed.finish(sample)
-            main = sample.schema.branches or sample.schema.images[0]
-            for name, kind in sample.schema.kinds.items():
-                if name != main and (name not in examples or examples[name].value is None):
-                    examples[name] = Example(kind, sample.values.get(name))
-        feed.examples[chain] = examples
-    return feed.examples[chain]
+class _Probed(NamedTuple):
+    """A part's first samples at the end of one chain."""
+
+    samples: list[Sample]
+    are_items: bool
+    """Whether, by themselves, they would be stacked as ``DataLoader`` stacks them."""
 
 
-def check_demands(feed: Feed) -> None:
-    """Refuse a chain that asks for a field which the part's samples lack."""
-    for chain in feed.chains.all:
-        for place, outer in enumerate(chain.steps):
-            for step in Chain([outer]).every_step():
-                if step._has_demands:
-                    with generators_kept(feed.runs_user_code), redirected(lambda warning: None):  # batches warn
-                        _check(feed, step, _probes(feed, chain, chain.steps[:place]))
-                    if isinstance(step, CutMix) and step.num_classes is not None:
-                        _check_after_cutmix(feed, Chain(chain.steps[place + 1 :]))
+class Probes:
+    """What a loader's parts are found to give.
+
+    Args:
+        feeds: The parts.
+        has_table: False if a ``collate_fn`` decides what may share a batch.
+    """
+
+    def __init__(self, feeds: Sequence[Feed], has_table: bool) -> None:
+        self._feeds = feeds
+        self._sharing = [feed for feed in feeds if feed.shares_batches] if has_table else []
+        self._is_checked = False
+        self._probed: dict[tuple[Feed, Chain], _Probed] = {}
+        self._examples: dict[Any, dict[str, Example]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_probed": {}, "_examples": {}}
+
+    def check(self, *, in_worker: bool) -> None:
+        """Refuse chains that cannot run, and parts that cannot share a batch.
+
+        A user's code waits for the worker. Before a fork, it could open files or start threads that workers inherit.
+        """
+        if self._is_checked:
+            return
+        ready = [feed for feed in self._feeds if in_worker or feed.may_read_before_fork]
+        for feed in self._feeds:
+            for chain in feed.chains.all:
+                _check_steps(feed, chain)
+        with generators_kept(any(feed.runs_user_code for feed in ready)), redirected(lambda warning: None):
+            for feed in ready:
+                for first_step, chain in zip(feed.chains.first_steps, feed.chains.all):
+                    _check_demands(feed, chain)
+                    if first_step or not feed.is_drawn_at(0):
+                        self._of(feed, chain)
+            self._check_sharing([feed for feed in self._sharing if feed in ready])
+        self._is_checked = len(ready) == len(self._feeds)
+
+    def examples(self, feed: Feed, step: int, *, are_partial: bool) -> dict[str, Example]:
+        """The fields that a batch with rows of this part must have. Empty if its rows show them all, or need no table.
+
+        ``are_partial`` says that every row has an empty target.
+        """
+        feeds = self._sharing if feed in self._sharing else [feed]
+        if len(feeds) == 1 and not are_partial:
+            return {}
+        key = tuple((feed, feed.chains.at(step), feed.is_drawn_at(step)) for feed in feeds)
+        if key not in self._examples:
+            with redirected(lambda warning: None):  # batches warn
+                self._examples[key] = self._find_examples(feeds, step)
+        return self._examples[key]
+
+    def _find_examples(self, feeds: Sequence[Feed], step: int) -> dict[str, Example]:
+        if not self._need_table(feeds, step):
+            return {}
+        by_feed = {feed: _fields_of(self._of(feed, feed.chains.at(step)).samples) for feed in feeds}
+        drawn = [fields for feed, fields in by_feed.items() if feed.is_drawn_at(step)]
+        kinds = join_kinds([{name: example.kind for name, example in fields.items()} for fields in drawn])
+        examples = {}
+        for fields in (*drawn, *by_feed.values()):
+            for name, (kind, value, _) in fields.items():
+                if kinds.setdefault(name, kind) is kind and name not in examples:
+                    values = [other[name].value if name in other else None for other in drawn]
+                    examples[name] = Example(kind, value, len(drawn) == 1 or can_stack(values))
+        return examples
+
+    def _need_table(self, feeds: Sequence[Feed], step: int) -> bool:
+        chains = {feed: feed.chains.at(step) for feed in feeds}
+        changed = [feed for feed, chain in chains.items() if feed.changes_items(chain)]
+        return not all(self._of(feed, chains[feed]).are_items for feed in changed)
+
+    def _check_sharing(self, feeds: Sequence[Feed]) -> None:
+        for step in sorted({step for feed in feeds for step in (*feed.chains.first_steps, *feed.weights)}):
+            drawn = [feed for feed in feeds if feed.is_drawn_at(step)]
+            if len(drawn) < 2 or not self._need_table(drawn, step):
+                continue
+            try:
+                samples = [one for feed in drawn for one in self._of(feed, feed.chains.at(step)).samples[:1]]
+                if samples:
+                    Table(samples)
+            except MixfeedError as error:
+                names = [feed.name for feed in drawn]
+                raise MixfeedError(
+                    f"The parts {names} cannot share a batch, as they do from step {step:,}. {error}"
+                ) from None
+
+    def _of(self, feed: Feed, chain: Chain) -> _Probed:
+        if (feed, chain) not in self._probed:
+            rows = list(_probes(feed, chain, chain.steps, NOTHING_AHEAD))
+            samples = []
+            for row in rows:
+                with contextlib.suppress(MixfeedError):  # a row without an image is reported when it is drawn
+                    samples.append(feed.finished(feed.as_sample(row)))
+            self._probed[feed, chain] = _Probed(samples, all(map(feed.is_stacked, rows)))
+        return self._probed[feed, chain]
 
 
-def _check_after_cutmix(feed: Feed, rest: Chain) -> None:
-    for step in rest.every_step():
-        if step._crops or isinstance(step, CutMix):
-            advice = "Crop first" if step._crops else "Keep one, or put both in a RandomChoice"
+def _fields_of(samples: Sequence[Sample]) -> dict[str, Example]:
+    """All that any of the samples has, beside its first image."""
+    fields: dict[str, Example] = {}
+    for name, kind in join_kinds([sample.schema.kinds for sample in samples]).items():
+        holders = [sample for sample in samples if sample.schema.get(name) is kind]
+        if name != "views" and name != next(iter(holders[0].schema.images), None):
+            fields[name] = Example(kind, next((one.values[name] for one in holders if name in one), None))
+    return fields
+
+
+def _check_steps(feed: Feed, chain: Chain) -> None:
+    """What can be told without a sample."""
+    if chain.moves and type(feed.kinds.get("flow")) is Dense:
+        raise MixfeedError(
+            f"Source {feed.name!r} declares 'flow' as Dense(), which does not turn or scale vectors when the image "
+            "moves. Declare it as Flow(), or give it another name if it holds no vectors."
+        )
+    for place, outer in enumerate(chain.steps):
+        for step in every_step([outer]):
+            if isinstance(step, CutMix) and step.num_classes is not None:
+                _check_after_cutmix(feed, chain.steps[place + 1 :])
+            has_known_labels = isinstance(step, Mixer) and not feed.runs_user_code and "label" in feed.kinds
+            classes = len(feed.source.classes) if has_known_labels else 0
+            if classes and (step.num_classes or classes) < classes:  # type: ignore[attr-defined]
+                raise MixfeedError(
+                    f"Source {feed.name!r} has {classes:,} classes, but {step!r} has fewer. Raise num_classes."
+                )
+
+
+def _check_after_cutmix(feed: Feed, later: Sequence[Step]) -> None:
+    for step in every_step(later):
+        crops = step.moves and step.crops
+        if crops or isinstance(step, CutMix):
+            advice = "Crop first" if crops else "Keep one, or put both in a RandomChoice"
             raise MixfeedError(
                 f"Source {feed.name!r}: {type(step).__name__} follows CutMix, so the labels' shares would not be those "
                 f"of the pixels that are left. {advice}."
             )
 
 
-def _check(feed: Feed, step: Step, samples: Iterator[LazySample]) -> None:
-    """One sample that suits the step is enough. The others are reported when they are drawn."""
-    refusal = None
-    for sample in samples:
+def _check_demands(feed: Feed, chain: Chain) -> None:
+    """Refuse a step that no sample suits. A single one that does not is reported when it is drawn."""
+    for place, outer in enumerate(chain.steps):
+        for step in every_step([outer]):
+            is_users = not step.runs_user_code and not type(step).__module__.startswith("mixfeed.")
+            if not (step.has_demands or is_users):
+                continue
+            refusal = None
+            for row in _probes(feed, chain, chain.steps[:place], ahead_of(chain.steps[place:], NOTHING_AHEAD)):
+                try:
+                    sample = feed.as_sample(row)
+                    step.check(sample)
+                    if is_users:
+                        _check_uses_only_draw(step, sample)
+                    break
+                except MixfeedError as error:
+                    refusal = error
+            else:
+                if refusal is not None:
+                    raise MixfeedError(f"Source {feed.name!r}: {refusal}") from None
+
+
+def _check_uses_only_draw(step: Step, sample: Sample) -> None:
+    before = generator_states()
+    for key in range(_PROBED_SAMPLES):
+        with contextlib.suppress(Exception):  # which is reported with its sample when that is drawn
+            step.run((sample.views or [sample])[0].copy(), Draw(key))
+    if generator_states() != before:
+        raise MixfeedError(
+            f"{type(step).__name__} uses the global random generators of Python, NumPy or torch, so its batches would "
+            "not resume exactly. Take random numbers from its `draw`, or write it as a function of the sample."
+        )
+
+
+def _probes(feed: Feed, chain: Chain, steps: Sequence[Step], ahead: Ahead) -> Iterator[Any]:
+    """The first rows after these steps. If every one is refused for its fields, so would all later ones be."""
+    refusals = []
+    count = min(len(feed.source), _PROBED_SAMPLES)
+    for number in range(count):
         try:
-            sample.prepare_to_move()
-            step._check(sample)
-            break
-        except MixfeedError as error:
-            refusal = error
-    else:
-        if refusal is not None:
-            raise MixfeedError(f"Source {feed.name!r}: {refusal}") from None
-    classes = len(feed.source.classes) if "label" in feed.kinds else 0
-    if isinstance(step, Mixer) and not feed.runs_user_code and (step.num_classes or classes) < classes:
-        raise MixfeedError(f"Source {feed.name!r} has {classes:,} classes, but {step!r} has fewer. Raise num_classes.")
+            row = _Probe(feed, chain, number).through(steps, ahead)
+        except Exception as error:  # a sample that fails is reported when it is drawn
+            refusals += [error] if isinstance(error, MixfeedError) and not isinstance(error, BadFile) else []
+        else:
+            yield row
+    if refusals and len(refusals) == count:
+        raise MixfeedError(f"Source {feed.name!r}: {refusals[0]}") from None
 
 
-def _probes(feed: Feed, chain: Chain, steps: Sequence[Step]) -> Iterator[LazySample]:
-    for number in range(min(len(feed.source), _PROBED_SAMPLES)):
-        sample = None
-        with contextlib.suppress(Exception):  # a sample that fails is reported when it is drawn
-            sample = _Probe(feed, chain, number).through(steps)
-        if sample is not None:
-            yield sample
-
-
-class _Probe(Setting):
+class _Probe(Context):
     """One sample, which is its own partner and has no mate."""
 
     def __init__(self, feed: Feed, chain: Chain, number: int) -> None:
@@ -96,15 +230,11 @@ class _Probe(Setting):
         self._chain = chain
         self._number = number
 
-    def partner(self, steps: Sequence[Any]) -> LazySample:
-        sample = self.through(steps)
-        sample.prepare_to_move()
-        sample.prepare_for_built_ins()
-        return sample
+    def partner(self, steps: Sequence[Any]) -> Sample:
+        return self._feed.as_sample(self.through(steps, JOINING_AHEAD))
 
-    def through(self, steps: Sequence[Step]) -> LazySample:
+    def through(self, steps: Sequence[Step], ahead: Ahead) -> Any:
         feed = self._feed
         read = feed.source._begin_downloads([self._number]).read if feed.is_remote else read_blob
         item = feed.read(self._number, self._number, self._chain, read, Decoding())
-        item = feed.transform(item, self._chain, Draw(self._number, self, []), steps)
-        return item if type(item) is LazySample else adopt(as_values(item) or {}, feed.conventions)
+        return feed.transform(item, self._chain, Draw(self._number, self, [], ahead), steps)

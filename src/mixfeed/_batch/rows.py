@@ -15,14 +15,13 @@ from mixfeed._batch.feed import Feed
 from mixfeed._batch.heartbeat import Heartbeat
 from mixfeed._decode.encoded import EncodedPicture
 from mixfeed._plan.job import Job
-from mixfeed._sample.layer import root_of
-from mixfeed._sample.render import draw_now
+from mixfeed._sample.layers import root_of
 from mixfeed._sample.renderer import Progress, Renderer
-from mixfeed._sample.sample import LazySample
+from mixfeed._sample.sample import Sample
 from mixfeed._storage.files import Read, read_blob
-from mixfeed.transforms._base import Step
 from mixfeed.transforms._chain import Chain
-from mixfeed.transforms._draw import Draw, Setting
+from mixfeed.transforms._draw import JOINING_AHEAD, NOTHING_AHEAD, Context, Draw
+from mixfeed.transforms._step import Step, count_partners
 
 _SECONDS_BETWEEN_CHECKS = 0.05
 
@@ -43,7 +42,7 @@ class Rows:
         self._own_count = len(job.part)
         job = job.with_others()
         self._job = job
-        self._setting = Setting(seed, job.step)
+        self._context = Context(seed, job.step)
         self.parts: list[int] = job.part.tolist()
         self.feeds = [feeds[part] for part in self.parts]
         self.substitutes = Substitutes(job, self.feeds, self._own_count)
@@ -55,7 +54,7 @@ class Rows:
         self.read_others: set[int] = set()
         self._decodings = {feed: feed.decoding() for feed in self.chains}
         self.reading_seconds = 0.0
-        self._before_mixing: dict[tuple[int, int], LazySample] = {}
+        self._before_mixing: dict[tuple[int, int], Sample] = {}
         self._downloads = {
             feed: feed.source._begin_downloads(
                 (sample for sample, own in zip(self.samples, self.feeds) if own is feed), self._decodings[feed].reduces
@@ -78,11 +77,6 @@ class Rows:
 
     def hear(self, warning: str) -> None:
         self.warnings[f"Source {self.feeds[self._row_at_hand].name!r}: {warning}"] = None
-
-    def counts(self, row: int) -> bool:
-        """False for the filler rows and the substitutes of an evaluation."""
-        job = self._job
-        return job.valid is None or bool(job.valid[row] and job.sample[row] == self.samples[row])
 
     def read(self, row: int) -> Any:
         """A lazy sample from a built-in source, or a user's item."""
@@ -144,23 +138,21 @@ class Rows:
     def _draw(self, row: int, key: int, chain: Chain, done: list[Step]) -> Draw:
         others = self._job.others
         if others is None or not (chain.partners or chain.mixes):
-            return Draw(key, self._setting)
+            return Draw(key, self._context)
         # The steps that are done have had the first partners.
-        first = Chain(done).partners if done and chain.partners else 0
-        return Draw(key, _Company(self, self._setting, iter(others.partners[row][first:])), done)
+        first = count_partners(done) if done and chain.partners else 0
+        return Draw(key, _Partners(self, self._context, iter(others.partners[row][first:])), done)
 
-    def partner(self, row: int, steps: Sequence[Step], company: _Company) -> LazySample:
-        """A partner's row through ``steps``. Partners of its own come from the same ``company``."""
+    def partner(self, row: int, steps: Sequence[Step], partners: _Partners) -> Sample:
+        """A partner's row through ``steps``. Partners of its own come from the same ``partners``."""
         feed = self.feeds[row]
         self.read_others.add(row)
         item = self.read(row)
         for picture in _pictures_in(item):
             picture.owner = row
         try:
-            draw = Draw(self.keys[row], company.without_mate(), [])
+            draw = Draw(self.keys[row], partners.without_mate(), [], JOINING_AHEAD)
             sample = _as_sample(feed.transform(item, self.chains[feed], draw, steps))
-            sample.prepare_to_move()
-            sample.prepare_for_built_ins()
         except BadFile:  # the row that asked is begun again, so that its other partners stay the same
             raise
         except Exception as error:
@@ -196,20 +188,24 @@ class Rows:
         feed = self.feeds[row]
         chain = self.chains[feed]
         *earlier, last = chain.segments()[:count]
+        ahead = NOTHING_AHEAD if count == len(chain.segments()) else JOINING_AHEAD
         if not earlier:
-            return feed.transform(self.read(row), chain, self._draw(row, self.keys[row], chain, []), last)
+            draw = self._draw(row, self.keys[row], chain, [])
+            draw.ahead = ahead
+            return feed.transform(self.read(row), chain, draw, last)
         assert self._job.others is not None
         sample = self._drawn(row, count - 1).copy()
         mate = self._job.others.mates.get(row)
         key = fold(self.keys[row], count)
         draw = self._draw(row, key, chain, [step for segment in earlier for step in segment])
-        draw.setting.mate = None if mate is None else self._drawn(mate, count - 1)
+        draw.ahead = ahead
+        draw.context.mate = None if mate is None else self._drawn(mate, count - 1)
         self.begin(row)
         if feed.runs_user_code:
             feed.seed(key)
         return chain.run(sample, draw, last)
 
-    def _drawn(self, row: int, count: int) -> LazySample:
+    def _drawn(self, row: int, count: int) -> Sample:
         """The row after so many segments, with nothing left to decode."""
         if row >= self._own_count:
             self.read_others.add(row)
@@ -220,36 +216,35 @@ class Rows:
                 self.blame(row, error)
         return self._before_mixing[row, count]
 
-    def _ready_to_mix(self, row: int, count: int, renderer: Renderer | None = None) -> LazySample:
+    def _ready_to_mix(self, row: int, count: int, renderer: Renderer | None = None) -> Sample:
         sample = _as_sample(self._through_segments(row, count))
-        sample.prepare_for_built_ins()
-        draw_now(sample, renderer)
-        self.chains[self.feeds[row]].segments()[count][0]._soften(sample)
+        sample.draw_now(renderer)
+        self.chains[self.feeds[row]].segments()[count][0].make_label_soft(sample)
         return sample
 
 
-class _Company(Setting):
+class _Partners(Context):
     """Hands a row its partners, in turn."""
 
-    def __init__(self, rows: Rows, setting: Setting, partners: Iterator[int]) -> None:
-        super().__init__(setting.seed, setting.step)
+    def __init__(self, rows: Rows, context: Context, partners: Iterator[int]) -> None:
+        super().__init__(context.seed, context.step)
         self._rows = rows
         self._partners = partners
 
-    def partner(self, steps: Sequence[Any]) -> LazySample:
+    def partner(self, steps: Sequence[Any]) -> Sample:
         return self._rows.partner(next(self._partners), steps, self)
 
-    def without_mate(self) -> _Company:
-        return _Company(self._rows, self, self._partners)
+    def without_mate(self) -> _Partners:
+        return _Partners(self._rows, self, self._partners)
 
 
-def _as_sample(item: Any) -> LazySample:
-    if type(item) is not LazySample:
+def _as_sample(item: Any) -> Sample:
+    if type(item) is not Sample:
         raise MixfeedError(f"Samples that are mixed need an image, but the steps before give a {type(item).__name__}.")
     return item
 
 
 def _pictures_in(item: Any) -> list[EncodedPicture]:
-    item = item.values if type(item) is LazySample else item
+    item = item.values if type(item) is Sample else item
     values = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple) else [item]
     return [picture for picture in map(root_of, values) if type(picture) is EncodedPicture]

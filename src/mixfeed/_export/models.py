@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._loader.device import values_of
-from mixfeed._sample.affine import Affine
+from mixfeed._sample.geometry import Affine
 from mixfeed.fields._arrays import plain_tensor, torchvision_type
 
 _INT64 = torch.iinfo(torch.int64)

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from mixfeed._base.text import printable
 from mixfeed._export.colours import class_colour
-from mixfeed._sample.affine import Affine, Rectangle
+from mixfeed._sample.geometry import Affine, Rectangle
 
 _MASK_OPACITY = 0.45
 _LEAST_NAMED_SHARE = 1 / 50  # of the picture; a smaller region would vanish under its name

@@ -18,7 +18,6 @@ from mixfeed._base.arguments import check_choice, check_int, check_number
 from mixfeed._base.errors import MixfeedError, SampleError, nearest
 from mixfeed._base.log import warn
 from mixfeed._batch.feed import Feed
-from mixfeed._batch.probing import check_demands
 from mixfeed._batch.task import Task
 from mixfeed._batch.work import Assembly, Loaded
 from mixfeed._loader.device import Transfer, move_now
@@ -100,7 +99,7 @@ class BaseLoader:
         for feed in feeds:
             if not self._plans_partners and any(chain.mixes or chain.partners for chain in feed.chains.all):
                 raise MixfeedError("Mosaic, CopyPaste, MixUp and CutMix use other samples, so they need a Loader.")
-            check_demands(feed)
+        task.probes.check(in_worker=False)
         self.last = None
         weakref.finalize(self, self._pipeline.close)
 

@@ -18,7 +18,7 @@ from mixfeed._base.errors import MixfeedError
 from mixfeed._loader.read_ahead import ReadAhead
 from mixfeed._loader.types import Device, MemoryFormat
 from mixfeed._sample.deferred import Narrowed, Unconverted
-from mixfeed._sample.items import on_cpu
+from mixfeed._sample.stacking import on_cpu
 
 _CPU_COPY = "_mixfeed_on_cpu"
 _MOST_VALUES_KEPT_ON_CPU = 1 << 14

@@ -32,8 +32,8 @@ from mixfeed._plan.schedule import Evaluation, EvaluationOrder
 from mixfeed._workers.choice import ExecutorName, Workers
 from mixfeed.sources._adapting import length_of, sizes_of
 from mixfeed.sources._source import Source
-from mixfeed.transforms._aside import SetMasksAside
 from mixfeed.transforms._chain import Chain, Chains
+from mixfeed.transforms._objects import SetMasksAside
 
 
 class EvalLoader(BaseLoader):

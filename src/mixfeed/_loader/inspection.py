@@ -28,6 +28,7 @@ from mixfeed._storage import files as storage
 from mixfeed._storage.files import Blob
 from mixfeed.sources._adapting import class_names_of, labels_of
 from mixfeed.transforms import Normalize
+from mixfeed.transforms._step import every_step
 
 _TIMED_LOADS = 4
 
@@ -90,7 +91,7 @@ class InspectedPart:
 
     def normalize_at(self, step: int) -> Normalize | None:
         """The first ``Normalize`` in the part's chain at that step."""
-        transforms = self._feed.chains.at(step).every_step()
+        transforms = every_step(self._feed.chains.at(step).steps)
         return next((transform for transform in transforms if isinstance(transform, Normalize)), None)
 
     def images_per_class(self) -> np.ndarray | None:

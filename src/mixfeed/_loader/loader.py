@@ -15,7 +15,7 @@ from mixfeed._batch.feed import Feed
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.label_spaces import check_one_label_space
-from mixfeed._loader.part import Parts, make_spec, name_parts
+from mixfeed._loader.part import Parts, make_spec, name_parts, weight_by_step
 from mixfeed._loader.ranks import Ranks, check_schedulers
 from mixfeed._loader.types import (
     AspectGroups,
@@ -136,7 +136,8 @@ class Loader(BaseLoader):
         for name, part in self._parts.items():
             chain = shared if part.transform is None else Chains(part.transform)
             shares_batches = mixing == "per_sample" and not part.alone
-            feeds.append(Feed(name, part.source, chain, shares_batches=shares_batches, decode=decode))
+            weights = None if part.weight is None else weight_by_step(part.weight)
+            feeds.append(Feed(name, part.source, chain, shares_batches=shares_batches, decode=decode, weights=weights))
         workers = Workers(num_workers, executor, prefetch, multiprocessing_context, timeout, warn_after)
         transfer = Transfer(device, pin_memory, memory_format)
         super().__init__(

@@ -74,7 +74,7 @@ class Part:
         if check_int("shuffle_runs", self.shuffle_runs, least=1) > 1 and (self.replacement or not self.shuffle):
             raise MixfeedError("shuffle_runs shuffles each pass, so it needs shuffle=True and replacement=False.")
         if self.weight is not None:
-            _weight_by_step(self.weight)
+            weight_by_step(self.weight)
         if self.global_batch_size is not None:
             check_int("global_batch_size", self.global_batch_size, least=1)
         if self.repeat_threshold is not None:
@@ -204,7 +204,7 @@ def _sample_weights(name: str, part: Part) -> np.ndarray:
     return weights / weights.max()
 
 
-def _weight_by_step(weight: Any) -> dict[int, float]:
+def weight_by_step(weight: Any) -> dict[int, float]:
     stages = weight if isinstance(weight, Mapping) else {0: weight}
     if not stages:
         raise MixfeedError("weight must be a number, or {step: weight} with at least one step.")
@@ -219,7 +219,7 @@ def _weights_of_parts(parts: dict[str, Part], lengths: dict[str, int], temperatu
     if not unweighted:
         if temperature is not None and temperature != 1:
             raise MixfeedError("temperature sets the weights of parts that have none. Remove it, or the weights.")
-        return {name: _weight_by_step(part.weight) for name, part in parts.items()}
+        return {name: weight_by_step(part.weight) for name, part in parts.items()}
     if len(unweighted) < len(parts):
         raise MixfeedError(f"Either all parts have a weight or none, but {unweighted} have none.")
     if temperature is None or temperature == 1:

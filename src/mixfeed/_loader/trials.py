@@ -15,7 +15,8 @@ from mixfeed._batch.feed import Feed
 from mixfeed._decode.encoded import Decoding
 from mixfeed._decode.picture import Picture
 from mixfeed._loader.evaluation import EvalLoader
-from mixfeed.fields._adoption import adopt
+from mixfeed._sample.adoption import adopt
+from mixfeed.fields._infer import Use
 from mixfeed.fields._items import as_values
 
 _SAMPLES_PER_BATCH = 32
@@ -97,13 +98,13 @@ class _Trials:
     def _load_item(self, index: int) -> dict[str, Any]:
         feed = self._feed
         item = feed.read_item(index, feed.chains.at(0), Decoding())
-        values = as_values(item, feed.conventions.kinds) or {}
+        values = as_values(item, feed.declared.kinds) or {}
         for value in values.values():
             if isinstance(value, Picture):
                 value.whole()
         np.asarray(values.get("image"))  # which makes Pillow decode a lazy image
         if values and feed.source._is_declared:
-            adopt(dict(values), feed.conventions)  # which holds the item to its declared kinds
+            adopt(dict(values), feed.declared, Use(moves=False))  # which holds the item to its declared kinds
         return values
 
     def _blame(self, index: int, error: Exception) -> BadSample:

@@ -8,7 +8,7 @@ import torch
 
 from mixfeed._base.arguments import Role
 from mixfeed.transforms import ResizeToBucket
-from mixfeed.transforms._base import Step
+from mixfeed.transforms._step import Step
 
 
 class Batch(TypedDict):

@@ -12,13 +12,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from mixfeed._decode.picture import Picture
+from mixfeed._decode.picture import Picture, Planes
 from mixfeed._sample.folding import as_folded_layer
-from mixfeed._sample.layer import Layer, Outline, root_of
+from mixfeed._sample.geometry import Window
+from mixfeed._sample.layers import Edited, Layer, PixelType, bits, pixel_type, root_of, type_of
+from mixfeed._sample.operations import FILTERS
 from mixfeed._sample.outlines import box_around_polygons
-from mixfeed._sample.pixel_types import as_tensor, torch_dtype, type_of, working_dtype
 from mixfeed._sample.renderer import Renderer
-from mixfeed._sample.window import Window
+from mixfeed.fields._kind import Raster
+from mixfeed.fields._rasters import Mask, Outline
+
+_LABELS = PixelType(1, torch.int64)
+_SMALL = 1 << 20  # holding fewer bytes than this costs less than drawing twice
 
 
 @contextlib.contextmanager
@@ -33,22 +38,33 @@ def _rendering(renderer: Renderer | None) -> Iterator[Renderer]:
         raise error
 
 
-def draw_values(layer: Layer, renderer: Renderer | None = None) -> torch.Tensor:
-    """An image or a dense field as (C, h, w), in its picture's dtype. No format is applied."""
-    channels, dtype = type_of(root_of(layer))
-    values = np.empty((channels, layer.height, layer.width), working_dtype(dtype))
-    working = torch_dtype(values.dtype)
-    with _rendering(renderer if working == dtype else None) as renderer:  # a cast must wait for the values
-        renderer.image(layer, values, working, converts=False)
-    return as_tensor(values, dtype)
+def pixels_of(kind: Raster, layer: Layer) -> PixelType:
+    """The channels and the dtype that a field is drawn in, before any conversion to floats."""
+    return _LABELS if isinstance(kind, Mask) else type_of(root_of(layer))
 
 
-def draw_labels(layer: Layer, renderer: Renderer | None = None) -> np.ndarray:
-    """A mask as int64 (h, w)."""
-    labels = np.empty((layer.height, layer.width), np.int64)
+def filter_of(kind: Raster) -> int | None:
+    return None if kind.interpolation is None else FILTERS[kind.interpolation]
+
+
+def draw_values(kind: Raster, layer: Layer, renderer: Renderer | None = None) -> torch.Tensor:
+    """An image or a map as (C, h, w). No format is applied."""
+    pixels = pixels_of(kind, layer)
+    values = torch.empty((pixels.channels, layer.height, layer.width), dtype=pixels.dtype, device="cpu")
     with _rendering(renderer) as renderer:
-        renderer.labels(layer, labels[None], layer.fill)
-    return labels
+        renderer.values(layer, bits(values), pixels, filter_of(kind), 0)
+    return values
+
+
+def draw_image(kind: Raster, layer: Layer) -> torch.Tensor:
+    """An image as (C, h, w), converted as its format says."""
+    if layer.format is None:
+        return draw_values(kind, layer)
+    channels, dtype = pixel_type("image", [layer])
+    image = torch.empty((channels, layer.height, layer.width), dtype=dtype, device="cpu")
+    with _rendering(None) as renderer:
+        renderer.image(layer, bits(image), dtype)
+    return image
 
 
 def draw_bitmaps(bitmaps: Any, size: tuple[int, int], renderer: Renderer | None = None) -> np.ndarray:
@@ -62,16 +78,49 @@ def draw_bitmaps(bitmaps: Any, size: tuple[int, int], renderer: Renderer | None 
     return out
 
 
-def class_areas(layer: Layer) -> np.ndarray:
-    """How many of a mask's pixels each class that is not ignored has, in no particular order."""
-    picture = root_of(layer)
-    if isinstance(picture, Picture):
-        picture.whole()  # several windows are tried
-    # Masks are mostly long runs, so counting those is much quicker than counting pixels.
-    flat = draw_labels(layer).ravel()
-    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
-    classes, class_of_run = np.unique(flat[starts], return_inverse=True)
-    return np.bincount(class_of_run, np.diff(starts, append=len(flat)))[classes != layer.fill]
+def drawn(kind: Raster, value: Any, renderer: Renderer | None = None) -> Any:
+    """A flushed field's value that shows the same, but has nothing left to decode and holds no more than it shows."""
+    if kind.per_object:
+        holds_pixels = not isinstance(value, np.ndarray) and any(root_of(layer).held_bytes for layer in value)
+        return draw_bitmaps(value, (value[0].height, value[0].width), renderer) if holds_pixels else value
+    if type(value.source) is Edited and value.shows_only_source:
+        return _instead_of(value, _with_drawn_parts(kind, value.source, renderer))
+    return _instead_of(value, Planes(draw_values(kind, value, renderer)))
+
+
+def is_wasteful(kind: Raster, value: Any) -> bool:
+    """Whether drawing a field now would free much memory."""
+    if kind.per_object:
+        return True
+    picture = root_of(value)
+    while type(picture) is Edited:
+        picture = root_of(picture.base)
+    return picture.held_bytes > _SMALL and picture.height * picture.width > 2 * value.height * value.width
+
+
+def _with_drawn_parts(kind: Raster, image: Edited, renderer: Renderer | None) -> Edited:
+    """The edits stay pending, since 8-bit pictures take less room than their result."""
+    edits = [edit._replace(other=edit.other and _with_drawn_parts(kind, edit.other, renderer)) for edit in image.edits]
+    return Edited(drawn(kind, image.base, renderer), tuple(edits), image.type)
+
+
+def _instead_of(layer: Layer, picture: Any) -> Layer:
+    return Layer(picture, Window(layer.height, layer.width), format=layer.format, fill=layer.fill)
+
+
+def keep_decoded(drawable: Any) -> None:
+    """Decode a picture once and for all, since several windows of it will be drawn."""
+    picture = root_of(drawable)
+    if isinstance(picture, Picture) and not picture.is_reducible:
+        picture.whole()
+
+
+def had_pixels(bitmap: Any) -> bool:
+    """Whether an object's mask was given with any pixel. One that has been drawn since is taken to have had some."""
+    given = root_of(bitmap)
+    if type(given) is Outline:
+        return bool(given.shape)
+    return type(given) is not Planes or bool(given.values.any())
 
 
 def boxes_around(bitmaps: Any) -> np.ndarray:

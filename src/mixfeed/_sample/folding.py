@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from mixfeed._sample.affine import Affine, Rectangle, first_pixel_from
-from mixfeed._sample.layer import Composite, Layer
+from mixfeed._sample.geometry import BLACK, Affine, Axis, Rectangle, Warp, Window, first_pixel_from
+from mixfeed._sample.layers import Composite, Layer
 from mixfeed._sample.operations import NEAREST
-from mixfeed._sample.warp import Warp
-from mixfeed._sample.window import BLACK, Axis, Window
 
 _SLACK = 1e-6
 
@@ -64,7 +62,7 @@ def _flatten(layer: Layer) -> _Flat:
         inner = _flatten(source)
 
     matrix = window.matrix
-    bounds = window.bounds if type(window) is Warp else window.shown
+    bounds = window.bounds
     filter = window.filter if window.resamples else NEAREST
     if inner is not None:
         is_image = layer.fill is None

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
 
+from mixfeed._base.arguments import check_int, is_sequence
 from mixfeed._base.errors import MixfeedError
 
 # A filter is named by its radius, in output pixels.
@@ -19,36 +20,44 @@ BICUBIC = 2
 LANCZOS = 3
 
 FILTERS = {"nearest": NEAREST, "nearest-exact": NEAREST, "bilinear": BILINEAR, "bicubic": BICUBIC, "lanczos": LANCZOS}
-PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
+PADDING_MODES: tuple[PaddingMode, ...] = get_args(PaddingMode)
+Fill = int | Sequence[int] | None
 
 
 _LUMA = (65.481, 128.553, 24.966)  # ITU-R BT.601, from 16 to 235
 _PRECISIONS = (torch.float32, torch.float16, torch.bfloat16)  # in the order of `Precision` in _core/finish.hpp
 
 
-class Operation(enum.IntEnum):
-    """In the order of ``_core/colour.hpp``, which gives each one's parameters."""
+# In the order of _core/colour.hpp, which gives each one's parameters. Each commutes with flips, which fold in ahead.
+OperationName = Literal[
+    "scale_levels",
+    "contrast",
+    "saturation",
+    "hsv",
+    "sharpness",
+    "solarize",
+    "posterize",
+    "brighten_shadows",
+    "autocontrast",
+    "equalize",
+    "permute_channels",
+    "gaussian_blur",
+]
+OPERATIONS = {name: number for number, name in enumerate(get_args(OperationName))}
+NEED_GREY_OR_RGB = {OPERATIONS[name] for name in ("contrast", "saturation", "hsv", "permute_channels")}
 
-    SCALE_LEVELS = 0
-    ADJUST_CONTRAST = 1
-    ADJUST_SATURATION = 2
-    ADJUST_HSV = 3
-    ADJUST_SHARPNESS = 4
-    SOLARIZE = 5
-    POSTERIZE = 6
-    BRIGHTEN_SHADOWS = 7
-    AUTOCONTRAST = 8
-    EQUALIZE = 9
-    PERMUTE_CHANNELS = 10
-    GAUSSIAN_BLUR = 11
 
-
-NEED_GREY_OR_RGB = {
-    Operation.ADJUST_CONTRAST,
-    Operation.ADJUST_SATURATION,
-    Operation.ADJUST_HSV,
-    Operation.PERMUTE_CHANNELS,
-}
+def check_fill(fill: Any) -> tuple[int, ...]:
+    """Levels from 0 to 255: one for each channel. One level, or None for 0, becomes three."""
+    if isinstance(fill, dict):
+        raise MixfeedError(
+            "fill is the image's alone. Masks are padded with their ignore index, and Dense with its fill."
+        )
+    levels = list(fill) if is_sequence(fill) else [0 if fill is None else fill]
+    if len(levels) in (0, 2):
+        raise MixfeedError(f"fill must be one level or (red, green, blue), not {fill!r}.")
+    return tuple(check_int("fill", level, least=0, most=255) for level in (levels * 3 if len(levels) == 1 else levels))
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from mixfeed._sample.warp import Warp
-from mixfeed._sample.window import Axis, Window
+from mixfeed._sample.geometry import Axis, Warp, Window
 
 _CORNERS = [0, 1, 2, 1, 2, 3, 0, 3]
 
@@ -50,8 +49,8 @@ def _unscaled(axis: Axis) -> Axis:
 
 
 def _warped(polygons: list, warp: Warp) -> Any:
-    shape = _runs_of([warp.project(np.reshape(polygon, (-1, 2))) for polygon in polygons], warp.size)
-    readable = _runs_of([warp.project(np.take(warp.readable, _CORNERS).reshape(4, 2))], warp.size)
+    shape = _runs_of([warp.matrix.project(np.reshape(polygon, (-1, 2))) for polygon in polygons], warp.size)
+    readable = _runs_of([warp.matrix.project(np.take(warp.readable, _CORNERS).reshape(4, 2))], warp.size)
     bounds = _runs_of([np.take(warp.bounds, _CORNERS).astype(np.float64)], warp.size)
     return coco_mask.merge([shape, readable, bounds], intersect=True)
 

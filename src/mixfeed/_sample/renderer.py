@@ -12,24 +12,31 @@ import torch
 from mixfeed._base.errors import MixfeedError
 from mixfeed._core import core
 from mixfeed._decode.encoded import EncodedPicture
-from mixfeed._sample.edited import Blend, Edited, Erase
 from mixfeed._sample.folding import as_folded_layer, folded
-from mixfeed._sample.layer import Composite, Drawable, Layer, Outline, root_of
-from mixfeed._sample.operations import NEAREST, NEED_GREY_OR_RGB, PADDING_MODES, FloatFormat
-from mixfeed._sample.outlines import polygons_as_runs
-from mixfeed._sample.pixel_types import (
+from mixfeed._sample.geometry import Warp, Window
+from mixfeed._sample.layers import (
     CORE_DTYPES,
     HALVES,
     RGB,
+    Blend,
+    Composite,
+    Drawable,
+    Edited,
+    Erase,
+    Layer,
     PixelType,
     as_planes,
+    as_tensor,
+    bits,
     planes_of,
+    root_of,
     type_of,
     white_of,
     working_dtype,
 )
-from mixfeed._sample.warp import Warp
-from mixfeed._sample.window import Window
+from mixfeed._sample.operations import NEAREST, NEED_GREY_OR_RGB, PADDING_MODES, FloatFormat
+from mixfeed._sample.outlines import polygons_as_runs
+from mixfeed.fields._rasters import Outline
 
 _NOWHERE = (0, 0, 0, 0)
 _ZERO = (0.0,)
@@ -58,15 +65,14 @@ class _Medium(NamedTuple):
 
 
 @functools.cache
-def _medium_of(pixels: PixelType, filter: int | None = None) -> _Medium:
+def _medium_of(pixels: PixelType, filter: int | None) -> _Medium:
     channels, dtype = pixels
     filter = NEAREST if dtype == torch.bool else filter
     return _Medium(CORE_DTYPES.index(working_dtype(dtype)), channels, white_of(dtype), filter)
 
 
-_RGB = _medium_of(RGB)
-_LABELS = _medium_of(PixelType(1, torch.int64), NEAREST)
-_BITMAP = _medium_of(PixelType(1, torch.bool))
+_RGB = _medium_of(RGB, None)
+_BITMAP = _medium_of(PixelType(1, torch.bool), None)
 
 
 class Renderer:
@@ -80,6 +86,8 @@ class Renderer:
         """The core's image of each of the row's drawables, by its id. Views share the work that came before them."""
         self._encoded: dict[int, EncodedPicture] = {}
         self._failures: dict[int, Exception] = {}
+        self._casts: list[tuple[np.ndarray, np.ndarray, torch.dtype]] = []
+        """Values that the core cannot write where they belong: each with its destination, and that one's dtype."""
 
     def begin_row(self, row: int = 0) -> None:
         self._rows.append(row)
@@ -111,6 +119,8 @@ class Renderer:
                 program.supply(as_planes(pixels), *place)
             except Exception as error:
                 self._fail(program.row, error)
+        for values, out, dtype in self._casts:
+            out[...] = bits(as_tensor(values, dtype))
         if self._encoded:
             next(iter(self._encoded.values())).decoding.seconds += program.decoding_seconds
         return self._failures
@@ -118,16 +128,21 @@ class Renderer:
     # What a row draws. Each `out` is (C, H, W), and the layer goes into its top left.
 
     def image(self, layer: Layer | None, out: np.ndarray, dtype: torch.dtype, converts: bool = True) -> None:
-        """Also for dense values. ``out`` holds ``dtype``, and is padded with 0."""
+        """``out`` holds ``dtype``, and is padded with 0."""
         self._pad(layer, out, _ZERO)
         if layer is not None:
             self._finish(layer, self._destination(layer, out), dtype, converts)
 
-    def labels(self, layer: Layer | None, out: np.ndarray, fill: int) -> None:
-        """``out`` is int64. It is padded with the layer's own fill, or filled with ``fill`` if there is no layer."""
-        self._pad(layer, out, (fill if layer is None else layer.fill,))
+    def values(self, layer: Layer | None, out: np.ndarray, pixels: PixelType, filter: int | None, fill: float) -> None:
+        """A layer's values, with no conversion to floats. ``out`` holds ``pixels``, and is padded with ``fill``."""
+        medium = _medium_of(pixels, filter)
+        if out.dtype != CORE_DTYPES[medium.type] or pixels.dtype in HALVES or out.strides[2] != out.itemsize:
+            values = np.zeros(out.shape, CORE_DTYPES[medium.type])
+            self._casts.append((values, out, pixels.dtype))
+            out = values
+        self._pad(layer, out, (fill,))
         if layer is not None:
-            self._paint(layer, self._destination(layer, out), _LABELS)
+            self._paint(layer, self._destination(layer, out), medium)
 
     def bitmap(self, drawable: Drawable, out: np.ndarray) -> None:
         """One object's mask. ``out`` is bool."""
@@ -146,7 +161,7 @@ class Renderer:
     def _finish(self, layer: Layer, out: int, dtype: torch.dtype, converts: bool = True) -> None:
         """Draw an image, and convert it as its format says."""
         pixels = type_of(root_of(layer))
-        medium = _RGB if pixels is RGB else _medium_of(pixels)
+        medium = _RGB if pixels is RGB else _medium_of(pixels, None)
         format = layer.format if converts else None
         is_plain = not layer.operations and layer.window.shows_all_of(layer.source) and not layer.may_fold
         if format is not None or dtype in HALVES:
@@ -221,7 +236,7 @@ class Renderer:
 
     def _paint_edited(self, image: Edited, out: int) -> None:
         program = self._program
-        medium = _medium_of(image.type)
+        medium = _medium_of(image.type, None)
         self._finish(image.base, out, torch.float32 if image.dtype in HALVES else image.dtype)
         for edit in image.edits:
             if type(edit) is Blend:

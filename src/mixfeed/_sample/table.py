@@ -12,21 +12,44 @@ import torch
 from mixfeed._base.errors import MixfeedError
 from mixfeed._decode.picture import Planes
 from mixfeed._sample.deferred import Unconverted
-from mixfeed._sample.items import Allocate, allocate_new, collate_items
-from mixfeed._sample.kind import Kind
-from mixfeed._sample.layer import Layer
+from mixfeed._sample.drawing import filter_of, had_pixels, pixels_of
+from mixfeed._sample.geometry import Window
+from mixfeed._sample.layers import (
+    HALVES,
+    RGB,
+    Layer,
+    PixelType,
+    bits,
+    distinct_kinds,
+    pixel_type,
+    torch_dtype,
+    working_dtype,
+)
 from mixfeed._sample.operations import FloatFormat
-from mixfeed._sample.pixel_types import HALVES, RGB, bits, distinct_kinds, pixel_type, torch_dtype, working_dtype
 from mixfeed._sample.renderer import Progress, Renderer
-from mixfeed._sample.sample import LazySample
-from mixfeed._sample.values import ValuesColumn
+from mixfeed._sample.sample import Sample
+from mixfeed._sample.stacking import Allocate, allocate_new, stack_items
+from mixfeed.fields._arrays import has_rows, is_array, is_tensor
+from mixfeed.fields._kind import Kind, Plain, Points, Raster
+from mixfeed.fields._labels import Label, SoftLabel
+from mixfeed.fields._nested import Nested
+from mixfeed.fields._rasters import Views
+from mixfeed.fields._schema import Absent, join_kinds
+
+_UNCUT = 1 - 1e-6
+_NO_VALUES = Layer(Planes(np.zeros((1, 1, 1), np.float32)), Window(1, 1))
 
 
 class Example(NamedTuple):
-    """A field that a batch must have even if none of its rows does."""
+    """A field that a batch must have even if none of its rows does.
+
+    Attributes:
+        stacks: False if it cannot be stacked in some batches, and so is a list in all.
+    """
 
     kind: Kind
     value: Any
+    stacks: bool = True
 
 
 _Drawer = Callable[[Renderer, int], None]
@@ -34,12 +57,12 @@ _Drawer = Callable[[Renderer, int], None]
 
 
 class Table:
-    """Each kind lays its column out when the table is made. The columns are whole after ``render`` and ``complete``.
+    """The columns are laid out when the table is made, and are whole after ``render`` and ``complete``.
 
     Args:
         samples: Finished samples.
         allocate: Gives the memory for large columns.
-        examples: The fields of other parts that may share the batch.
+        examples: The fields of all parts that may share the batch.
         convert_later: Leave images as ``Unconverted`` where that is possible.
         pad_to_multiple: Pad heights and widths up to a multiple of this.
         placed: Add the columns ``content`` and ``affine``.
@@ -49,7 +72,7 @@ class Table:
 
     def __init__(
         self,
-        samples: Sequence[LazySample],
+        samples: Sequence[Sample],
         allocate: Allocate = allocate_new,
         *,
         examples: Mapping[str, Example] | None = None,
@@ -58,7 +81,8 @@ class Table:
         placed: bool = False,
         earlier: Table | None = None,
     ) -> None:
-        self.samples = samples
+        self._samples = samples
+        self._schemas = list(dict.fromkeys([sample.schema for sample in samples]))
         self._allocate = allocate
         self._convert_later = convert_later
         self._multiple = pad_to_multiple
@@ -66,32 +90,24 @@ class Table:
         self._tensors: list[torch.Tensor] = []
         self._drawers: list[_Drawer] = []
         self._rendered: set[int] = set()
-
         sizes = _pairs([sample.size for sample in samples])
         height, width = sizes.max(axis=0).tolist()
-        self.size = _rounded_up(height, pad_to_multiple), _rounded_up(width, pad_to_multiple)
-        self.kinds = _join_schemas(samples, examples or {})
-        self.columns: dict[str, Any] = {}
-        for name, kind in self.kinds.items():
-            self.name = name
-            """The field that is being laid out."""
-            values = [sample.values.get(name) for sample in samples]
-            example = next((value for value in values if value is not None), None)
-            if example is None and examples and name in examples:
-                example = examples[name].value
-            self.columns[name] = kind._collate(values, example, self)
-        self.columns["size"] = torch.from_numpy(sizes)
-        self.columns["original_size"] = torch.from_numpy(_pairs([sample.original_size for sample in samples]))
+        self._size = _rounded_up(height, pad_to_multiple), _rounded_up(width, pad_to_multiple)
+        examples = examples or {}
+        self.kinds = self._kinds(examples)
+        self._columns = {name: self._column(name, kind, examples.get(name)) for name, kind in self.kinds.items()}
+        self._columns["size"] = torch.from_numpy(sizes)
+        self._columns["original_size"] = torch.from_numpy(_pairs([sample.original_size for sample in samples]))
         if placed:
             affines, contents = zip(*(sample.placement for sample in samples))
-            self.columns.setdefault("content", _floats(contents).reshape(-1, 4))
-            self.columns.setdefault("affine", _floats(affines).reshape(-1, 2, 3))
+            self._columns.setdefault("content", _floats(contents).reshape(-1, 4))
+            self._columns.setdefault("affine", _floats(affines).reshape(-1, 2, 3))
         self._earlier = None
 
     def render(self, progress: Progress | None = None) -> dict[int, Exception]:
         """Draw every row, and return those that failed."""
         renderer = Renderer(progress)
-        for row in range(len(self.samples)):
+        for row in range(len(self._samples)):
             renderer.begin_row(row)
             try:
                 for draw in self._drawers:
@@ -99,28 +115,56 @@ class Table:
             except Exception as error:
                 renderer.fail(error)
         failures = renderer.run()
-        self._rendered = set(range(len(self.samples))) - failures.keys()
+        self._rendered = set(range(len(self._samples))) - failures.keys()
         return failures
 
-    def complete(self, *, nested: bool = True) -> dict[str, Any]:
-        """The batch, once every row has been rendered. With ``nested=False``, nested targets stay in pieces."""
-        columns = dict(self.columns)
-        for name, kind in self.kinds.items():
-            if nested and kind._is_nested:
-                kind._complete(name, columns, self)
-        return columns
+    def complete(self) -> dict[str, Any]:
+        """The batch, once every row has been rendered."""
+        if any(schema.bitmaps or schema.nested for schema in self._schemas):
+            for row, sample in enumerate(self._samples):
+                self._drop_cut_off_objects(row, sample)
+                self._pack(row, sample)
+        nested = [f"{name}." for name, kind in self.kinds.items() if isinstance(kind, Nested)]
+        return {name: column for name, column in self._columns.items() if not str(name).startswith(tuple(nested))}
 
-    # What kinds make their columns with.
+    def _kinds(self, examples: Mapping[str, Example]) -> dict[str, Kind]:
+        if any(schema.has_views for schema in self._schemas) and len({len(one.views) for one in self._samples}) > 1:
+            raise MixfeedError("Parts that share batches must have the same number of views.")
+        expected = {name: example.kind for name, example in examples.items()}
+        kinds = join_kinds([*(schema.kinds for schema in self._schemas), expected])
+        return {name: kind.kind if type(kind) is Absent else kind for name, kind in kinds.items()}
 
-    def images(self, layers: Sequence[Layer | None], example: Layer, scale: int = 1) -> torch.Tensor | Unconverted:
-        """(B, C, H, W), padded with 0. ``scale`` is their size over the first image's."""
-        present = [layer for layer in layers if layer is not None] or [example]
-        channels, dtype = pixel_type(self.name, present)
-        later = _common_rgb_format(present) if self._convert_later else None
-        height = _rounded_up(max(layer.height for layer in present), self._multiple * scale)
-        width = _rounded_up(max(layer.width for layer in present), self._multiple * scale)
+    # Laying columns out.
+
+    def _column(self, name: str, kind: Kind, expected: Example | None) -> Any:
+        values = [sample.values.get(name) for sample in self._samples]
+        example: Any = next((value for value in values if value is not None), expected and expected.value)
+        if isinstance(kind, Views):
+            by_view = [[view.values["image"] for view in views] for views in zip(*values)]
+            return [self._images(name, kind.image, layers, layers[0]) for layers in by_view]
+        if isinstance(kind, Raster):
+            if kind.per_object:
+                return self._bitmaps([[] if value is None else value for value in values])
+            return (self._images if kind.is_image else self._maps)(name, kind, values, example)
+        column = kind.collate(values, example)
+        if isinstance(column, np.ndarray):
+            return _tensor(column)
+        if kind.per_object or isinstance(kind, Points):
+            return [_own_copy(value) for value in column]
+        stacks = isinstance(kind, Plain) and kind.stacks and (expected is None or expected.stacks)
+        return stack_items(column, self._allocate) if stacks and can_stack(column) else column
+
+    def _images(self, name: str, kind: Raster, layers: Sequence[Layer | None], example: Layer) -> Any:
+        """(B, C, H, W), padded with 0."""
+        present = [layer for layer in layers if layer is not None]
+        if not present:
+            present = [Layer(example.source, Window(*self._size).scaled(kind.upscale), format=example.format)]
+        channels, dtype = pixels = pixel_type(name, present)
+        height = _rounded_up(max(layer.height for layer in present), self._multiple * kind.upscale)
+        width = _rounded_up(max(layer.width for layer in present), self._multiple * kind.upscale)
         if dtype not in HALVES and torch_dtype(working_dtype(dtype)) != dtype:  # the core cannot write this dtype
-            return self.values(layers, example, "chw", (height, width))
+            return self._values(kind, layers, pixels, "chw", (height, width))
+        later = _common_rgb_format(present) if self._convert_later else None
         dtype = torch.uint8 if later else dtype
         tensor, done = self._image_memory((len(layers), channels, height, width), dtype)
         memory = bits(tensor)
@@ -134,26 +178,42 @@ class Table:
             return tensor
         return Unconverted(tensor, later, [(layer.height, layer.width) if layer else (0, 0) for layer in layers])
 
-    def labels(self, layers: Sequence[Layer | None], fill: int) -> torch.Tensor:
-        """int64 (B, H, W). Each row is padded with its own ``fill``."""
-        tensor = self._allocate((len(layers), *self.size), torch.int64)
-        memory = tensor.numpy()[:, None]
-        self._drawers.append(lambda renderer, row: renderer.labels(layers[row], memory[row], fill))
+    def _maps(self, name: str, kind: Raster, layers: Sequence[Layer | None], example: Layer | None) -> torch.Tensor:
+        types = {pixels_of(kind, layer) for layer in (*layers, example or _NO_VALUES) if layer is not None}
+        if len(types) > 1:
+            raise MixfeedError(
+                f"The rows of {name!r} differ in channels or dtype: {sorted(str(tuple(own)) for own in types)}. "
+                "Give it the same in every sample, or declare it as InstanceMasks() if it has a mask for each object."
+            )
+        pixels = types.pop()
+        axes = next((own.axes for schema in self._schemas if (own := schema.maps.get(name)) and own.axes), kind.axes)
+        if axes is None or (axes == "hw" and pixels.channels > 1):
+            axes = "hw" if pixels.channels == 1 else "chw"
+        return self._values(kind, layers, pixels, axes, self._size)
+
+    def _values(
+        self, kind: Raster, layers: Sequence[Layer | None], pixels: PixelType, axes: str, size: tuple[int, int]
+    ) -> torch.Tensor:
+        """Stacked, with each row in the order of ``axes`` and padded with its own fill."""
+        lengths = {"c": pixels.channels, "h": size[0], "w": size[1]}
+        tensor = self._allocate((len(layers), *(lengths[axis] for axis in axes)), pixels.dtype)
+        memory = bits(tensor)
+        memory = memory[:, None] if axes == "hw" else np.moveaxis(memory, axes.index("c") + 1, 1)
+        filter = filter_of(kind)
+
+        def draw(renderer: Renderer, row: int) -> None:
+            layer = layers[row]
+            fill = kind.fill if layer is None or layer.fill is None else layer.fill
+            renderer.values(layer, memory[row], pixels, filter, fill)
+
+        self._drawers.append(draw)
         return tensor
 
-    def values(
-        self, layers: Sequence[Layer | None], example: Layer, axes: str, size: tuple[int, int] | None = None
-    ) -> torch.Tensor:
-        """Stacked and padded, in the dtype of the pictures. ``axes`` is each row's order: "hw", "chw" or "hwc"."""
-        column = ValuesColumn(layers, example, axes, (len(layers), *(size or self.size)), self._allocate)
-        self._drawers.append(lambda renderer, row: column.draw(row))
-        return column.tensor
-
-    def bitmaps(self, rows: Sequence[Sequence[Any]]) -> list[torch.Tensor]:
+    def _bitmaps(self, rows: Sequence[Sequence[Any]]) -> list[torch.Tensor]:
         """For each row, bool (n, H, W). An array that is this already is not copied."""
-        is_ready = [isinstance(row, np.ndarray) and row.shape[1:] == self.size for row in rows]
+        is_ready = [isinstance(row, np.ndarray) and row.shape[1:] == self._size for row in rows]
         counts = [0 if ready else len(row) for row, ready in zip(rows, is_ready)]
-        memory = self._allocate((sum(counts), *self.size), torch.bool).numpy()
+        memory = self._allocate((sum(counts), *self._size), torch.bool).numpy()
         outs = np.split(memory, np.cumsum(counts)[:-1])
 
         def draw(renderer: Renderer, row: int) -> None:
@@ -161,19 +221,7 @@ class Table:
                 renderer.bitmap(Planes(bitmap[None]) if isinstance(bitmap, np.ndarray) else bitmap, out[None])
 
         self._drawers.append(draw)
-        return [
-            self.tensor(np.ascontiguousarray(row) if ready else out) for row, ready, out in zip(rows, is_ready, outs)
-        ]
-
-    def stack(self, values: Sequence[Any]) -> Any:
-        """Numbers, or arrays of one shape, as ``DataLoader`` stacks them."""
-        return collate_items(values, self._allocate)
-
-    @staticmethod
-    def tensor(array: np.ndarray) -> torch.Tensor:
-        """A tensor on the array's memory."""
-        tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
-        return tensor if array.size else allocate_new(array.shape, tensor.dtype)  # NumPy gives empty arrays odd strides
+        return [_tensor(np.ascontiguousarray(row) if ready else out) for row, ready, out in zip(rows, is_ready, outs)]
 
     def _image_memory(self, shape: tuple[int, ...], dtype: torch.dtype) -> tuple[torch.Tensor, Collection[int]]:
         """Memory for the next column of images, and the rows that it holds already."""
@@ -185,42 +233,86 @@ class Table:
         self._tensors.append(self._allocate(shape, dtype))
         return self._tensors[-1], ()
 
+    # Once the pixels are drawn.
+
+    def _drop_cut_off_objects(self, row: int, sample: Sample) -> None:
+        """A crop may leave some of an object's box and none of its mask, which shows only now."""
+        name = next((name for name, kind in sample.schema.bitmaps.items() if not kind.group), None)
+        if name is None or sample.visibility is None:
+            return
+        masks = self._columns[name][row].numpy()
+        cut = np.flatnonzero(sample.visibility < _UNCUT).tolist()
+        lost = [number for number in cut if _is_blank(masks[number]) and had_pixels(sample.values[name][number])]
+        if lost:
+            sample.check_none_is_per_object(len(masks))
+            kept = np.delete(np.arange(len(masks)), lost)
+            for field in sample.schema.objects[""]:
+                self._columns[field][row] = sample.schema[field].select(self._columns[field][row], kept)
+
+    def _pack(self, row: int, sample: Sample) -> None:
+        for name, nested in sample.schema.nested.items():
+            if nested.moves:
+                moved = [self._columns[member.field][row] for member in nested.members]
+                self._columns[name][row] = nested.pack(sample.values[name], moved, sample.size)
+
+
+def render(sample: Sample, *, placed: bool = False) -> dict[str, Any]:
+    """Finish the sample, and give it as users see it: one row of a batch. ``placed`` adds content and affine."""
+    sample.finish()
+    table = Table([sample], placed=placed)
+    for error in table.render().values():
+        raise error
+    kinds = sample.schema.kinds
+    return {
+        name: _row_of(kinds[name], column, sample.values[name]) if name in kinds else column[0]
+        for name, column in table.complete().items()
+        if name in sample.values or name not in kinds  # a shard's sample may lack a member that others have
+    }
+
+
+def _row_of(kind: Kind, column: Any, value: Any) -> Any:
+    """The sample's own value, from a column of one row."""
+    if isinstance(kind, Views):
+        return [view[0] for view in column]
+    is_untouched = isinstance(kind, Plain) and not kind.per_object and not isinstance(kind, (Nested, SoftLabel))
+    return value if is_untouched and not (type(kind) is Label and type(value) is int) else column[0]
+
+
+def can_stack(values: Sequence[Any]) -> bool:
+    """Whether they are all numbers, or numeric arrays of one shape."""
+    are_numbers = all(isinstance(value, (int, float, np.number)) or _is_numeric_array(value) for value in values)
+    return are_numbers and len({np.shape(value) for value in values}) == 1
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return is_array(value) and (is_tensor(value) or value.dtype.kind in "biufc")
+
+
+def _is_blank(mask: np.ndarray) -> bool:
+    flat = mask.ravel()
+    return not flat[flat.argmax()]  # which stops at the first pixel
+
+
+def _own_copy(value: Any) -> Any:
+    """A batch must not share memory with a dataset."""
+    if is_tensor(value):
+        return value.clone()
+    if isinstance(value, np.ndarray):
+        return _tensor(np.array(value)) if value.dtype.kind in "biufc" else value.tolist()
+    return list(value) if has_rows(value) else value
+
+
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    """A tensor on the array's memory."""
+    tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
+    return tensor if array.size else allocate_new(array.shape, tensor.dtype)  # NumPy gives empty arrays odd strides
+
 
 def _common_rgb_format(layers: Sequence[Layer]) -> FloatFormat | None:
     """The conversion that can be left to the batch's receiver, if all rows have the same."""
     format = layers[0].format
     alike = all(kind == (RGB, format) for kind in distinct_kinds(layers))
     return format if alike and format is not None and not format.luma else None
-
-
-def _join_schemas(samples: Sequence[LazySample], examples: Mapping[str, Example]) -> dict[str, Kind]:
-    schemas = {id(sample.schema): sample.schema.kinds for sample in samples}.values()
-    if len({len(sample.branches or ()) for sample in samples}) > 1:
-        raise MixfeedError("Parts that share batches must have the same number of views.")
-    kinds = join_kinds(schemas)
-    for name, example in examples.items():
-        if name not in kinds or kinds[name]._is_absent:
-            kinds[name] = example.kind
-    return {name: kind._declared or kind for name, kind in kinds.items()}
-
-
-def join_kinds(schemas: Collection[Mapping[str, Kind]]) -> dict[str, Kind]:
-    """For each field of any schema, the kind that can hold all its values."""
-    kinds: dict[str, Kind] = {}
-    for schema in schemas:
-        for name, kind in schema.items():
-            if kinds.setdefault(name, kind) is not kind:
-                kinds[name] = _wider_kind(name, kinds[name], kind)
-    return kinds
-
-
-def _wider_kind(name: str, first: Kind, second: Kind) -> Kind:
-    for kind, other in ((second, first), (first, second)) if first._is_absent else ((first, second), (second, first)):
-        if kind._can_collate(other):
-            return kind
-    raise MixfeedError(
-        f"{name!r} is {first!r} in one row and {second!r} in another. Give it one kind with sources.Dataset(fields=)."
-    )
 
 
 def _pairs(pairs: list[tuple[int, int]]) -> np.ndarray:

@@ -21,7 +21,7 @@ import torch
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.log import warn
 from mixfeed._batch.heartbeat import Activity, Cancelled, Heartbeat
-from mixfeed._sample.items import Allocate, allocate_new, on_cpu
+from mixfeed._sample.stacking import Allocate, allocate_new, on_cpu
 
 TICK = 0.1
 """Seconds between looks at the workers while a batch is awaited."""

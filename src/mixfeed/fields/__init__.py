@@ -1,16 +1,27 @@
 """The kinds of field. A field's kind says how it follows its image, and what it becomes in a batch.
 
+A kind of your own is a subclass of ``Raster``, ``Points`` or ``Plain``.
+
 Example:
-    ``sources.Dataset(mine, fields={"depth": Dense(), "track": PerObject()})``
+    ``sources.Dataset(mine, fields={"heat": Dense(), "track": PerObject()})``
 """
 
 from mixfeed.fields._boxes import Boxes
-from mixfeed.fields._dense import Dense
-from mixfeed.fields._image import Image
-from mixfeed.fields._instance_masks import InstanceMasks
 from mixfeed.fields._keypoints import Keypoints
-from mixfeed.fields._mask import Mask
-from mixfeed.fields._per_object import PerObject
-from mixfeed.fields._plain import Plain
+from mixfeed.fields._kind import Kind, Motion, PerObject, Plain, Points, Raster
+from mixfeed.fields._rasters import Dense, Image, InstanceMasks, Mask
 
-__all__ = ["Boxes", "Dense", "Image", "InstanceMasks", "Keypoints", "Mask", "PerObject", "Plain"]
+__all__ = [
+    "Boxes",
+    "Dense",
+    "Image",
+    "InstanceMasks",
+    "Keypoints",
+    "Kind",
+    "Mask",
+    "Motion",
+    "PerObject",
+    "Plain",
+    "Points",
+    "Raster",
+]

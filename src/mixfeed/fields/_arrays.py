@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import PIL.Image
+import PIL.ImageMode
 
 from mixfeed._base.errors import MixfeedError
+
+Axes = Literal["hw", "chw", "hwc"]
 
 
 def is_tensor(value: Any) -> bool:
@@ -66,21 +70,58 @@ def shape_of(raster: Any) -> tuple[int, ...]:
     return (raster.height, raster.width) if bands == 1 else (raster.height, raster.width, bands)
 
 
-def number_kind(raster: Any) -> str:
-    """NumPy's letter: "f" for floats, "b" for booleans, "i" or "u" for whole numbers."""
+def dtype_of(raster: Any) -> np.dtype:
+    """That of ``as_array(raster)``, with nothing decoded."""
     if isinstance(raster, PIL.Image.Image):
-        return {"F": "f", "1": "b", "I": "i"}.get(raster.mode, "u")
-    return as_array(raster[:0]).dtype.kind
+        return np.dtype(PIL.ImageMode.getmode(raster.mode).typestr)
+    return raster.dtype if isinstance(raster, np.ndarray) else _numpy_dtype(raster.dtype)
 
 
-def axes_of(raster: Any, size: tuple[int, int], preferred: str | None = None) -> str | None:
-    """ "hw", "chw" or "hwc": the order in which a raster has this height and width. None if it does not."""
+@functools.cache
+def _numpy_dtype(torch_dtype: Any) -> np.dtype:
+    return as_array(sys.modules["torch"].empty(0, dtype=torch_dtype, device="cpu")).dtype
+
+
+def can_hold(array: Any, number: float) -> bool:
+    """Whether the dtype of an array, or a dtype itself, has this number."""
+    dtype = array if isinstance(array, np.dtype) else dtype_of(array)
+    if dtype.kind == "b":
+        return number in (0, 1)
+    if dtype.kind not in "iu":
+        return True
+    return float(number).is_integer() and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+
+
+def filled(value: Any, number: float) -> Any:
+    """``number`` in the type and the shape of ``value``. A value that cannot hold it is returned."""
+    if type(value) in (int, float):
+        return type(value)(number)
+    if isinstance(value, np.number):
+        return filled(np.asarray(value), number)[()]
+    if not is_array(value) or not can_hold(value, number):
+        return value
+    result = value.copy() if isinstance(value, np.ndarray) else value.clone()
+    result[...] = number
+    return result
+
+
+def axes_of(raster: Any, size: tuple[int, int], preferred: Axes | None = None) -> Axes | None:
+    """The order in which a raster has this height and width. None if it does not."""
     shape = shape_of(raster)
     if len(shape) == 2:
         return "hw" if shape == size else None
-    possible = [axes for axes, found in (("chw", shape[1:]), ("hwc", shape[:2])) if found == size]
-    preferred = preferred if preferred in possible else "chw" if is_tensor(raster) else "hwc"
-    return preferred if preferred in possible else next(iter(possible), None)
+    if shape[1:] != size:
+        return "hwc" if shape[:2] == size else None
+    if shape[:2] != size:
+        return "chw"
+    if preferred in ("chw", "hwc"):
+        return preferred
+    return "chw" if is_tensor(raster) else "hwc"
+
+
+def fits(target_size: tuple[int, int], size: tuple[int, int], scale: int) -> bool:
+    """Whether a target is ``scale`` times its input, but for the remainder that downscaling cut off."""
+    return scale > 0 and (target_size[0] // scale, target_size[1] // scale) == size
 
 
 def wrong_size(name: str, shape: tuple[int, ...], size: tuple[int, int]) -> MixfeedError:

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import BadFile, MixfeedError
 from mixfeed._base.log import warn
 from mixfeed._decode.encoded import Decoding, EncodedPicture
-from mixfeed._decode.picture import Picture
-from mixfeed._sample.kind import Kind
+from mixfeed._decode.picture import Picture, Planes
 from mixfeed._storage.files import Extent
 from mixfeed._storage.url import is_url
-from mixfeed.fields._arrays import is_raster, shape_of, torchvision_type
-from mixfeed.fields._conventions import IMAGE, KINDS
-from mixfeed.fields._mask import Mask
+from mixfeed.fields._arrays import dtype_of, is_raster, shape_of, torchvision_type
+from mixfeed.fields._infer import IMAGE, NAMED_MAPS
+from mixfeed.fields._kind import Kind, Raster
+from mixfeed.fields._rasters import Image, Mask
 
 _OTHER_IMAGE_KEYS = ("img", "jpg", "jpeg", "png", "webp", "picture", "photo", "rgb")
 _MASK = Mask()
@@ -25,18 +25,24 @@ _MASK = Mask()
 
 def image_key(values: Mapping[str, Any], kinds: Mapping[str, Kind]) -> str | None:
     """The key of the image that gives a sample its size."""
-    if KINDS["views"]._accepts(values.get("views")):
+    views = values.get("views")
+    if isinstance(views, (list, tuple)) and views and all(map(is_picture, views)):
         return "views"
-    declared = [name for name, kind in kinds.items() if kind._is_image and not kind._inferred]
-    return next((name for name in ("image", *declared) if IMAGE._accepts(values.get(name))), None)
+    if is_picture(values.get("image")):
+        return "image"
+    return next((name for name, kind in kinds.items() if type(kind) is Image and is_picture(values.get(name))), None)
+
+
+def is_picture(value: Any) -> bool:
+    return is_raster(value) or isinstance(value, Picture)
 
 
 def as_values(item: Any, kinds: Mapping[str, Kind] = {}) -> dict[str, Any] | None:
     """A dict with an image, an image, or ``(image, label)``, as a dict of fields. None for anything else."""
     if type(item) is not tuple and isinstance(item, Mapping):
         return dict(item) if image_key(item, kinds) else None
-    if not isinstance(item, (tuple, list)) or len(item) != 2 or not IMAGE._accepts(item[0]):
-        return {"image": item} if IMAGE._accepts(item) else None
+    if not isinstance(item, (tuple, list)) or len(item) != 2 or not is_picture(item[0]):
+        return {"image": item} if is_picture(item) else None
     image, second = item
     if type(second) is int:
         return {"image": image, "label": second}
@@ -52,14 +58,14 @@ def with_image(item: Any, kinds: Mapping[str, Kind], decoding: Decoding | None) 
         if type(item[1]) is int and is_raster(item[0]):
             return item
         image = _opened(item[0], IMAGE, decoding)
-        if IMAGE._accepts(image) and is_raster(item[1]) and as_values((image, item[1])) is None:
-            return {"image": image, "mask" if _MASK._accepts(item[1]) else "target": item[1]}
+        if is_picture(image) and is_raster(item[1]) and as_values((image, item[1])) is None:
+            return {"image": image, "mask" if _is_mask(item[1]) else "target": item[1]}
         return image, item[1]
     if not isinstance(item, Mapping):
         return _opened(item, IMAGE, decoding)
 
     values = dict(item)
-    if "image" not in values and not any(kind._is_image for kind in kinds.values()):
+    if "image" not in values and not any(isinstance(kind, Image) for kind in kinds.values()):
         others = [key for key in values if str(key).lower() in ("image", *_OTHER_IMAGE_KEYS)]
         if len(others) == 1:
             values["image"] = values.pop(others[0])
@@ -68,18 +74,23 @@ def with_image(item: Any, kinds: Mapping[str, Kind], decoding: Decoding | None) 
                 f"To say so yourself, use sources.Dataset(rename={{{others[0]!r}: 'image'}}).",
                 once=True,
             )
-    by_name = {"image": IMAGE, "mask": _MASK} | ({"target": IMAGE} if _is_file(values.get("target")) else {})
+    by_name = {"image": IMAGE, "mask": _MASK, **NAMED_MAPS, "target": IMAGE}
     for name, kind in {**by_name, **kinds}.items():
-        if name in values and kind._covers_image and not kind._per_object:
-            values[name] = _opened(values[name], kind, decoding, takes_text=name == "image" or name in kinds)
+        if name in values and isinstance(kind, Raster) and not kind.per_object:
+            takes_text = name == "image" or name in kinds or (name in NAMED_MAPS and _has_ending(values[name]))
+            values[name] = _opened(values[name], kind, decoding, takes_text)
     return values
 
 
-def _is_file(value: Any) -> bool:
-    return isinstance(value, (bytes, bytearray, memoryview, os.PathLike))
+def _has_ending(value: Any) -> bool:
+    return isinstance(value, str) and os.path.splitext(value)[1][1:].isalpha()
 
 
-def _opened(value: Any, kind: Kind, decoding: Decoding | None, takes_text: bool = True) -> Any:
+def _is_mask(raster: Any) -> bool:
+    return dtype_of(raster).kind != "f" and (len(shape_of(raster)) == 2 or 1 in shape_of(raster))
+
+
+def _opened(value: Any, kind: Raster, decoding: Decoding | None, takes_text: bool = True) -> Any:
     """A file's bytes or path as a picture. Any other value is returned."""
     name = "The encoded image"
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:  # Hugging Face's Image(decode=False)
@@ -95,5 +106,18 @@ def _opened(value: Any, kind: Kind, decoding: Decoding | None, takes_text: bool 
     return value
 
 
-def _picture(data: np.ndarray, name: str, kind: Kind, decoding: Decoding | None) -> Picture:
-    return EncodedPicture(data, name, labels=not kind._is_image, decoding=decoding)
+def _picture(data: np.ndarray, name: str, kind: Raster, decoding: Decoding | None) -> Picture | Planes:
+    if kind.has_own_files:
+        return read_planes(kind, data, name)
+    return EncodedPicture(data, name, labels=not kind.is_image, decoding=decoding)
+
+
+def read_planes(kind: Raster, data: np.ndarray, file: object) -> Planes:
+    """A file's values, as its kind reads them."""
+    try:
+        values = kind.read(data.tobytes())
+    except BadFile as error:
+        raise BadFile(str(file), error.reason) from error
+    except ValueError as error:
+        raise BadFile(str(file), f"cannot be read as {kind!r}: {error}") from error
+    return Planes(values if values.ndim == 3 else values[None])

@@ -1,27 +1,29 @@
-"""Keypoints."""
+"""Keypoints, and which of them change places in a mirror."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.arguments import is_sequence
-from mixfeed._base.errors import MixfeedError
-from mixfeed._base.log import warn
-from mixfeed._sample.kind import Kind, Stage
-from mixfeed.fields._arrays import as_array, as_numbers, torchvision_type
-from mixfeed.fields._per_object import Numbers
-from mixfeed.fields._plain import warn_if_per_object
-from mixfeed.fields._sides import Mirror, check_swap, mirror_of
+from mixfeed._base.arguments import check_int, is_sequence
+from mixfeed._base.errors import MixfeedError, nearest, some
+from mixfeed.fields._arrays import as_array, as_numbers
+from mixfeed.fields._boxes import are_fractions
+from mixfeed.fields._kind import Kind, Motion, Points, Size
 
-if TYPE_CHECKING:
-    from mixfeed._sample.sample import LazySample
-    from mixfeed._sample.table import Table
+Pair = tuple[str | int, str | int]
+
+_WORD_START = re.compile(r"(?<=[A-Za-z])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
+_SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+_SOUNDS_SIDED = re.compile(r"left|(?<!up)right|(?<![a-z])(near|off)|(?<![a-z])([lr]|[lr][fhbt]|[fhb][lr]|far)(?![a-z])")
+_SLACK = 1e-6  # rounding error must not push a point on the image's edge outside
 
 
-class Keypoints(Numbers):
+class Keypoints(Points):
     """``(n, K, 3)`` points: x and y in pixels, and visibility. A point that leaves the image becomes (0, 0, 0).
 
     Points without visibility, ``(n, K, 2)``, keep their coordinates outside the image. Without the first axis they
@@ -31,14 +33,14 @@ class Keypoints(Numbers):
         names: The K names. In a mirror, those that differ only in their side change places.
         swap: Pairs of names or numbers that change places too. Give ``[]`` if the keypoints have no sides.
 
+    Attributes:
+        centre: What makes coordinates continuous. torchvision's and COCO's have pixel centres at whole numbers.
+
     Example:
         ``Keypoints(names=["nose", "near_eye", "off_eye"], swap=[("near_eye", "off_eye")])``
     """
 
-    _moves = True
-    _dtype = np.float32
-    _centre = 0.0
-    """What makes coordinates continuous. torchvision's have pixel centres at whole numbers."""
+    centre = 0.0
 
     def __init__(self, names: Sequence[str] | None = None, swap: Sequence[Sequence[str | int]] | None = None) -> None:
         if names is not None and not (is_sequence(names) and all(isinstance(name, str) for name in names)):
@@ -47,73 +49,62 @@ class Keypoints(Numbers):
         self.swap = check_swap(swap)
         self._mirror = None if self.names is None else mirror_of(len(self.names), self.names, self.swap)
 
-    def _open(self, value: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-        return value * np.array([size[1], size[0], 1], np.float32) if self._in_fractions else value
-
-    def _enter(self, sample: LazySample, name: str, value: Any) -> None:
+    def convert(self, name: str, value: Any, size: Size) -> np.ndarray:
         points = as_numbers(name, value, np.float32)
         if points.shape == (0,):
             points = points.reshape(0, len(self.names or ()), 3)
         if points.ndim not in (2, 3) or points.shape[-1] not in (2, 3):
             raise MixfeedError(f"{name!r} must be (n, K, 3): x, y, visibility. They are {points.shape}.")
-        if points.size and 0 < points[..., :2].max() <= 1 and min(sample.size) > 8:
-            warn(f"{name!r} is read in pixels, but runs only from 0 to 1. Multiply by the image's size.", once=True)
-        centre = 0.5 if torchvision_type(value) else self._centre
-        sample.add(name, self._with(_per_object=points.ndim == 3, _centre=centre), points)
+        return points * np.array([size[1], size[0], 1], np.float32) if self.in_fractions else points
 
-    def _move(self, value: np.ndarray, stage: Stage, sample: LazySample) -> np.ndarray:
-        window = stage.window
-        positions = window.project(value[..., :2].astype(np.float64) + self._centre)
-        return self._placed(value, positions, window.corners, window.mirrored, sample)
+    def check(self, name: str, value: np.ndarray, size: Size) -> None:
+        if value.size and are_fractions(value[..., :2], size):
+            raise MixfeedError(f"{name!r} runs only from 0 to 1, but must be pixels. Multiply by the image's size.")
 
-    def _placed(
-        self, before: np.ndarray, positions: np.ndarray, corners: Any, mirrored: bool, sample: LazySample
-    ) -> np.ndarray:
-        """The keypoints at their new, continuous ``positions``. The image lies between ``corners``."""
-        moved = np.concatenate([positions - self._centre, before[..., 2:]], axis=-1)
-        if before.shape[-1] == 3:
-            low, high = corners
-            visible = (before[..., 2] > 0) & ((positions >= low) & (positions <= high)).all(axis=-1)
-            moved = np.where(visible[..., None], moved, 0)
-        if mirrored and moved.size:
-            order = np.broadcast_to(self._mirror_order(moved.shape[-2], sample), moved.shape[:-1])
+    def to_points(self, value: np.ndarray) -> np.ndarray:
+        return value[..., :2].astype(np.float64) + self.centre
+
+    def from_points(self, value: np.ndarray, points: np.ndarray, motion: Motion) -> np.ndarray:
+        moved = np.concatenate([points - self.centre, value[..., 2:]], axis=-1)
+        if value.shape[-1] == 3:
+            is_inside = (points + _SLACK >= motion.content[:2]) & (points - _SLACK <= motion.content[2:])
+            is_visible = (value[..., 2] > 0) & is_inside.all(axis=-1)
+            moved = np.where(is_visible[..., None], moved, 0)
+        if motion.is_mirrored and moved.size:
+            order = np.broadcast_to(self._mirror_order(value, motion.fields), moved.shape[:-1])
             moved = np.take_along_axis(moved, order[..., None], axis=-2)
-        return moved.astype(np.float32)
+        return moved
 
-    def _mirror_order(self, count: int, sample: LazySample) -> np.ndarray:
+    def covered(self, value: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        """As in COCO, the visibility 1 means labelled but hidden."""
+        if value.shape[-1] == 2:
+            return value
+        far_corner = np.array(pixels.shape[::-1]) - 1
+        x, y = np.moveaxis(self.to_points(value).astype(int).clip(0, far_corner), -1, 0)
+        hidden = value.copy()
+        hidden[..., 2] = np.where(pixels[y, x], np.minimum(value[..., 2], 1), value[..., 2])
+        return hidden
+
+    def join(self, values: Sequence[Any]) -> Any:
+        if not self.per_object:
+            raise MixfeedError("Keypoints that belong to no object cannot be mixed. Give them the shape (1, K, 3).")
+        return super().join(values)
+
+    def collate(self, values: list[Any], example: Any) -> Any:
+        # A row without objects may not tell how many keypoints each has.
+        shaped = next((value for value in values if value is not None and value.size), example)
+        return super().collate([shaped[:0] if np.shape(value)[:2] == (0, 0) else value for value in values], example)
+
+    def can_collate(self, other: Kind) -> bool:
+        return isinstance(other, Keypoints)
+
+    def _mirror_order(self, value: np.ndarray, fields: Mapping[str, Any]) -> np.ndarray:
+        count = value.shape[-2]
         mirror = self._mirror or mirror_of(count, None, self.swap)
         if len(mirror.order) != count:
             raise MixfeedError(f"There are {count} keypoints to an object, but {len(mirror.order)} names for them.")
-        _report(mirror)
+        _refuse_doubt(mirror)
         return mirror.order
-
-    def _join(self, values: list[Any], sample: LazySample, name: str) -> Any:
-        if not self._per_object:
-            raise MixfeedError(
-                f"{name!r} belongs to no object, so images cannot be mixed. Give it the shape (1, K, 3)."
-            )
-        return super()._join(values, sample, name)
-
-    def _collate(self, values: list[Any], example: Any, table: Table) -> Any:
-        shaped = next((value for value in values if value is not None and value.size), example)
-        # A row without objects may not tell how many keypoints each has.
-        values = [shaped[:0] if np.shape(value)[:2] == (0, 0) else value for value in values]
-        return super()._collate(values, example, table)
-
-    def _covered(self, value: np.ndarray, covered: np.ndarray) -> np.ndarray:
-        """As in COCO, 1 means labelled but hidden."""
-        if value.shape[-1] == 2:
-            return value
-        x, y = np.moveaxis(
-            (value[..., :2] + self._centre).astype(int).clip(0, np.array(covered.shape[::-1]) - 1), -1, 0
-        )
-        hidden = value.copy()
-        hidden[..., 2] = np.where(covered[y, x], np.minimum(value[..., 2], 1), value[..., 2])
-        return hidden
-
-    def _objects_dropped(self, sample: LazySample, name: str, count: int) -> None:
-        if self.names is None:
-            warn_if_per_object(sample, name, count)
 
 
 class ClassKeypoints(Keypoints):
@@ -135,28 +126,31 @@ class ClassKeypoints(Keypoints):
             mirror_of(count, fitting, [pair])  # which refuses a pair that no class has
         self._mirrors = [mirror_of(count, own, self._swap_for(own)) for own in names]
         described = [mirror for mirror, own in zip(self._mirrors, names) if own] or self._mirrors
+        # The first flip reports any class's doubt, so that a rare class does not stop the run much later.
+        most_doubtful = max(described, key=lambda mirror: mirror.doubt, default=None)
         # One order for all is kept where it will do, since it still holds after a function has changed the classes.
-        if all(np.array_equal(mirror.order, described[0].order) for mirror in described):
-            self._mirror = max(described, key=lambda mirror: mirror.doubt, default=None)
+        if all(np.array_equal(mirror.order, described[0].order) for mirror in described) or most_doubtful.doubt:  # type: ignore[union-attr]
+            self._mirror = most_doubtful
 
-    def _for_classes(self, table: np.ndarray, count: int) -> Kind:
+    def for_classes(self, table: np.ndarray, count: int) -> Kind:
         by_label = dict(reversed(list(zip(table.tolist(), self._mirrors))))
         kept = [(by_label[new], own) for new, own in zip(table.tolist(), self._mirrors) if new >= 0]
         if self._mirror is None and not all(np.array_equal(first.order, own.order) for first, own in kept):
             raise MixfeedError("map_classes merges classes whose keypoints pair up differently. Keep them apart.")
-        return self._with(_mirrors=[by_label.get(label, self._mirrors[0]) for label in range(count)])
+        return self.replace(_mirrors=[by_label.get(label, self._mirrors[0]) for label in range(count)])
 
     def _swap_for(self, names: Sequence[str] | None) -> list[Any] | None:
         return None if self.swap is None else [pair for pair in self.swap if _has(names or (), pair)]
 
-    def _mirror_order(self, count: int, sample: LazySample) -> np.ndarray:
+    def _mirror_order(self, value: np.ndarray, fields: Mapping[str, Any]) -> np.ndarray:
         if self._mirror is not None:
-            return super()._mirror_order(count, sample)
-        if self._class_field not in sample.values:
+            return super()._mirror_order(value, fields)
+        if self._class_field not in fields:
             raise MixfeedError(f"Left and right keypoints differ by class here, so a flip needs {self._class_field!r}.")
-        mirrors = [self._mirrors[label] for label in as_array(sample.values[self._class_field]).tolist()]
-        for mirror in mirrors:
-            _report(mirror)
+        mirrors = [self._mirrors[label] for label in as_array(fields[self._class_field]).tolist()]
+        for mirror, points in zip(mirrors, value):
+            if points.any():
+                _refuse_doubt(mirror)
         return np.array([mirror.order for mirror in mirrors])
 
     def __repr__(self) -> str:
@@ -167,10 +161,72 @@ def _has(names: Sequence[str], pair: Sequence[str | int]) -> bool:
     return all(isinstance(member, int) or member in names for member in pair)
 
 
-def _report(mirror: Mirror) -> None:
+def _refuse_doubt(mirror: Mirror) -> None:
     if mirror.doubt:
-        warn(
-            f"An image was mirrored, but its keypoints {mirror.doubt}, so those did not change places. Name the pairs "
-            "with Coco(swap=[(a, b), ...]) or fields.Keypoints(swap=), or pass swap=[] if there are none.",
-            once=True,
+        raise MixfeedError(
+            f"The image is mirrored, but its keypoints {mirror.doubt}. Name the pairs that change places with "
+            "swap=[(a, b), ...] on the source or on fields.Keypoints, or pass swap=[] if there are none. A dataset "
+            "of your own may give the names as its attribute `keypoint_names`."
         )
+
+
+class Mirror(NamedTuple):
+    order: np.ndarray
+    """Each keypoint's counterpart."""
+    doubt: str = ""
+    """Why the order may be wrong, as the end of "The keypoints ..."."""
+
+
+def check_swap(swap: Any) -> list[Pair] | None:
+    if swap is None:
+        return None
+    if not is_sequence(swap) or not all(is_sequence(pair) and len(pair) == 2 for pair in swap):
+        raise MixfeedError(f"swap must be a list of pairs, such as [('left_eye', 'right_eye'), (3, 4)], not {swap!r}.")
+    return [(_check_member(first), _check_member(second)) for first, second in swap]
+
+
+def mirror_of(count: int, names: Sequence[str] | None, swap: Sequence[Pair] | None) -> Mirror:
+    """Pair ``count`` keypoints by ``swap``, and those that it leaves by their names."""
+    order = np.arange(count)
+    for pair in swap or ():
+        first, second = (_place(member, count, names) for member in pair)
+        if {order[first], order[second]} != {first, second}:
+            raise MixfeedError(f"swap pairs one of {pair} with two different keypoints. Name each once.")
+        order[first], order[second] = second, first
+    words = [_WORD_START.sub("_", name).lower() for name in names or ()]
+    for first, word in enumerate(words):
+        other = _counterpart(word, words)
+        if other is not None and order[first] == first and order[other] == other:
+            order[first], order[other] = other, first
+
+    if swap is not None:
+        return Mirror(order)
+    if count > 1 and len({re.sub(r"\d", "", word) for word in words}) <= 1:
+        return Mirror(order, "have no names that tell left from right")
+    unpaired = [name for i, name in enumerate(names or ()) if order[i] == i and _SOUNDS_SIDED.search(words[i])]
+    return Mirror(order, f"have sided names with no counterpart ({some(unpaired)})" if unpaired else "")
+
+
+def _counterpart(word: str, words: list[str]) -> int | None:
+    """The other side of names such as left_eye, L_F_Paw, forelegR1, lank and FL_hoof."""
+    all_sides_turned = _SIDE.sub(lambda side: _OTHER_SIDE[side[0]], word)
+    one_side_turned = (
+        word[: side.start()] + _OTHER_SIDE[side[0]] + word[side.end() :]
+        for side in re.finditer(r"left|right|[lr]", word)
+    )
+    return next((words.index(other) for other in (all_sides_turned, *one_side_turned) if word != other in words), None)
+
+
+def _check_member(member: Any) -> str | int:
+    return member if isinstance(member, str) else check_int("A keypoint's number in swap", member, least=0)
+
+
+def _place(member: str | int, count: int, names: Sequence[str] | None) -> int:
+    if isinstance(member, int):
+        if member >= count:
+            raise MixfeedError(f"swap has the number {member}, but there are only {count} keypoints, counted from 0.")
+        return member
+    if member not in (names or ()):
+        advice = nearest(member, names) if names else "The keypoints have no names, so give their numbers, from 0."
+        raise MixfeedError(f"swap names an unknown keypoint, {member!r}. {advice}")
+    return list(names or ()).index(member)

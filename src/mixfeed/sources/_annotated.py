@@ -17,11 +17,11 @@ from mixfeed._index.classes import LabelSpace, check_classes, numbered_classes
 from mixfeed._index.columns import Columns, RaggedColumn, identity_of, pack_bytes, pack_lists, pack_strings
 from mixfeed._index.index import BuildLog, Index
 from mixfeed._index.matching import Absences
-from mixfeed._sample.kind import Kind
 from mixfeed._storage import files as storage
 from mixfeed.fields import PerObject
-from mixfeed.fields._conventions import KINDS, plain_kind
+from mixfeed.fields._infer import KINDS, plain_kind
 from mixfeed.fields._keypoints import ClassKeypoints
+from mixfeed.fields._kind import Kind
 from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._objects import Objects, UsableObjects
 from mixfeed.sources._records import LocatedFile, Record
@@ -235,7 +235,7 @@ def object_kinds(index: Index, swap: Any = None) -> dict[str, Kind]:
         pairs = facts.get("swap") if swap is None else swap
         placed["keypoints"] = ClassKeypoints(columns["keypoints"].shape[1], names, pairs, "classes")
     if facts["in_fractions"]:
-        placed = {name: kind._with(_in_fractions=True) for name, kind in placed.items()}
+        placed = {name: kind.replace(in_fractions=True) for name, kind in placed.items()}
     kinds = {"boxes": placed.pop("boxes"), "classes": KINDS["classes"], **placed}
     return kinds | dict.fromkeys(facts["object_fields"], PerObject())
 

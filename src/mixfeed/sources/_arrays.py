@@ -16,7 +16,7 @@ from mixfeed._index.index import Index
 from mixfeed._storage import files as storage
 from mixfeed.fields import Image
 from mixfeed.fields._arrays import as_array, is_tensor
-from mixfeed.fields._plain import NO_LABEL
+from mixfeed.fields._labels import NO_LABEL
 from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._records import Record
 
@@ -90,7 +90,7 @@ class Arrays(Indexed):
         return None
 
     def _indexed_sizes(self) -> np.ndarray:
-        picture = _IMAGE._picture("image", self._images[0])
+        picture = _IMAGE.picture("image", self._images[0])
         return np.broadcast_to([picture.height, picture.width], (self._record_count, 2))
 
 
@@ -142,7 +142,7 @@ def _checked_images(images: Any) -> Any:
     if is_tensor(images) and not images.is_cpu:
         raise SourceError(f"Arrays' images are on {images.device}. Keep them on the CPU, and give the loader device=.")
     try:
-        _IMAGE._picture("image", images[0])
+        _IMAGE.picture("image", images[0])
     except MixfeedError as error:
         raise SourceError(f"Arrays' images are {shape}. {error} Or transpose them.") from None
     if not is_tensor(images) and shape[2] <= 4 < shape[1]:

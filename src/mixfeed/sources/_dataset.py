@@ -15,12 +15,12 @@ from mixfeed._base.arguments import FieldKinds, NestedSource
 from mixfeed._base.errors import SourceError, nearest
 from mixfeed._decode.encoded import EncodedPicture
 from mixfeed._index.index import BuildLog
-from mixfeed._sample.kind import Kind
-from mixfeed.fields._conventions import Conventions
 from mixfeed.fields._items import with_image
+from mixfeed.fields._kind import Kind
+from mixfeed.fields._schema import Declared
 from mixfeed.sources._labels import as_label_column
 from mixfeed.sources._records import FieldMistake, check_fields
-from mixfeed.sources._source import Source, as_size_column, conventions_of
+from mixfeed.sources._source import Source, as_size_column, declarations_of
 from mixfeed.sources._surveys import doubt_depth, may_be_deep, spread_rows
 
 _DEPTH_ADVICE = (
@@ -61,7 +61,7 @@ class Dataset(Source):
         self._inner = dataset if isinstance(dataset, Source) else None
         self._title = type(dataset).__name__ if self._inner is None else self._inner._title
         self._former_identities = ("",) if self._inner is None else self._inner._former_identities
-        self._conventions = _conventions_of(dataset, self._fields)
+        self._declared = _declarations_of(dataset, self._fields)
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -144,7 +144,7 @@ def check_depth_of_items(source: Source) -> None:
     """A few fixed items stand for the dataset, so every worker comes to the same verdict."""
     from mixfeed._base.seeding import generators_kept  # which needs torch
 
-    declared = source._conventions.kinds
+    declared = source._declared.kinds
     images = []
     with generators_kept():
         for row in spread_rows(len(source)):
@@ -157,13 +157,13 @@ def check_depth_of_items(source: Source) -> None:
         raise SourceError(f"{source._title}: {doubt.message}")
 
 
-def _conventions_of(dataset: Any, declared: Mapping[str, Kind]) -> Conventions:
+def _declarations_of(dataset: Any, declared: Mapping[str, Kind]) -> Declared:
     while type(dataset).__module__ == "torch.utils.data.dataset" and hasattr(dataset, "dataset"):  # a Subset
         dataset = dataset.dataset
     if not isinstance(dataset, Source):
-        return conventions_of(dataset, declared)
-    inner = dataset._conventions
-    return Conventions({**inner.kinds, **declared}, inner.mask, inner.keypoints)
+        return declarations_of(dataset, declared)
+    inner = dataset._declared
+    return Declared({**inner.kinds, **declared}, inner.mask, inner.keypoints)
 
 
 def _check_declared(name: str, item: Mapping[Any, Any]) -> None:

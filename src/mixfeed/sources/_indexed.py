@@ -13,9 +13,9 @@ from mixfeed._index.columns import RaggedColumn
 from mixfeed._index.index import Build, open_index
 from mixfeed._index.listing import plugin_endings
 from mixfeed._plan.factors import Labels
-from mixfeed._sample.kind import Kind
 from mixfeed.fields import Mask
-from mixfeed.fields._conventions import KINDS
+from mixfeed.fields._infer import KINDS
+from mixfeed.fields._kind import Kind
 from mixfeed.sources._labels import LabelLists
 from mixfeed.sources._source import Source
 
@@ -82,7 +82,7 @@ class Indexed(Source):
         # What makes labels of a mask's values counts too.
         digest = hashlib.sha256(f"{samples} {self._to_values!r}".encode())
         for kind in masks:
-            table = np.arange(2**16) if kind._table is None else kind._table
+            table = np.arange(2**16) if kind.table is None else kind.table
             digest.update(np.append(table, kind.ignore_index).astype("<i8").tobytes())
         return digest.hexdigest()[:16]
 

@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError, SourceError, nearest
-from mixfeed._base.log import warn
 from mixfeed._index.classes import LabelSpace, check_classes
 from mixfeed._index.columns import offsets_of
 from mixfeed._index.listing import composed
 from mixfeed._plan.factors import Labels
-from mixfeed._sample.kind import Kind, Schema
+from mixfeed._sample.sample import did_not_follow
 from mixfeed.fields import Mask, PerObject
 from mixfeed.fields._arrays import as_array, has_rows, is_raster, torchvision_type
-from mixfeed.fields._conventions import KINDS, PER_IMAGE_MEMBERS, Conventions, count_objects
-from mixfeed.fields._per_object import Classes
-from mixfeed.fields._plain import NO_LABEL, did_not_follow
+from mixfeed.fields._forms import count_objects
+from mixfeed.fields._infer import KINDS
+from mixfeed.fields._kind import Kind
+from mixfeed.fields._labels import NO_LABEL, Classes
+from mixfeed.fields._nested import PER_IMAGE_MEMBERS
+from mixfeed.fields._schema import Declared, Schema
 from mixfeed.sources._records import FieldMistake, Record
 
 _ROWS = PerObject()
@@ -107,29 +109,29 @@ class Relabelling(NamedTuple):
     def of_kinds(self, kinds: Mapping[str, Kind]) -> dict[str, Kind]:
         if self.table is None:
             return {name: kind for name, kind in kinds.items() if name != "label"} | {"tags": KINDS["tags"]}
-        return {name: kind._for_classes(self.table, len(self.classes)) for name, kind in kinds.items()}
+        return {name: kind.for_classes(self.table, len(self.classes)) for name, kind in kinds.items()}
 
     def of_record(self, record: Record, schema: Schema) -> Record:
         """Masks stay as they are, since ``of_kinds`` has given their kinds the new labels."""
         return self._of_values(record, {name: kind for name, kind in schema.kinds.items() if type(kind) is not Mask})
 
-    def of_item(self, item: Any, conventions: Conventions, title: str) -> Any:
+    def of_item(self, item: Any, declared: Declared, title: str) -> Any:
         """A dataset's dict, ``(image, label)`` or ``(image, target)``, in the form that it has."""
         is_pair = isinstance(item, (tuple, list)) and len(item) == 2
         if is_pair and isinstance(item[1], Mapping):
-            return item[0], self._of_dict(item[1], conventions, title, is_target=True)
+            return item[0], self._of_dict(item[1], declared, title, is_target=True)
         if is_pair and np.ndim(item[1]) == 0:
-            changed = self._of_dict({"image": item[0], "label": item[1]}, conventions, title)
+            changed = self._of_dict({"image": item[0], "label": item[1]}, declared, title)
             return (item[0], changed["label"]) if "label" in changed else changed
-        return self._of_dict(item, conventions, title)
+        return self._of_dict(item, declared, title)
 
-    def _of_dict(self, item: Any, conventions: Conventions, title: str, is_target: bool = False) -> dict[str, Any]:
+    def _of_dict(self, item: Any, declared: Declared, title: str, is_target: bool = False) -> dict[str, Any]:
         """``is_target`` says that this is the second of ``(image, target)``."""
         if not isinstance(item, Mapping) or not any(key in item for key in _HOLD_CLASSES):
             raise FieldMistake(
                 f"map_classes needs items with one of {_HOLD_CLASSES}. Name theirs with Dataset(rename=)."
             )
-        kinds, doubtful = _kinds_of(item, conventions, is_target)
+        kinds, doubtful = _kinds_of(item, declared, is_target)
         changed = self._of_values(dict(item), kinds)
         if "label" in changed and int(np.min(changed["label"])) < 0 <= int(np.min(item["label"])):
             raise FieldMistake(
@@ -137,8 +139,8 @@ class Relabelling(NamedTuple):
             )
         if count_objects(changed, kinds) != count_objects(item, kinds):
             _restore_types(changed, item, kinds)
-            for name in doubtful:
-                warn(f"{title}: {did_not_follow(name)}", once=True)
+            if doubtful:
+                raise FieldMistake(f"{title}: {did_not_follow(doubtful[0])}")
         return changed
 
     def _of_values(self, values: Record, kinds: Mapping[str, Kind]) -> Record:
@@ -155,16 +157,16 @@ class Relabelling(NamedTuple):
             return changed
         objects = np.flatnonzero(as_array(classes) >= 0)
         for name, kind in kinds.items():
-            if kind._per_object and values.get(name) is not None:
+            if kind.per_object and values.get(name) is not None:
                 if not has_rows(changed[name]) or len(changed[name]) != len(classes):
                     raise FieldMistake(f"{name!r} must have an entry for each of the sample's {len(classes)} objects.")
-                changed[name] = kind._select(changed[name], objects)
+                changed[name] = kind.select(changed[name], objects)
         return changed
 
     def _of_field(self, name: str, value: Any, kind: Kind) -> Any:
         assert self.table is not None
         try:
-            return kind._relabel(value, self.table, len(self.classes))
+            return kind.relabel(value, self.table, len(self.classes))
         except (IndexError, TypeError, ValueError) as error:
             raise FieldMistake(
                 f"map_classes met a label in {name!r} that `classes` does not name ({error}). Name them all."
@@ -193,17 +195,17 @@ def _check_mapping(mapping: Any, old_names: Sequence[str]) -> dict[str, str | No
     return {composed(str(old)): new for old, new in mapping.items()}
 
 
-def _kinds_of(item: Mapping[str, Any], conventions: Conventions, is_target: bool) -> tuple[dict[str, Kind], list[str]]:
+def _kinds_of(item: Mapping[str, Any], declared: Declared, is_target: bool) -> tuple[dict[str, Kind], list[str]]:
     """The kinds that a loader would read, and the other fields that have a row for each object."""
     prefix = "label." if is_target else ""
-    declared = {name.removeprefix(prefix): kind for name, kind in conventions.kinds.items()}
-    declared = {name: kind for name, kind in declared.items() if name not in _HOLD_CLASSES}
-    kinds: dict[str, Kind] = {**KINDS, "mask": conventions.mask, "labels": KINDS["tags"]}
-    count = count_objects(item, declared)
+    own = {name.removeprefix(prefix): kind for name, kind in declared.kinds.items()}
+    own = {name: kind for name, kind in own.items() if name not in _HOLD_CLASSES}
+    kinds: dict[str, Kind] = {**KINDS, "mask": declared.mask, "labels": KINDS["tags"]}
+    count = count_objects(item, own)
     with_rows = [name for name, value in item.items() if has_rows(value) and len(value) == count]
     if "boxes" in item or "labels" in with_rows:
         kinds |= {**_PER_OBJECT, "labels": KINDS["classes"]}
-    kinds |= declared
+    kinds |= own
     doubtful = []
     for name in with_rows:
         value = item[name]
@@ -223,7 +225,7 @@ def _kinds_of(item: Mapping[str, Any], conventions: Conventions, is_target: bool
 def _restore_types(changed: dict[str, Any], item: Mapping[str, Any], kinds: Mapping[str, Kind]) -> None:
     """Some rows of a ``tv_tensor`` are a plain tensor, which no longer tells its boxes' format."""
     for name, kind in kinds.items():
-        if kind._per_object and torchvision_type(item.get(name)):
+        if kind.per_object and torchvision_type(item.get(name)):
             from torchvision import tv_tensors  # it is installed, since it made them
 
             changed[name] = tv_tensors.wrap(changed[name], like=item[name])

@@ -126,7 +126,7 @@ def mask_kind(ignore_index: int, label_map: Any, reduce_zero_label: bool = False
         table = np.where((table == 0) | (table == ignore_index), ignore_index, table - 1)
     for value, label in (label_map or {}).items():
         table[check_int("A key of label_map", value, least=0, most=_LARGEST_VALUE)] = check_int("A label", label)
-    return Mask(ignore_index)._with(_table=table)
+    return Mask(ignore_index).replace(table=table)
 
 
 @dataclass
@@ -155,7 +155,7 @@ def look_at_masks(source: Indexed, file_of: Callable[[int], LocatedFile]) -> Non
     ``file_of`` gives a row's mask. A subclass's own ``record`` may not work before its constructor has ended.
     """
     kind: Any = source.schema["mask"]
-    is_open = kind._table is None and not isinstance(source._to_values, Palette)
+    is_open = kind.table is None and not isinstance(source._to_values, Palette)
 
     def build(build_log: BuildLog) -> tuple[dict[str, Any], dict[str, Any]]:
         return {}, asdict(_survey(source._record_count, file_of, is_open))
@@ -246,7 +246,7 @@ def _is_blurred(survey: Survey) -> bool:
 
 
 def _check_labels(source: Indexed, survey: Survey, kind: Mask) -> None:
-    table = np.arange(0) if kind._table is None else kind._table
+    table = np.arange(0) if kind.table is None else kind.table
     label_of_each = [table.item(value) if 0 <= value < len(table) else value for value in survey.values]
     labels = set(label_of_each)
     masks = f"{source._title}: its masks"

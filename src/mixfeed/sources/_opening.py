@@ -12,14 +12,13 @@ from mixfeed._base.errors import BadFile, MixfeedError
 from mixfeed._decode.cache import entry_key
 from mixfeed._decode.encoded import Decoding, EncodedPicture
 from mixfeed._decode.picture import Picture
-from mixfeed._sample.kind import Kind, Misfit
-from mixfeed._sample.sample import LazySample
-from mixfeed._sample.window import fits
+from mixfeed._sample.adoption import adopt, make_grey_rgb
+from mixfeed._sample.sample import Sample
 from mixfeed._storage.files import Read, reader_of
-from mixfeed.fields import InstanceMasks
-from mixfeed.fields._adoption import adopt
-from mixfeed.fields._arrays import is_raster
-from mixfeed.fields._conventions import Conventions
+from mixfeed.fields import Raster
+from mixfeed.fields._arrays import fits
+from mixfeed.fields._infer import Use
+from mixfeed.fields._rasters import Misfit
 from mixfeed.sources._records import Entry, FieldMistake, LocatedFile
 
 _NO_BYTES = np.empty(0, np.uint8)
@@ -27,7 +26,7 @@ _NO_BYTES = np.empty(0, np.uint8)
 _Files = Mapping[str, LocatedFile]
 
 
-def open_record(entry: Entry, read: Read, decoding: Decoding) -> LazySample:
+def open_record(entry: Entry, read: Read, decoding: Decoding) -> Sample:
     """The sample of a record, which it consumes."""
     record = entry.record
     schema = entry.schema
@@ -36,21 +35,18 @@ def open_record(entry: Entry, read: Read, decoding: Decoding) -> LazySample:
         _read_files(entry, files, read, decoding)
     if entry.complete:
         entry.complete(record, files)
-    name = schema.images[0]
+    name, kind = next(iter(schema.images.items()))
     try:
         if name not in files:
-            record[name] = schema.kinds[name]._picture(name, record[name])  # type: ignore[attr-defined]
-        if entry.needs_checks:
-            return _checked_sample(entry, files)
+            record[name] = kind.picture(name, record[name])
+        image = record[name]
+        if entry.needs_checks or len(schema.images) > 1 or schema.targets:
+            return _sample_with_targets(entry, files, name)
     except BadFile:
         raise
     except MixfeedError as error:
         raise FieldMistake(str(error)) from error
-    sample = LazySample(schema, record, record[name].height, record[name].width)
-    if len(schema.moving) > 1:
-        record.update(_open_targets(entry, files, schema.moving))
-        sample.scale = max(kind._scale for _, kind in schema.moving)
-    return sample
+    return Sample(schema, record, image.height, image.width)
 
 
 def _read_files(entry: Entry, files: _Files, read: Read, decoding: Decoding) -> None:
@@ -81,7 +77,7 @@ def _open_pictures(entry: Entry, files: _Files, read: Read, decoding: Decoding) 
     pictures: list[Picture] = []
     mask_size = None
     for name, file in reversed(list(files.items())):  # a mask's size tells whether its image is to be turned upright
-        is_mask = not entry.schema.kinds[name]._is_image
+        is_mask = not entry.schema.rasters[name].is_image
         labels = file.to_values or is_mask
         size = mask_size or file.annotated_size
         picture = EncodedPicture(read(file.blob), file.blob, labels, size, decoding, None, entry.interpretation)
@@ -102,57 +98,41 @@ def _reducible(picture: Picture, data: Picture, file: LocatedFile, decoding: Dec
     return EncodedPicture(data.whole()[0].copy(), file.blob, decoding=decoding, pixels=picture.whole())
 
 
-def _checked_sample(entry: Entry, files: _Files) -> LazySample:
-    """A user's values are checked as a dataset's declared fields are."""
+def _sample_with_targets(entry: Entry, files: _Files, image_name: str) -> Sample:
+    """A user's values are checked as a dataset's declared fields are. A format's were when its index was built."""
     record = entry.record
     schema = entry.schema
-    first = record[schema.images[0]]
-    stored = []
-    for name, kind in schema.moving[1:]:
-        if name in files and kind._is_image:
-            stored.append((name, kind._with(_scale=max(1, record[name].height // first.height))))
-        elif name in files or _is_as_indexed(record[name], kind):
-            stored.append((name, kind))
-    opened = _open_targets(entry, files, stored)
-    sample = adopt({name: value for name, value in record.items() if name not in opened}, Conventions(schema.kinds))
-    for name, kind in stored:
-        sample.add(name, kind, opened[name])
-        sample.scale = max(sample.scale, kind._scale)
-    sample.check_objects()
-    return sample
-
-
-def _is_as_indexed(value: Any, kind: Kind) -> bool:
-    """Whether a subclass of a format has passed on a value in the form that only the index uses."""
-    are_outlines = isinstance(kind, InstanceMasks) and type(value) is list and not any(map(is_raster, value))
-    return are_outlines or (kind._in_fractions and value is not None)
-
-
-def _open_targets(entry: Entry, files: _Files, targets: list[tuple[str, Kind]]) -> dict[str, Any]:
-    """Check that these fields fit the image, and give each as its kind keeps it."""
-    record = entry.record
-    image_name = entry.schema.images[0]
     size = record[image_name].height, record[image_name].width
     image_file = files.get(image_name)
     shown_name = str(image_file.blob) if image_file else f"The {image_name}"
-    opened = {}
+    if schema.leaders and image_file and image_file.annotated_size not in (None, size):
+        raise _other_size(shown_name, size, image_file.annotated_size)
+    for name in files.keys() & schema.rasters.keys():
+        kind = schema.rasters[name]
+        picture = record[name]
+        upscale = max(1, picture.height // size[0]) if entry.needs_checks and kind.is_image else kind.upscale
+        if not fits((picture.height, picture.width), size, upscale):
+            raise BadFile(str(files[name].blob), _misfit(picture, size, kind, shown_name))
     try:
-        if entry.schema.leaders and image_file and image_file.annotated_size not in (None, size):
-            raise Misfit(image_file.annotated_size)
-        for name, kind in targets:
-            value = record[name]
-            if name in files and not fits((value.height, value.width), size, kind._scale):
-                raise BadFile(str(files[name].blob), _misfit(value, size, kind, shown_name))
-            opened[name] = kind._open(value, size)
+        if entry.needs_checks:
+            sample = adopt(record, schema.as_declared, Use())
+            make_grey_rgb(sample)
+            return sample
+        for name, target in schema.targets.items():
+            if name in record:
+                record[name] = target.convert(name, record[name], size)
     except Misfit as misfit:
-        height, width = misfit.args[0]
-        problem = f"is {size[1]} x {size[0]}, but its annotations were made on {width} x {height}"
-        raise BadFile(shown_name, problem) from None
-    return opened
+        raise _other_size(shown_name, size, misfit.size) from None
+    return Sample(schema, record, *size)
 
 
-def _misfit(picture: Picture, size: tuple[int, int], kind: Kind, image_name: str) -> str:
+def _other_size(image_name: str, size: tuple[int, int], annotated: Any) -> BadFile:
+    height, width = annotated
+    return BadFile(image_name, f"is {size[1]} x {size[0]}, but its annotations were made on {width} x {height}")
+
+
+def _misfit(picture: Picture, size: tuple[int, int], kind: Raster, image_name: str) -> str:
     own = f"is {picture.width} x {picture.height}"
-    if kind._is_image:
-        return f"{own}, not {kind._scale} times the {size[1]} x {size[0]} of {image_name}"
+    if kind.is_image:
+        return f"{own}, not {kind.upscale} times the {size[1]} x {size[0]} of {image_name}"
     return f"{own}, but its image is {size[1]} x {size[0]}"

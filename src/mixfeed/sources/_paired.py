@@ -19,7 +19,7 @@ from mixfeed._index.matching import Match, Side, check_template, complete, fill,
 from mixfeed._storage import databases
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Blob
-from mixfeed.fields._conventions import IMAGE
+from mixfeed.fields._infer import IMAGE
 from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._records import LocatedFile, Record
 from mixfeed.sources._source import Storage
@@ -63,7 +63,7 @@ class Paired(Indexed):
         self._lq = self._locations.folder("Paired's lq", lq)
         self._gt = self._locations.folder("Paired's gt", gt)
         self.scale = check_int("scale", scale, least=1)
-        self.schema = schema_of(target=IMAGE._with(_scale=self.scale))
+        self.schema = schema_of(target=IMAGE.replace(upscale=self.scale))
         templates = check_template("template", template), check_template("gt_template", gt_template)
         listing = None if meta_info is None else self._locations.file("Paired's meta_info", meta_info)
         check_choice("missing", missing, ("error", "skip"))

@@ -15,14 +15,15 @@ from mixfeed._base.errors import BadFile, MixfeedError, SourceError, nearest
 from mixfeed._base.text import decode
 from mixfeed._decode.cache import DecodedCache
 from mixfeed._decode.picture import Interpretation, ToValues
-from mixfeed._sample.kind import Kind, Schema
 from mixfeed._storage import files as storage
 from mixfeed._storage.downloads import DiskCache
 from mixfeed._storage.files import Blob, Extent
 from mixfeed._storage.locations import Locations
 from mixfeed._storage.url import is_url, split_credentials
-from mixfeed.fields import PerObject, Plain
-from mixfeed.fields._conventions import KINDS
+from mixfeed.fields import Image, PerObject, Plain, Raster
+from mixfeed.fields._infer import KINDS
+from mixfeed.fields._kind import Kind
+from mixfeed.fields._schema import Schema
 
 Record = dict[str, Any]
 """Values by field name."""
@@ -177,7 +178,7 @@ def check_schema(title: str, schema: Any, is_users: bool) -> Schema:
     kinds = check_fields(schema, f"{title}'s schema")
     if is_users:
         kinds = {name: _usual_kind(name, kind) for name, kind in kinds.items()}
-    images = [name for name, kind in kinds.items() if kind._is_image]
+    images = [name for name, kind in kinds.items() if isinstance(kind, Image)]
     if not images:
         raise SourceError(f"{title}'s schema has no image. Add one, as in {{'image': fields.Image()}}.")
     first = "image" if "image" in images else images[0]
@@ -198,8 +199,9 @@ def check_record(record: Any, schema: Schema, locations: Locations, optional: Co
         raise FieldMistake(f"A record must be a dict with the schema's fields, not a {type(record).__name__}.")
     if record.keys() != kinds.keys():
         _check_names(record, kinds, optional)
-    if record[schema.images[0]] is None:
-        raise FieldMistake(f"The record's {schema.images[0]!r} is None, but every sample needs its image.")
+    image_name = next(iter(schema.images))
+    if record[image_name] is None:
+        raise FieldMistake(f"The record's {image_name!r} is None, but every sample needs its image.")
     return {name: _located(name, record[name], kind, locations) for name, kind in kinds.items() if name in record}
 
 
@@ -217,7 +219,7 @@ def _located(name: str, value: Any, kind: Kind, locations: Locations) -> Any:
     """Each form of a file as a ``LocatedFile``. Any other value is returned."""
     if type(value) is LocatedFile:
         return value
-    if kind._per_object or not kind._covers_image:
+    if kind.per_object or not isinstance(kind, Raster):
         if isinstance(value, File):
             raise FieldMistake(f"{name!r} is a File, but {kind!r} reads no files. Give its values.")
         return value

@@ -214,7 +214,7 @@ class Cityscapes(Masked):
             raise SourceError(f"ignore_index={ignore_index} is the label of {classes[ignore_index]!r}. Use another.")
         table = np.full(256, ignore_index, np.int64)
         table[list(_CLASSES)] = range(len(_CLASSES))
-        self._set_labels(Mask(ignore_index)._with(_table=table))
+        self._set_labels(Mask(ignore_index).replace(table=table))
 
         def build(build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
             def side(folder: str, template: str) -> Side:

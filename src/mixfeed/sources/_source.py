@@ -26,21 +26,22 @@ from mixfeed._index.archives import ZipDirectory
 from mixfeed._index.blocks import build_block_index
 from mixfeed._index.index import Build, BuildLog, Index, cache_name, open_index
 from mixfeed._plan.factors import Labels
-from mixfeed._sample.kind import Kind, Schema
 from mixfeed._storage.downloads import DiskCache, Downloads
 from mixfeed._storage.files import Blob, joined, read_blob
 from mixfeed._storage.locations import Locations
 from mixfeed.fields import Keypoints, Mask
-from mixfeed.fields._conventions import KINDS, Conventions
-from mixfeed.fields._mask import IGNORE_INDEX
-from mixfeed.fields._plain import NO_LABEL
+from mixfeed.fields._infer import KINDS
+from mixfeed.fields._kind import Kind
+from mixfeed.fields._labels import NO_LABEL
+from mixfeed.fields._rasters import IGNORE_INDEX
+from mixfeed.fields._schema import Declared, Schema
 from mixfeed.sources._labels import LabelColumn, LabelLists, Relabelling, as_label_column, as_labels, view_identity
 from mixfeed.sources._records import Entry, FieldMistake, InMemory, LocatedFile, Record, check_record, check_schema
 from mixfeed.sources._splitting import check_groups, check_rows, first_share, ids_of_copies
 from mixfeed.sources._surveys import doubt_depth, may_be_deep, read_sizes, size_in_header, spread_rows
 
 if TYPE_CHECKING:
-    from mixfeed._sample.sample import LazySample
+    from mixfeed._sample.sample import Sample
 
 _INHERITED = ("ignore_index", "scale")
 _PER_CLASS = ("category_ids", "colors", "is_thing")
@@ -343,11 +344,11 @@ class Source(abc.ABC):
         return check_schema(self._title, self.schema, self._checks_records)
 
     @cached_property
-    def _conventions(self) -> Conventions:
+    def _declared(self) -> Declared:
         """What is known of the fields of ``source[i]``. A subclass may have changed those that have the usual keys."""
-        kinds = {name: kind._as_delivered() for name, kind in (self.schema or {}).items()}
+        kinds = {name: kind.delivered() for name, kind in (self.schema or {}).items()}
         unusual = {name: kind for name, kind in kinds.items() if name not in (*KINDS, "mask", "keypoints")}
-        return conventions_of(self, unusual, kinds.get("keypoints"))
+        return declarations_of(self, unusual, kinds.get("keypoints"))
 
     @property
     def _record_count(self) -> int:
@@ -454,10 +455,10 @@ class Source(abc.ABC):
 
     def _size_of(self, row: int) -> tuple[int, int]:
         entry = self._named_entry(row)
-        name = entry.schema.images[0]
+        name, kind = next(iter(entry.schema.images.items()))
         image = entry.record[name]
         if type(image) is not LocatedFile:
-            picture = entry.schema[name]._picture(name, image)  # type: ignore[attr-defined]
+            picture = kind.picture(name, image)
             return picture.height, picture.width
         # A mask has its image's size, whichever way up that is stored.
         masks = [file for field, file in entry.files().items() if isinstance(entry.schema[field], Mask)]
@@ -537,7 +538,7 @@ class Source(abc.ABC):
             return {}, {}
 
         if deep and self._interpretation.value_range is None:
-            self._survey(["depth", schema.images], build)
+            self._survey(["depth", list(schema.images)], build)
         self._make_caches()
         self._is_prepared = True
 
@@ -582,11 +583,9 @@ class Source(abc.ABC):
                 for blob in joined(entry.blobs_to_read(is_cached=False)):
                     entry.disk_cache.spoil(blob)
 
-    def _load_sample(
-        self, row: int, transform: Callable[[LazySample], LazySample] = lambda sample: sample
-    ) -> dict[str, Any]:
+    def _load_sample(self, row: int, transform: Callable[[Sample], Sample] = lambda sample: sample) -> dict[str, Any]:
         # These need torch, which merely opening a source should not wait for.
-        from mixfeed._sample.render import render
+        from mixfeed._sample.table import render
         from mixfeed.sources._opening import open_record
 
         self._prepare_to_load()
@@ -626,7 +625,7 @@ class View(Source):
         self._earlier_reading = " and ".join(filter(None, earlier_readings))
         if first._runs_user_code:
             self._former_identities = tuple(view_identity(one, rows, relabelling) for one in first._former_identities)
-            self._conventions = first._conventions
+            self._declared = first._declared
         self._keeps_empty = first._keeps_empty
         self._is_declared = first._is_declared
         self._checks_records = False
@@ -648,7 +647,7 @@ class View(Source):
             return self._entry_of(row).record
         member, row = self._origin(row)
         item = member[row]
-        return self._relabelling.of_item(item, self._conventions, self._title) if self._relabelling else item
+        return self._relabelling.of_item(item, self._declared, self._title) if self._relabelling else item
 
     def column(self, name: str) -> Any:
         if name == "sizes":
@@ -758,13 +757,13 @@ def as_size_column(given: Any, length: int) -> np.ndarray | None:
     return sizes if sizes.shape == (length, 2) and sizes.dtype.kind in "iuf" else None
 
 
-def conventions_of(dataset: Any, declared: Mapping[str, Kind], keypoints: Kind | None = None) -> Conventions:
+def declarations_of(dataset: Any, declared: Mapping[str, Kind], keypoints: Kind | None = None) -> Declared:
     """With the dataset's attributes ``ignore_index`` and ``keypoint_names``, if it has them."""
     ignore_index = getattr(dataset, "ignore_index", None)
     names = getattr(dataset, "keypoint_names", None)
     if names is not None or not isinstance(keypoints, Keypoints):
         keypoints = Keypoints(None if names is None else list(names))
-    return Conventions(declared, Mask(IGNORE_INDEX if ignore_index is None else ignore_index), keypoints)
+    return Declared(declared, Mask(IGNORE_INDEX if ignore_index is None else ignore_index), keypoints)
 
 
 def _check_value_range(value_range: Any) -> tuple[float, float] | None:

@@ -3,29 +3,42 @@
 A torchvision transform, an Albumentations pipeline or a function of the sample can stand anywhere among them.
 """
 
+from mixfeed._sample.sample import Sample
 from mixfeed.transforms._colour import (
     ColorJitter,
     GaussianBlur,
     PhotometricDistortion,
+    RandomErasing,
     RandomGrayscale,
     RandomHSV,
     RandomPhotometricDistort,
     RandomSolarize,
 )
 from mixfeed.transforms._containers import PerStep, RandomApply, RandomChoice, Views
-from mixfeed.transforms._crops import CenterCrop, RandomCrop, RandomIoUCrop, RandomResizedCrop, RandomSizeCrop
-from mixfeed.transforms._erasing import RandomErasing
-from mixfeed.transforms._flips import RandomDihedral, RandomHorizontalFlip, RandomVerticalFlip
-from mixfeed.transforms._foreign.on_image import OnImage
-from mixfeed.transforms._mixing import CutMix, MixUp
+from mixfeed.transforms._crops import (
+    CenterCrop,
+    Pad,
+    RandomCrop,
+    RandomIoUCrop,
+    RandomResizedCrop,
+    RandomSizeCrop,
+    RandomZoomOut,
+)
+from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._libraries import OnImage
+from mixfeed.transforms._mixing import CopyPaste, CutMix, MixUp, Mosaic
 from mixfeed.transforms._objects import SanitizeBoxes
 from mixfeed.transforms._output import Normalize, ToFloat, ToLuma
-from mixfeed.transforms._padding import Pad, RandomZoomOut
-from mixfeed.transforms._partners import CopyPaste, Mosaic
-from mixfeed.transforms._policies import AutoAugment, RandAugment, TrivialAugmentWide
+from mixfeed.transforms._policies import AutoAugment, RandAugment, TimmRandAugment, TrivialAugmentWide
 from mixfeed.transforms._resizes import Letterbox, RandomScale, RandomShortestSize, Resize, ResizeToBucket, ScaleJitter
-from mixfeed.transforms._timm import TimmRandAugment
-from mixfeed.transforms._warps import RandomAffine, RandomRotation
+from mixfeed.transforms._transform import Transform
+from mixfeed.transforms._warps import (
+    RandomAffine,
+    RandomDihedral,
+    RandomHorizontalFlip,
+    RandomRotation,
+    RandomVerticalFlip,
+)
 
 __all__ = [
     "AutoAugment",
@@ -33,6 +46,7 @@ __all__ = [
     "ColorJitter",
     "CopyPaste",
     "CutMix",
+    "Draw",
     "GaussianBlur",
     "Letterbox",
     "MixUp",
@@ -64,11 +78,13 @@ __all__ = [
     "RandomZoomOut",
     "Resize",
     "ResizeToBucket",
+    "Sample",
     "SanitizeBoxes",
     "ScaleJitter",
     "TimmRandAugment",
     "ToFloat",
     "ToLuma",
+    "Transform",
     "TrivialAugmentWide",
     "Views",
 ]

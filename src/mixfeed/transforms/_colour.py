@@ -1,9 +1,12 @@
-"""Changes of colour and sharpness. On a pair, the input and the target get the same change."""
+"""Changes of colour and sharpness, and erasing. On a pair, the input and the target get the same change."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from mixfeed._base.arguments import (
     check_number,
@@ -14,15 +17,20 @@ from mixfeed._base.arguments import (
     is_sequence,
 )
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.operations import Operation
-from mixfeed._sample.sample import LazySample
-from mixfeed.transforms._base import Transform
+from mixfeed._sample.joining import editable_images
+from mixfeed._sample.layers import Edited, Erase, scaled_region, working_dtype
+from mixfeed._sample.sample import Sample
 from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._transform import Transform
 
 _Amount = float | Sequence[float] | None
 
 
-class ColorJitter(Transform):
+class _Colour(Transform):
+    moves = False
+
+
+class ColorJitter(_Colour):
     """Change brightness, contrast, saturation and hue, in a random order.
 
     For the first three, ``x`` means a uniform factor from max(0, 1 - x) to 1 + x. For hue it means a turn from -x
@@ -39,18 +47,18 @@ class ColorJitter(Transform):
         self.contrast = _jitter_range("contrast", contrast, 1, 0, None)
         self.saturation = _jitter_range("saturation", saturation, 1, 0, None)
         self.hue = _jitter_range("hue", hue, 0, -0.5, 0.5)
-        self._needs_rgb = bool(self.contrast or self.saturation or self.hue)
+        self.needs_rgb = bool(self.contrast or self.saturation or self.hue)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         changes: list[tuple] = []
         if self.brightness:
-            changes.append((Operation.SCALE_LEVELS, draw.uniform(*self.brightness), 0.0))
+            changes.append(("scale_levels", draw.uniform(*self.brightness), 0.0))
         if self.contrast:
-            changes.append((Operation.ADJUST_CONTRAST, draw.uniform(*self.contrast)))
+            changes.append(("contrast", draw.uniform(*self.contrast)))
         if self.saturation:
-            changes.append((Operation.ADJUST_SATURATION, draw.uniform(*self.saturation)))
+            changes.append(("saturation", draw.uniform(*self.saturation)))
         if self.hue:
-            changes.append((Operation.ADJUST_HSV, draw.uniform(*self.hue), 1.0, 1.0))
+            changes.append(("hsv", draw.uniform(*self.hue), 1.0, 1.0))
         while changes:
             sample.recolour(*changes.pop(draw.below(len(changes))))
 
@@ -65,20 +73,20 @@ def _jitter_range(name: str, amount: Any, centre: int, least: float, most: float
     return None if bounds == (centre, centre) else bounds
 
 
-class RandomGrayscale(Transform):
+class RandomGrayscale(_Colour):
     """Turn the image grey with probability ``p``. It keeps three channels."""
 
-    _needs_rgb = True
+    needs_rgb = True
 
     def __init__(self, p: float = 0.1) -> None:
         self.p = check_probability(p)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         if draw.chance(self.p):
-            sample.recolour(Operation.ADJUST_SATURATION, 0.0)
+            sample.recolour("saturation", 0.0)
 
 
-class RandomSolarize(Transform):
+class RandomSolarize(_Colour):
     """With probability ``p``, invert every level from ``threshold`` up. Levels run from 0 to 255.
 
     Example:
@@ -91,12 +99,12 @@ class RandomSolarize(Transform):
         if 0 < self.threshold < 1:
             raise MixfeedError(f"threshold is a level from 0 to 255: use {round(255 * threshold)} for {threshold}.")
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         if draw.chance(self.p):
-            sample.recolour(Operation.SOLARIZE, self.threshold)
+            sample.recolour("solarize", self.threshold)
 
 
-class GaussianBlur(Transform):
+class GaussianBlur(_Colour):
     """Blur with a standard deviation, in output pixels, that is uniform in ``sigma``.
 
     ``kernel_size`` is one odd number or (width, height).
@@ -111,11 +119,11 @@ class GaussianBlur(Transform):
             raise MixfeedError(f"kernel_size must be odd, not {kernel_size!r}.")
         self.sigma = check_positive_range("sigma", sigma if is_sequence(sigma) else (sigma, sigma))
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
-        sample.recolour(Operation.GAUSSIAN_BLUR, *self.kernel_size, draw.uniform(*self.sigma))
+    def apply(self, sample: Sample, draw: Draw) -> None:
+        sample.recolour("gaussian_blur", *self.kernel_size, draw.uniform(*self.sigma))
 
 
-class PhotometricDistortion(Transform):
+class PhotometricDistortion(_Colour):
     """The distortion of SSD and MMSegmentation: four steps, each taken with probability 0.5.
 
     Args:
@@ -125,7 +133,7 @@ class PhotometricDistortion(Transform):
         hue: A uniform turn of up to this fraction of the circle, either way, in steps of 2 degrees.
     """
 
-    _needs_rgb = True
+    needs_rgb = True
 
     def __init__(
         self,
@@ -140,23 +148,23 @@ class PhotometricDistortion(Transform):
         self.saturation = check_range("saturation", saturation)
         self.hue = check_number("hue", hue, least=0, most=0.5)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         if draw.chance(0.5) and self.brightness:
-            sample.recolour(Operation.SCALE_LEVELS, 1.0, draw.uniform(-self.brightness, self.brightness))
+            sample.recolour("scale_levels", 1.0, draw.uniform(-self.brightness, self.brightness))
         gain = draw.uniform(*self.contrast) if draw.chance(0.5) else 1.0
         gain_first = draw.chance(0.5)
         if gain != 1 and gain_first:
-            sample.recolour(Operation.SCALE_LEVELS, gain, 0.0)
+            sample.recolour("scale_levels", gain, 0.0)
         saturation = draw.uniform(*self.saturation) if draw.chance(0.5) else 1.0
         steps = round(180 * self.hue)
         turn = (draw.below(2 * steps + 1) - steps) / 180 if draw.chance(0.5) else 0.0
         if turn or saturation != 1:
-            sample.recolour(Operation.ADJUST_HSV, turn, saturation, 1.0)
+            sample.recolour("hsv", turn, saturation, 1.0)
         if gain != 1 and not gain_first:
-            sample.recolour(Operation.SCALE_LEVELS, gain, 0.0)
+            sample.recolour("scale_levels", gain, 0.0)
 
 
-class RandomPhotometricDistort(Transform):
+class RandomPhotometricDistort(_Colour):
     """SSD's distortion as torchvision has it: four changes and a shuffle of the channels, each with probability ``p``.
 
     Args:
@@ -170,7 +178,7 @@ class RandomPhotometricDistort(Transform):
         ``RandomPhotometricDistort(p=0.5)``
     """
 
-    _needs_rgb = True
+    needs_rgb = True
 
     def __init__(
         self,
@@ -186,24 +194,24 @@ class RandomPhotometricDistort(Transform):
         self.hue = check_range("hue", hue, least=-0.5, most=0.5)
         self.p = check_probability(p)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         if draw.chance(self.p):
-            sample.recolour(Operation.SCALE_LEVELS, draw.uniform(*self.brightness), 0.0)
+            sample.recolour("scale_levels", draw.uniform(*self.brightness), 0.0)
         contrast = draw.uniform(*self.contrast) if draw.chance(self.p) else None
         contrast_first = draw.chance(0.5)
         if contrast is not None and contrast_first:
-            sample.recolour(Operation.ADJUST_CONTRAST, contrast)
+            sample.recolour("contrast", contrast)
         if draw.chance(self.p):
-            sample.recolour(Operation.ADJUST_SATURATION, draw.uniform(*self.saturation))
+            sample.recolour("saturation", draw.uniform(*self.saturation))
         if draw.chance(self.p):
-            sample.recolour(Operation.ADJUST_HSV, draw.uniform(*self.hue), 1.0, 1.0)
+            sample.recolour("hsv", draw.uniform(*self.hue), 1.0, 1.0)
         if contrast is not None and not contrast_first:
-            sample.recolour(Operation.ADJUST_CONTRAST, contrast)
+            sample.recolour("contrast", contrast)
         if draw.chance(self.p):
-            sample.recolour(Operation.PERMUTE_CHANNELS, *draw.shuffled(3))
+            sample.recolour("permute_channels", *draw.shuffled(3))
 
 
-class RandomHSV(Transform):
+class RandomHSV(_Colour):
     """Ultralytics' colour gains. Each is uniform, up to its argument either way.
 
     Args:
@@ -215,15 +223,90 @@ class RandomHSV(Transform):
         ``RandomHSV(0.015, 0.7, 0.4)``
     """
 
-    _needs_rgb = True
+    needs_rgb = True
 
     def __init__(self, hue: float = 0.015, saturation: float = 0.7, value: float = 0.4) -> None:
         self.hue = check_number("hue", hue, least=0, most=1)
         self.saturation = check_number("saturation", saturation, least=0, most=1)
         self.value = check_number("value", value, least=0, most=1)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         turn = draw.uniform(-self.hue, self.hue)
         saturation = 1 + draw.uniform(-self.saturation, self.saturation)
         value = 1 + draw.uniform(-self.value, self.value)
-        sample.recolour(Operation.ADJUST_HSV, turn, saturation, value)
+        sample.recolour("hsv", turn, saturation, value)
+
+
+_ATTEMPTS = 10
+
+
+class RandomErasing(Transform):
+    """With probability ``p``, overwrite a rectangle of the image. It may follow ``Normalize``. Targets do not change.
+
+    Args:
+        p: The probability.
+        scale: The range of the rectangle's share of the area.
+        ratio: The range of its height / width.
+        value: One value, or one for each channel, in the image's units at that point. ``"random"`` is noise for each
+            pixel: standard normal in a float image, and any level otherwise.
+        inplace: Has no effect. It is torchvision's.
+
+    Example:
+        ``[Normalize(), RandomErasing(0.25, value="random")]``
+    """
+
+    moves = False
+    needs_levels = False
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: float | Sequence[float] | str = 0.0,
+        inplace: bool = False,
+    ) -> None:
+        self.p = check_probability(p)
+        self.scale = check_range("scale", scale, most=1)
+        self.ratio = check_positive_range("ratio", ratio)
+        self.value = value
+        values = value if is_sequence(value) else [value]
+        is_noise = isinstance(value, str) and value == "random"
+        self._values = None if is_noise else [check_number("value, if not 'random',", one) for one in values]  # type: ignore[union-attr]
+
+    def apply(self, sample: Sample, draw: Draw) -> None:
+        region = self._region(*sample.size, draw) if draw.chance(self.p) else None
+        if region is not None:
+            key = draw.bits()
+            for name, image in editable_images(sample).items():
+                rows, columns = where = scaled_region(region, sample.schema.images[name].upscale)
+                shape = image.channels, rows.stop - rows.start, columns.stop - columns.start
+                sample.values[name] = image.with_edit(Erase(where, self._filling(image, shape, key)))
+
+    def _region(self, height: int, width: int, draw: Draw) -> tuple[slice, slice] | None:
+        for _ in range(_ATTEMPTS):
+            area = height * width * draw.uniform(*self.scale)
+            ratio = math.exp(draw.uniform(math.log(self.ratio[0]), math.log(self.ratio[1])))
+            rows = round(math.sqrt(area * ratio))
+            columns = round(math.sqrt(area / ratio))
+            if rows < height and columns < width:
+                top = draw.between(0, height - rows)
+                left = draw.between(0, width - columns)
+                return slice(top, top + rows), slice(left, left + columns)
+        return None
+
+    def _filling(self, image: Edited, shape: tuple[int, int, int], key: int) -> np.ndarray:
+        dtype = working_dtype(image.dtype)
+        if self._values is None:
+            noise = np.random.Generator(np.random.SFC64(key))
+            if dtype.kind == "f":
+                return noise.standard_normal(shape, np.float32)
+            return noise.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+        if len(self._values) not in (1, image.channels):
+            raise MixfeedError(
+                f"RandomErasing has {len(self._values)} values, but the image {image.channels} channels."
+            )
+        values = np.reshape(self._values, (-1, 1, 1))
+        if dtype.kind != "f" and (values.astype(np.int64).astype(dtype) != values).any():
+            raise MixfeedError(f"The image is {dtype} here, which cannot hold {self.value}. Erase after Normalize.")
+        return values

@@ -3,48 +3,47 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from mixfeed._base.arguments import TransformLists, Transforms, check_int, check_number, check_probability, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._decode.picture import Picture
-from mixfeed._sample.layer import root_of
-from mixfeed._sample.sample import LazySample
-from mixfeed.fields import _views
-from mixfeed.transforms._base import Step, Transform
-from mixfeed.transforms._chain import Chain, views_of
+from mixfeed._sample.adoption import view_of
+from mixfeed._sample.drawing import keep_decoded
+from mixfeed._sample.sample import Sample
+from mixfeed.fields import _rasters
+from mixfeed.transforms._chain import VIEWS_STAND_ALONE, Chain, views_of
 from mixfeed.transforms._draw import Draw
-from mixfeed.transforms._foreign import Function
+from mixfeed.transforms._step import Step, every_step
+from mixfeed.transforms._transform import Transform
 
 
 class Container(Transform):
+    """Its flags are those of the steps that it holds."""
+
+    crops = False
+
     def __init__(self, chains: list[Chain]) -> None:
         self._chains = chains
-        self._needs_levels = any(chain.needs_levels for chain in chains)
-        self._makes_float = any(chain.makes_float for chain in chains)
-        self._moves = any(chain.moves for chain in chains)
-        self._mixes = any(chain.mixes for chain in chains)
-        self._runs_user_code = any(chain.runs_user_code for chain in chains)
-        if any(step._mixes for chain in chains for step in chain.steps[1:]):
+        self.inner = [chain.steps for chain in chains]
+        steps = [step for chain in chains for step in chain.steps]
+        self.needs_levels = any(step.needs_levels for step in steps)
+        self.makes_float = any(step.makes_float for step in steps)
+        self.moves = any(step.moves for step in steps)
+        self.mixes = any(step.mixes for step in steps)
+        self.runs_user_code = any(step.runs_user_code for step in steps)
+        if any(step.mixes for chain in chains for step in chain.steps[1:]):
             raise MixfeedError(
                 f"MixUp and CutMix must come first in a list inside {type(self).__name__}, since the other row has not "
                 "been through that list. Move the steps before them out of it."
             )
 
-    def _prepare(self, sample: LazySample) -> None:
-        """Whichever chain runs, or none, a sample's fields end with the same kinds and channels."""
-        if self._moves:
-            sample.prepare_to_move()
-        if self._needs_levels and not self._runs_user_code:
-            sample.prepare_for_built_ins()
-        if self._mixes:
-            self._soften(sample)
-
-    def _soften(self, sample: LazySample) -> None:
-        for chain in self._chains:
-            for step in chain.steps:
-                step._soften(sample)
+    def make_label_soft(self, sample: Sample) -> None:
+        """Whichever list runs, or none, the label must end with the same kind."""
+        for steps in self.inner if self.mixes else ():
+            for step in steps:
+                step.make_label_soft(sample)
 
 
 class RandomApply(Container):
@@ -59,8 +58,8 @@ class RandomApply(Container):
         self.transforms = transforms
         self.p = check_probability(p)
 
-    def _run(self, sample: LazySample, draw: Draw) -> Any:
-        self._prepare(sample)
+    def run(self, sample: Sample, draw: Draw) -> Any:
+        self.make_label_soft(sample)
         return self._chains[0].run(sample, draw) if draw.chance(self.p) else sample
 
 
@@ -81,8 +80,8 @@ class RandomChoice(Container):
             raise MixfeedError(f"p must hold a weight for each of the {len(transforms)} transforms, not {p!r}.")
         self.p = [check_number("Each weight in p", weight, least=0) for weight in weights]
 
-    def _run(self, sample: LazySample, draw: Draw) -> Any:
-        self._prepare(sample)
+    def run(self, sample: Sample, draw: Draw) -> Any:
+        self.make_label_soft(sample)
         return self._chains[draw.weighted(self.p)].run(sample, draw)
 
 
@@ -97,23 +96,23 @@ class PerStep(Container):
         super().__init__([Chain(transform)])
         self.transform = transform
         self.every = check_int("every", every, least=1)
-        steps = list(self._chains[0].every_step())
-        if any(isinstance(step, Function) for step in steps):
+        steps = list(every_step(self._chains[0].steps))
+        if any(step.takes_any_item for step in steps):
             raise MixfeedError(
                 "PerStep cannot make a plain function's random numbers agree. Use OnImage, or a built-in."
             )
         # Parts with like transforms agree, wherever in their chains those stand.
         self._purpose = " ".join(dict.fromkeys(type(step).__name__ for step in steps))
 
-    def _following(self, earlier: Sequence[Step]) -> Step:
+    def following(self, earlier: Sequence[Step]) -> Step:
         if not any(isinstance(step, PerStep) and step._purpose == self._purpose for step in earlier):
             return self
         independent = copy.copy(self)
         independent._purpose += " again"
-        return independent._following(earlier)
+        return independent.following(earlier)
 
-    def _run(self, sample: LazySample, draw: Draw) -> Any:
-        self._prepare(sample)
+    def run(self, sample: Sample, draw: Draw) -> Any:
+        self.make_label_soft(sample)
         return self._chains[0].run(sample, draw.shared(self._purpose, self.every))
 
 
@@ -133,25 +132,28 @@ class Views(Container):
             raise MixfeedError(f"Views takes a list with one list of transforms for each view, not {views!r}.")
         super().__init__([Chain(view) for view in views])
         self.views = views
-        self._needs_levels = True
-        self._makes_views = True
-        self._moves = False
-        if self._mixes or any(chain.partners for chain in self._chains):
-            raise MixfeedError("A view cannot use other samples. Put Mosaic, CopyPaste, MixUp and CutMix before Views.")
+        self.needs_levels = True
+        self.makes_views = True
+        self.moves = False
+        if self.mixes or any(chain.partners for chain in self._chains):
+            raise MixfeedError(VIEWS_STAND_ALONE)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         if sample.operations:
             sample.flush()
-        name = sample.schema.images[0]
-        kind = _views.Views(sample.schema[name])  # type: ignore[arg-type]
+        name, kind = next(iter(sample.schema.images.items()))
         picture = sample.remove(name)
-        root = root_of(picture)
-        if self._runs_user_code and isinstance(root, Picture) and not root.is_reducible:
-            root.whole()  # each view that is rendered early would decode it again
-
+        if self.runs_user_code:  # each view that is drawn early would decode it again
+            keep_decoded(picture)
         views = []
         for chain in self._chains:
-            view = kind._branch(picture)
+            view = view_of(picture, kind)
             view.window = sample.window.copy()
             views += views_of(chain.run(view, draw.branch()))
-        sample.add("views", kind, views)
+        sample.put("views", _views_kind(kind), views)
+
+
+@functools.lru_cache(maxsize=64)
+def _views_kind(image: Any) -> _rasters.Views:
+    """One kind for all rows lets them share a schema."""
+    return _rasters.Views(image)

@@ -1,4 +1,4 @@
-"""Crops."""
+"""Crops and padding."""
 
 from __future__ import annotations
 
@@ -14,22 +14,20 @@ from mixfeed._base.arguments import (
     check_int,
     check_number,
     check_positive_range,
+    check_probability,
     check_range,
     check_size,
     is_sequence,
 )
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.drawing import class_areas
-from mixfeed._sample.layer import Layer
-from mixfeed._sample.operations import PADDING_MODES
-from mixfeed._sample.sample import LazySample
-from mixfeed._sample.window import BLACK
+from mixfeed._sample.geometry import BLACK
+from mixfeed._sample.operations import PADDING_MODES, PaddingMode, check_fill
+from mixfeed._sample.sample import Sample
 from mixfeed.fields import Mask
-from mixfeed.transforms._arguments import check_fill, is_coloured
-from mixfeed.transforms._base import Geometry
+from mixfeed.transforms._arguments import InterpolationLike, is_coloured
 from mixfeed.transforms._draw import Draw
-from mixfeed.transforms._padding import check_padding, pad
 from mixfeed.transforms._resizes import Resampling
+from mixfeed.transforms._transform import Transform
 
 _ATTEMPTS = 10
 _MOST_OVERLAPS = 100  # torchvision never gives up, and so hangs where no window fits
@@ -49,14 +47,14 @@ class RandomResizedCrop(Resampling):
         ``RandomResizedCrop(224, scale=(0.2, 1.0))``
     """
 
-    _crops = True
+    crops = True
 
     def __init__(
         self,
         size: int | Sequence[int],
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
-        interpolation: Any = "bilinear",
+        interpolation: InterpolationLike = "bilinear",
         antialias: bool | None = True,
     ) -> None:
         super().__init__(interpolation, antialias)
@@ -65,10 +63,10 @@ class RandomResizedCrop(Resampling):
         self.ratio = check_positive_range("ratio", ratio)
         self._log_ratio = math.log(self.ratio[0]), math.log(self.ratio[1])
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         sample.crop(*self._region(*sample.size, draw))
-        height, width = self.size if sample.scale == 1 else sample.in_image_pixels(*self.size)
-        sample.resize(height, width, self._filter)
+        height, width = sample.in_image_pixels(*self.size)
+        sample.resize(height, width, self.interpolation)
 
     def _region(self, height: int, width: int, draw: Draw) -> Region:
         for _ in range(_ATTEMPTS):
@@ -86,26 +84,24 @@ class RandomResizedCrop(Resampling):
         return Region((height - rows) // 2, (width - columns) // 2, rows, columns)
 
 
-class CenterCrop(Geometry):
+class CenterCrop(Transform):
     """Keep the middle ``size`` pixels. A shorter side is padded with 0 at both ends.
 
     Example:
         ``[Resize(256), CenterCrop(224)]``
     """
 
-    _crops = True
-
     def __init__(self, size: int | Sequence[int]) -> None:
         self.size = check_size("size", size)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         height, width = sample.in_image_pixels(*self.size)
         spare = sample.size[0] - height, sample.size[1] - width
         top, left = (round(extra / 2) if extra >= 0 else -(-extra // 2) for extra in spare)
         sample.crop(top, left, height, width, BLACK if min(spare) < 0 else None)
 
 
-class RandomCrop(Geometry):
+class RandomCrop(Transform):
     """Keep ``size`` pixels from a uniform position. On a pair, ``size`` is the target's.
 
     Args:
@@ -122,14 +118,12 @@ class RandomCrop(Geometry):
         ``RandomCrop(32, padding=4)`` is CIFAR's.
     """
 
-    _crops = True
-
     def __init__(
         self,
         size: int | Sequence[int],
         padding: int | Sequence[int] | None = None,
         *,
-        padding_mode: str = "constant",
+        padding_mode: PaddingMode = "constant",
         fill: int | Sequence[int] = 0,
         pad: bool = True,
         max_class_share: float | None = None,
@@ -142,9 +136,9 @@ class RandomCrop(Geometry):
         self.max_class_share = max_class_share
         if max_class_share is not None:
             check_number("max_class_share", max_class_share, least=0, most=1)
-        self._needs_rgb = is_coloured(self.fill)
+        self.needs_rgb = is_coloured(self.fill)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         if self.padding is not None:
             pad(sample, self.padding, self.fill, self.padding_mode)
         height, width = sample.in_image_pixels(*self.size)
@@ -162,32 +156,36 @@ class RandomCrop(Geometry):
         sample.crop(*region, self.fill if min(spare_rows, spare_columns) < 0 else None)
 
 
-def _is_varied(sample: LazySample, region: Region, max_class_share: float) -> bool:
+def _is_varied(sample: Sample, region: Region, max_class_share: float) -> bool:
     """Whether no class of the sample's first mask has that share of the region."""
-    for name, kind in sample.schema.moving:
+    for name, kind in sample.schema.items():
         if isinstance(kind, Mask):
-            window = sample.window.copy()
-            window.y.crop(region.top, region.height)
-            window.x.crop(region.left, region.width)
-            areas = class_areas(Layer(sample.values[name], window, fill=kind.ignore_index))
+            trial = sample.copy()
+            trial.crop(*region)
+            areas = _class_areas(trial[name].ravel(), kind.ignore_index)
             return len(areas) > 1 and bool(areas.max() < max_class_share * areas.sum())
     return True
 
 
-class RandomSizeCrop(Geometry):
+def _class_areas(labels: np.ndarray, ignore_index: int) -> np.ndarray:
+    """The pixels of each class, in no particular order. Counting runs is much quicker than counting pixels."""
+    starts = np.append(0, np.flatnonzero(labels[1:] != labels[:-1]) + 1)
+    classes, class_of_run = np.unique(labels[starts], return_inverse=True)
+    return np.bincount(class_of_run, np.diff(starts, append=len(labels)))[classes != ignore_index]
+
+
+class RandomSizeCrop(Transform):
     """DETR's crop: each side is uniform from ``low`` to ``high`` pixels, but no longer than the image's.
 
     Example:
         ``[RandomShortestSize([400, 500, 600]), RandomSizeCrop(384, 600)]``
     """
 
-    _crops = True
-
     def __init__(self, low: int, high: int) -> None:
         self.low = check_int("low", low, least=1)
         self.high = check_int("high", high, least=self.low)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         low, high = sample.in_image_pixels(self.low, self.high)
         height, width = sample.size
         rows = draw.between(min(low, height), min(high, height))
@@ -195,7 +193,7 @@ class RandomSizeCrop(Geometry):
         sample.crop(draw.between(0, height - rows), draw.between(0, width - columns), rows, columns)
 
 
-class RandomIoUCrop(Geometry):
+class RandomIoUCrop(Transform):
     """SSD's crop. It chooses a least overlap, and looks for a window that has that IoU with a box inside it.
 
     Objects whose centres lie outside the window are dropped. An image without objects is left as it is.
@@ -211,9 +209,6 @@ class RandomIoUCrop(Geometry):
     Example:
         ``[RandomZoomOut(), RandomIoUCrop(), Resize((640, 640))]``
     """
-
-    _crops = True
-    _has_demands = True
 
     def __init__(
         self,
@@ -233,12 +228,12 @@ class RandomIoUCrop(Geometry):
         self.sampler_options = [check_number("Each of sampler_options", option, least=0) for option in options]
         self.trials = check_int("trials", trials, least=1)
 
-    def _check(self, sample: LazySample) -> None:
-        if sample.boxes() is None and not sample.may_lack_fields:
+    def check(self, sample: Sample) -> None:
+        if sample.boxes is None and not sample.schema.is_partial:
             raise MixfeedError("RandomIoUCrop needs 'boxes', which these samples lack. Use RandomResizedCrop.")
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
-        boxes = sample.boxes()
+    def apply(self, sample: Sample, draw: Draw) -> None:
+        boxes = sample.boxes
         if boxes is None or not len(boxes):
             return
         for _ in range(_MOST_OVERLAPS):
@@ -250,7 +245,7 @@ class RandomIoUCrop(Geometry):
             good = np.flatnonzero((is_inside & (overlaps >= least_overlap)).any(axis=1))
             if len(good):
                 left, top, right, bottom = windows[good[0]].tolist()
-                sample.keep_objects(np.flatnonzero(is_inside[good[0]]))
+                sample.keep_objects(is_inside[good[0]])
                 sample.crop(top, left, bottom - top, right - left)
                 return
 
@@ -276,3 +271,80 @@ def _overlaps(windows: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, np.nd
     shared_height = np.minimum(bottom, box_bottom) - np.maximum(top, box_top)
     shared = np.where(is_inside, shared_width * shared_height, 0)
     return is_inside, shared / (areas + (right - left) * (bottom - top) - shared)
+
+
+class Padding(NamedTuple):
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+class Pad(Transform):
+    """Add pixels around the image.
+
+    Args:
+        padding: One number for all sides, (left and right, top and bottom), or (left, top, right, bottom).
+        fill: One level, or one for each channel, from 0 to 255. Masks are padded with their ignore index.
+        padding_mode: ``"constant"``; or ``"edge"``, ``"reflect"`` or ``"symmetric"``, which repeat or mirror the
+            image, masks and dense fields. Objects are not repeated.
+
+    Example:
+        ``Pad(4, padding_mode="reflect")``
+    """
+
+    crops = False
+
+    def __init__(
+        self, padding: int | Sequence[int], fill: int | Sequence[int] = 0, padding_mode: PaddingMode = "constant"
+    ) -> None:
+        self.padding = check_padding(padding)
+        self.fill = check_fill(fill)
+        self.padding_mode = check_choice("padding_mode", padding_mode, PADDING_MODES)
+        self.needs_rgb = is_coloured(self.fill)
+
+    def apply(self, sample: Sample, draw: Draw) -> None:
+        pad(sample, self.padding, self.fill, self.padding_mode)
+
+
+class RandomZoomOut(Transform):
+    """With probability ``p``, put the image anywhere on a canvas of ``fill`` whose sides are a uniform factor longer.
+
+    A resize that follows draws only the image, so the canvas costs nothing.
+
+    Example:
+        ``RandomZoomOut(fill=(123, 117, 104), side_range=(1, 4))``
+    """
+
+    crops = False
+
+    def __init__(self, fill: int | Sequence[int] = 0, side_range: Sequence[float] = (1.0, 4.0), p: float = 0.5) -> None:
+        self.fill = check_fill(fill)
+        self.side_range = check_range("side_range", side_range, least=1)
+        self.p = check_probability(p)
+        self.needs_rgb = is_coloured(self.fill)
+
+    def apply(self, sample: Sample, draw: Draw) -> None:
+        if draw.chance(self.p):
+            factor = draw.uniform(*self.side_range)
+            height, width = sample.size
+            rows = int(height * factor)
+            columns = int(width * factor)
+            left = int((columns - width) * draw.uniform())
+            top = int((rows - height) * draw.uniform())
+            sample.crop(-top, -left, rows, columns, self.fill)
+            sample.window.folds = True
+
+
+def check_padding(padding: Any) -> Padding:
+    sides = list(padding) if is_sequence(padding) else [padding]
+    if len(sides) not in (1, 2, 4):
+        raise MixfeedError(f"padding must be one number, two, or (left, top, right, bottom), not {padding!r}.")
+    return Padding(*(check_int("padding", side, least=0) for side in sides * (4 // len(sides))))
+
+
+def pad(sample: Sample, padding: Padding, fill: tuple[int, ...], padding_mode: PaddingMode) -> None:
+    left, top, right, bottom = sample.in_image_pixels(*padding)
+    height, width = sample.size
+    region = -top, -left, top + height + bottom, left + width + right
+    sample.crop(*region, fill if padding_mode == "constant" else None, padding_mode)

@@ -4,61 +4,86 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.keys import Generator, fold, named_key
-
-if TYPE_CHECKING:
-    from mixfeed._sample.sample import LazySample
+from mixfeed._sample.sample import Sample
 
 
-class Setting:
-    """The step that a draw belongs to. A loader's has partners too."""
+class Context:
+    """The step that a draw belongs to. A loader's context has other samples too."""
 
-    mate: LazySample | None = None
+    mate: Sample | None = None
     """The neighbouring row, as it stood before the step that mixes the two."""
 
     def __init__(self, seed: int, step: int) -> None:
         self.seed = seed
         self.step = step
 
-    def partner(self, steps: Sequence[Any]) -> LazySample:
+    def partner(self, steps: Sequence[Any]) -> Sample:
         """Another sample of the same part, taken through these steps."""
         raise MixfeedError("This transform draws further samples, so it works only in a Loader.")
 
 
-_NO_LOADER = Setting(seed=0, step=0)
+_NO_LOADER = Context(seed=0, step=0)
+
+
+class Ahead(NamedTuple):
+    """What awaits a sample. It decides how the fields that user code gives are read."""
+
+    moves: bool
+    """Whether geometry comes before any function does."""
+    is_function: bool
+    """Whether a function comes before any geometry does."""
+    is_built_in: bool
+    """Whether the very next step is one of mixfeed's."""
+
+
+NOTHING_AHEAD = Ahead(moves=False, is_function=False, is_built_in=False)
+JOINING_AHEAD = Ahead(moves=True, is_function=False, is_built_in=True)
 
 
 class Draw(Generator):
-    """One row's turn through a chain. All its random numbers are decided by its key.
+    """The random numbers of one row's turn through a chain. They follow from the seed, the step and the row alone.
 
-    Attributes:
-        done: The steps that the row has been through. They are noted only in a chain that draws partners.
+    ``uniform(low, high)``, ``below(count)`` and ``chance(p)`` give a float, an int from 0 and a bool.
+
+    Example:
+        ``if draw.chance(0.5): sample.flip_horizontally()``
     """
 
-    __slots__ = ("done", "setting")
+    __slots__ = ("ahead", "context", "done")
 
-    def __init__(self, key: int, setting: Setting = _NO_LOADER, done: list[Any] | None = None) -> None:
+    def __init__(
+        self, key: int, context: Context = _NO_LOADER, done: list[Any] | None = None, ahead: Ahead = NOTHING_AHEAD
+    ) -> None:
         super().__init__(key)
-        self.setting = setting
+        self.context = context
         self.done = done
+        """The steps that the row has been through. They are noted only in a chain that draws partners."""
+        self.ahead = ahead
+        """What comes after the step that is running."""
+
+    @property
+    def step(self) -> int:
+        """The step of the batch, from 0."""
+        return self.context.step
 
     def branch(self) -> Draw:
         """A draw for a view, whose numbers do not depend on how many the other views take."""
-        return Draw(self.bits(), self.setting)
+        return Draw(self.bits(), self.context, None, self.ahead)
 
     def shared(self, purpose: str, every: int) -> Draw:
         """The draw that all rows on all ranks get for this purpose, and that changes only ``every`` so many steps."""
-        key = named_key(self.setting.seed, "step", purpose, self.setting.step // every)
-        return Draw(key, self.setting, self.done)
+        key = named_key(self.context.seed, "step", purpose, self.context.step // every)
+        return Draw(key, self.context, self.done, self.ahead)
 
-    def partner(self) -> LazySample:
+    def partner(self) -> Sample:
         """Another sample of the same part, through the chain so far."""
-        return self.setting.partner(list(self.done or ()))
+        return self.context.partner(list(self.done or ()))
 
     def uniforms(self, count: int) -> np.ndarray:
         """So many numbers from 0 up to 1, for the price of one."""

@@ -1,7 +1,8 @@
-"""Tidying a sample's objects."""
+"""Tidying a sample's objects, and keeping its masks at their original size for evaluation."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,16 @@ import numpy as np
 from mixfeed._base.arguments import check_flag, check_number
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.drawing import boxes_around
-from mixfeed._sample.sample import LazySample
-from mixfeed.fields._boxes import VISIBLE, visible_shares
-from mixfeed.transforms._base import Geometry
+from mixfeed._sample.sample import Sample
+from mixfeed._sample.table import render
+from mixfeed.fields import Boxes, Kind, PerObject
+from mixfeed.fields._labels import Listed
+from mixfeed.fields._schema import Schema
 from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._transform import Transform
 
 
-class SanitizeBoxes(Geometry):
+class SanitizeBoxes(Transform):
     """Drop slivers from every per-object field. A sample without boxes is left as it is.
 
     Args:
@@ -27,40 +31,65 @@ class SanitizeBoxes(Geometry):
         ``SanitizeBoxes(min_size=2, min_visibility=0.1)`` is Ultralytics' rule for labels that are boxes.
     """
 
-    _needs_levels = False
+    crops = False
+    needs_levels = False
 
     def __init__(self, min_size: float = 1, min_visibility: float = 0, from_masks: bool = False) -> None:
         self.min_size = check_number("min_size", min_size, least=0)
         self.min_visibility = check_number("min_visibility", min_visibility, least=0, most=1)
         self.from_masks = check_flag("from_masks", from_masks)
-        self._needs_visibility = self.min_visibility > 0
-        self._has_demands = self.from_masks
+        self.needs_visibility = self.min_visibility > 0
+        self.has_demands = self.from_masks
 
-    def _check(self, sample: LazySample) -> None:
-        if self.from_masks and sample.boxes() is not None:
+    def check(self, sample: Sample) -> None:
+        if self.from_masks and sample.boxes is not None:
             masks_of(sample, "SanitizeBoxes(from_masks=True)")
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
-        leader = sample.schema.leaders.get("")
-        if leader is None:
-            return
-        if self.from_masks:
+    def apply(self, sample: Sample, draw: Draw) -> None:
+        if self.from_masks and sample.boxes is not None:
             sample.flush(folds=True)
-            sample.values[leader] = boxes_around(sample.values[masks_of(sample, "SanitizeBoxes(from_masks=True)")])
-        whole = sample.window.project_boxes(sample.values[leader])
-        clipped = whole.clip(*sample.window.corners)
-        stays = ((clipped[:, 1] - clipped[:, 0]).astype(np.float32) * sample.scale >= self.min_size).all(axis=1)
-        if VISIBLE in sample.values:
-            stays &= sample.values[VISIBLE] * visible_shares(clipped, whole) >= self.min_visibility
-        sample.keep_objects(np.flatnonzero(stays))
+            masks = sample.values[masks_of(sample, "SanitizeBoxes(from_masks=True)")]
+            set_boxes(sample, np.arange(len(masks)), boxes_around(masks))
+        boxes = sample.boxes
+        if boxes is None:
+            return
+        stays = ((boxes[:, 2:] - boxes[:, :2]) * sample.scale >= self.min_size).all(axis=1)
+        if self.min_visibility:
+            stays &= sample.present_visibility() >= self.min_visibility
+        sample.keep_objects(stays)
 
 
-def masks_of(sample: LazySample, user: Any) -> str:
+def set_boxes(sample: Sample, objects: np.ndarray, boxes: np.ndarray) -> None:
+    """Give these objects of a flushed sample new upright boxes. Those of another kind keep their own shape."""
+    name = sample.schema.leaders.get("")
+    if name is not None and isinstance(sample.schema[name], Boxes):
+        sample.values[name] = sample.values[name].copy()
+        sample.values[name][objects] = boxes
+
+
+def masks_of(sample: Sample, user: Any) -> str:
     """The name of the sample's instance masks. ``user`` says in an error what needs them."""
-    for name, kind in sample.schema.moving:
-        if kind._covers_image and kind._per_object and not kind._group:
+    for name, kind in sample.schema.bitmaps.items():
+        if not kind.group:
             return name
     raise MixfeedError(
         f"{user} needs instance masks, which these samples lack. Pass masks=True to Coco, or declare them with "
         "sources.Dataset(fields=)."
     )
+
+
+class SetMasksAside(Transform):
+    """A chain's first step. It draws all that covers the image and is no image, and takes it out of later geometry."""
+
+    crops = False
+
+    def apply(self, sample: Sample, draw: Draw) -> None:
+        kinds = {**sample.schema.maps, **sample.schema.bitmaps}
+        drawn = render(Sample(Schema({**kinds}), {name: sample.values[name] for name in kinds}, *sample.size))
+        for name, kind in kinds.items():
+            sample.put(name, _aside(kind.per_object, kind.group), drawn[name])
+
+
+@functools.cache
+def _aside(per_object: bool, group: str) -> Kind:
+    return PerObject().replace(group=group) if per_object else Listed()

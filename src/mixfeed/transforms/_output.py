@@ -11,12 +11,12 @@ import torch
 from mixfeed._base.arguments import check_number, check_positive, is_sequence
 from mixfeed._base.errors import MixfeedError
 from mixfeed._decode.picture import Planes
-from mixfeed._sample.layer import root_of
+from mixfeed._sample.layers import planes_of, root_of
 from mixfeed._sample.operations import FloatFormat
-from mixfeed._sample.pixel_types import planes_of
-from mixfeed._sample.sample import LazySample
-from mixfeed.transforms._base import Transform
+from mixfeed._sample.sample import Sample
+from mixfeed.fields._rasters import Photo
 from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._transform import Transform
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -42,13 +42,14 @@ class ToFloat(Transform):
         ``ToFloat(dtype=torch.bfloat16)``
     """
 
-    _makes_float = True
+    moves = False
+    makes_float = True
 
     def __init__(self, *, dtype: torch.dtype | str = torch.float32) -> None:
         self.dtype = _check_dtype(dtype)
         self._format = FloatFormat(self.dtype)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         sample.format = self._format
 
 
@@ -59,7 +60,7 @@ class ToLuma(ToFloat):
         ``[RandomCrop(128), ToLuma()]`` gives ``(B, 1, H, W)``.
     """
 
-    _needs_rgb = True
+    needs_rgb = True
 
     def __init__(self, *, dtype: torch.dtype | str = torch.float32) -> None:
         super().__init__(dtype=dtype)
@@ -80,8 +81,9 @@ class Normalize(Transform):
         ``Normalize(0.5, 0.5)`` gives values from -1 to 1.
     """
 
-    _needs_levels = False
-    _makes_float = True
+    moves = False
+    needs_levels = False
+    makes_float = True
 
     def __init__(
         self,
@@ -93,27 +95,26 @@ class Normalize(Transform):
         means, stds = _per_channel(mean, std)
         self.mean = tuple(check_number("mean, on the 0-1 scale,", value, most=1) for value in means)
         self.std = tuple(check_positive("std", value) for value in stds)
-        self._needs_rgb = len(self.mean) == 3 and len(set(zip(self.mean, self.std))) > 1
+        self.needs_rgb = len(self.mean) == 3 and len(set(zip(self.mean, self.std))) > 1
         self.dtype = None if dtype is None else _check_dtype(dtype)
         shift = tuple(255 * value for value in self.mean)
         divisor = tuple(255 * value for value in self.std)
         self._format = FloatFormat(self.dtype or torch.float32, shift, divisor)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         if sample.format is not None:
             sample.format = self._after(sample.format)
         elif sample.earlier_format is not None:
             sample.format = replace(self._after(sample.earlier_format), luma=False)
         else:
             sample.format = self._format
-        if sample.conventions:
-            self._check_floats(sample)
+        self._check_floats(sample)
 
-    def _check_floats(self, sample: LazySample) -> None:
-        """Only a user's undeclared floats can be on another scale unawares."""
-        name = sample.schema.images[0]
+    def _check_floats(self, sample: Sample) -> None:
+        """Only undeclared floats can be on another scale unawares."""
+        name, kind = next(iter(sample.schema.images.items()))
         picture = root_of(sample.values[name])
-        if type(picture) is not Planes or not sample.schema[name]._inferred:
+        if type(picture) is not Planes or type(kind) is not Photo:
             return
         values = planes_of(picture)
         if values.dtype.kind == "f" and values.max() > _BRIGHTEST_FLOAT * max(1, *self.std):

@@ -10,23 +10,24 @@ from typing import Any
 
 from mixfeed._base.arguments import check_int, check_positive_range, check_size, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.operations import FILTERS
-from mixfeed._sample.sample import LazySample
-from mixfeed.transforms._arguments import check_fill, check_interpolation, is_coloured
-from mixfeed.transforms._base import Geometry
+from mixfeed._sample.operations import check_fill
+from mixfeed._sample.sample import Sample
+from mixfeed.transforms._arguments import InterpolationLike, check_interpolation, is_coloured
 from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._transform import Transform
 
 
-class Resampling(Geometry):
+class Resampling(Transform):
+    crops = False
+
     def __init__(self, interpolation: Any, antialias: bool | None = True) -> None:
         self.interpolation = check_interpolation(interpolation)
-        self._filter = FILTERS[self.interpolation]
         if antialias not in (True, None):
             raise MixfeedError("mixfeed always antialiases. For antialias=False, use torchvision's transform.")
 
-    def _scale(self, sample: LazySample, factor: float) -> None:
+    def _scale(self, sample: Sample, factor: float) -> None:
         height, width = sample.size
-        sample.resize(max(1, int(height * factor)), max(1, int(width * factor)), self._filter)
+        sample.resize(max(1, int(height * factor)), max(1, int(width * factor)), self.interpolation)
 
 
 class Resize(Resampling):
@@ -41,7 +42,7 @@ class Resize(Resampling):
     def __init__(
         self,
         size: int | Sequence[int] | None,
-        interpolation: Any = "bilinear",
+        interpolation: InterpolationLike = "bilinear",
         max_size: int | None = None,
         antialias: bool | None = True,
     ) -> None:
@@ -55,16 +56,16 @@ class Resize(Resampling):
         if self._size and max_size is not None and (self._both_sides or max_size < self._size[0]):
             raise MixfeedError(f"max_size={max_size} needs size to be one number, and no larger; it is {size!r}.")
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         if self._size and self._both_sides:
             height, width = sample.in_image_pixels(*self._size)
         else:
             short, long = self._sides(sample)
             is_portrait = sample.size[1] <= sample.size[0]
             height, width = (long, short) if is_portrait else (short, long)
-        sample.resize(height, width, self._filter)
+        sample.resize(height, width, self.interpolation)
 
-    def _sides(self, sample: LazySample) -> tuple[int, int]:
+    def _sides(self, sample: Sample) -> tuple[int, int]:
         """The new shorter and longer side."""
         short, long = sorted(sample.size)
         if self._size:
@@ -89,7 +90,7 @@ class RandomShortestSize(Resampling):
         self,
         min_size: int | Sequence[int],
         max_size: int | None = None,
-        interpolation: Any = "bilinear",
+        interpolation: InterpolationLike = "bilinear",
         antialias: bool | None = True,
     ) -> None:
         super().__init__(interpolation, antialias)
@@ -99,7 +100,7 @@ class RandomShortestSize(Resampling):
         if not self.min_size:
             raise MixfeedError("min_size must hold at least one size.")
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         factor = self.min_size[draw.below(len(self.min_size))] / min(sample.size)
         if self.max_size is not None:
             factor = min(factor, self.max_size / max(sample.size))
@@ -119,14 +120,14 @@ class ScaleJitter(Resampling):
         self,
         target_size: int | Sequence[int],
         scale_range: Sequence[float] = (0.1, 2.0),
-        interpolation: Any = "bilinear",
+        interpolation: InterpolationLike = "bilinear",
         antialias: bool | None = True,
     ) -> None:
         super().__init__(interpolation, antialias)
         self.target_size = check_size("target_size", target_size)
         self.scale_range = check_positive_range("scale_range", scale_range)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         fit = min(self.target_size[1] / sample.size[0], self.target_size[0] / sample.size[1])
         self._scale(sample, fit * draw.uniform(*self.scale_range) / sample.scale)
 
@@ -138,11 +139,11 @@ class RandomScale(Resampling):
         ``RandomScale((0.5, 2.0), interpolation="bicubic")``
     """
 
-    def __init__(self, scale_range: Sequence[float], *, interpolation: Any = "bilinear") -> None:
+    def __init__(self, scale_range: Sequence[float], *, interpolation: InterpolationLike = "bilinear") -> None:
         super().__init__(interpolation)
         self.scale_range = check_positive_range("scale_range", scale_range)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         self._scale(sample, draw.uniform(*self.scale_range))
 
 
@@ -156,18 +157,18 @@ class Letterbox(Resampling):
     """
 
     def __init__(
-        self, size: int | Sequence[int], fill: int | Sequence[int] = 114, interpolation: Any = "bilinear"
+        self, size: int | Sequence[int], fill: int | Sequence[int] = 114, interpolation: InterpolationLike = "bilinear"
     ) -> None:
         super().__init__(interpolation)
         self.size = check_size("size", size)
         self.fill = check_fill(fill)
-        self._needs_rgb = is_coloured(self.fill)
+        self.needs_rgb = is_coloured(self.fill)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         height, width = sample.in_image_pixels(*self.size)
         factor = min(height / sample.size[0], width / sample.size[1])
         rows, columns = (max(1, round(side * factor)) for side in sample.size)
-        sample.resize(rows, columns, self._filter)
+        sample.resize(rows, columns, self.interpolation)
         sample.crop(-((height - rows) // 2), -((width - columns) // 2), height, width, self.fill)
 
 
@@ -180,9 +181,9 @@ class ResizeToBucket(Resampling):
         ``ResizeToBucket([(512, 512), (448, 576), (576, 448)], interpolation="lanczos")``
     """
 
-    _crops = True
+    crops = True
 
-    def __init__(self, sizes: Sequence[Sequence[int]], interpolation: Any = "bilinear") -> None:
+    def __init__(self, sizes: Sequence[Sequence[int]], interpolation: InterpolationLike = "bilinear") -> None:
         super().__init__(interpolation)
         if not is_sequence(sizes) or not len(sizes) or not all(map(is_sequence, sizes)):
             raise MixfeedError(f"sizes must be a list of (height, width), not {sizes!r}.")
@@ -192,10 +193,10 @@ class ResizeToBucket(Resampling):
             raise MixfeedError(f"Two of the sizes {self.sizes} have the same aspect, so one would never be used.")
         self._edges = tuple(math.sqrt(narrow * wide) for narrow, wide in itertools.pairwise(aspects))
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         bucket = bisect.bisect_left(self._edges, sample.size[1] / sample.size[0])
         height, width = sample.in_image_pixels(*self.sizes[bucket])
         factor = max(height / sample.size[0], width / sample.size[1])
         rows, columns = (round(side * factor) for side in sample.size)
-        sample.resize(rows, columns, self._filter)
+        sample.resize(rows, columns, self.interpolation)
         sample.crop((rows - height) // 2, (columns - width) // 2, height, width)

@@ -1,4 +1,4 @@
-"""Rotations and other affine maps. One folds with the crops, resizes and mosaics around it into one resample."""
+"""Flips and affine maps. They fold with the crops and resizes around them into one resample."""
 
 from __future__ import annotations
 
@@ -6,27 +6,76 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from mixfeed._base.arguments import check_flag, check_number, check_positive_range, check_range, check_size, is_sequence
+from mixfeed._base.arguments import (
+    check_flag,
+    check_number,
+    check_positive_range,
+    check_probability,
+    check_range,
+    check_size,
+    is_sequence,
+)
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.affine import Affine, Rectangle
-from mixfeed._sample.operations import FILTERS
-from mixfeed._sample.sample import LazySample
-from mixfeed.transforms._arguments import WARP_FILTERS, check_fill, check_interpolation, is_coloured
-from mixfeed.transforms._base import Geometry
+from mixfeed._sample.geometry import Affine, Rectangle
+from mixfeed._sample.operations import check_fill
+from mixfeed._sample.sample import Sample
+from mixfeed.transforms._arguments import WARP_FILTERS, InterpolationLike, check_interpolation, is_coloured
 from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._transform import Transform
+
+
+class _Flip(Transform):
+    crops = False
+    needs_levels = False
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = check_probability(p)
+
+
+class RandomHorizontalFlip(_Flip):
+    """Mirror left to right with probability ``p``. Left and right keypoints change places."""
+
+    def apply(self, sample: Sample, draw: Draw) -> None:
+        if draw.chance(self.p):
+            sample.flip_horizontally()
+
+
+class RandomVerticalFlip(_Flip):
+    """Mirror top to bottom with probability ``p``. Left and right keypoints change places, as in any mirror."""
+
+    def apply(self, sample: Sample, draw: Draw) -> None:
+        if draw.chance(self.p):
+            sample.flip_vertically()
+
+
+class RandomDihedral(Transform):
+    """One of the eight flips and quarter turns, each as likely as the others. Height and width may change places."""
+
+    crops = False
+    needs_levels = False
+
+    def apply(self, sample: Sample, draw: Draw) -> None:
+        symmetry = draw.below(8)
+        if symmetry & 1:
+            sample.flip_horizontally()
+        if symmetry & 2:
+            sample.flip_vertically()
+        if symmetry & 4:
+            sample.transpose()
+
 
 _Angles = float | Sequence[float]
 
 
-class _Warping(Geometry):
+class _Warping(Transform):
     def __init__(self, degrees: _Angles, interpolation: Any, fill: Any, center: Sequence[float] | None) -> None:
         self.degrees = _check_angles("degrees", degrees)
         self.interpolation = check_interpolation(interpolation, WARP_FILTERS)
         self.fill = check_fill(fill)
         self.center = None if center is None else _check_pair("center", center)
-        self._needs_rgb = is_coloured(self.fill)
+        self.needs_rgb = is_coloured(self.fill)
 
-    def _pivot(self, sample: LazySample) -> tuple[float, float]:
+    def _pivot(self, sample: Sample) -> tuple[float, float]:
         if self.center is None:
             return sample.size[1] / 2, sample.size[0] / 2
         return self.center[0] / sample.scale, self.center[1] / sample.scale
@@ -49,15 +98,16 @@ class RandomRotation(_Warping):
     def __init__(
         self,
         degrees: _Angles,
-        interpolation: Any = "nearest",
+        interpolation: InterpolationLike = "nearest",
         expand: bool = False,
         center: Sequence[float] | None = None,
         fill: int | Sequence[int] = 0,
     ) -> None:
         super().__init__(degrees, interpolation, fill, center)
         self.expand = check_flag("expand", expand)
+        self.crops = not self.expand
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         rotation = Affine.rotation(-draw.uniform(*self.degrees))
         height, width = size = sample.size
         if self.expand:
@@ -66,7 +116,7 @@ class RandomRotation(_Warping):
             matrix = matrix.then(Affine.shift((size[1] - width) / 2, (size[0] - height) / 2))
         else:
             matrix = rotation.about(*self._pivot(sample))
-        sample.warp(matrix, size, FILTERS[self.interpolation], self.fill)
+        sample.warp(matrix, size, self.interpolation, self.fill)
 
 
 class RandomAffine(_Warping):
@@ -86,15 +136,13 @@ class RandomAffine(_Warping):
         ``RandomAffine(0, translate=(0.1, 0.1), scale=(0.5, 1.5), interpolation="bilinear", fill=114, size=640)``
     """
 
-    _crops = True
-
     def __init__(
         self,
         degrees: _Angles,
         translate: Sequence[float] | None = None,
         scale: Sequence[float] | None = None,
         shear: _Angles | None = None,
-        interpolation: Any = "nearest",
+        interpolation: InterpolationLike = "nearest",
         fill: int | Sequence[int] = 0,
         center: Sequence[float] | None = None,
         *,
@@ -106,7 +154,7 @@ class RandomAffine(_Warping):
         self.shear = _check_shear(shear)
         self.size = None if size is None else check_size("size", size)
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         height, width = sample.size if self.size is None else sample.in_image_pixels(*self.size)
         rotation = Affine.rotation(draw.uniform(*self.degrees))
         shift_x = round(draw.uniform(-1, 1) * self.translate[0] * width) + (width - sample.size[1]) / 2
@@ -116,7 +164,7 @@ class RandomAffine(_Warping):
         along_y = Affine(yx=-math.tan(math.radians(draw.uniform(*self.shear[2:]))))
         linear = along_x.then(along_y).then(Affine(xx=factor, yy=factor)).then(rotation)
         matrix = linear.about(*self._pivot(sample)).then(Affine.shift(shift_x, shift_y))
-        sample.warp(matrix, (height, width), FILTERS[self.interpolation], self.fill)
+        sample.warp(matrix, (height, width), self.interpolation, self.fill)
 
 
 def _size_around(turned: Rectangle, matrix: Affine, size: tuple[int, int]) -> tuple[int, int]:

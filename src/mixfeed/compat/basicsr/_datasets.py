@@ -17,14 +17,14 @@ from mixfeed import transforms as T
 from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError, SourceError, some
 from mixfeed._loader.device import values_of
-from mixfeed._sample.sample import LazySample
+from mixfeed._sample.sample import Sample
 from mixfeed.compat._common import OptionError, UnknownKey
 from mixfeed.compat.basicsr._singles import Singles
 from mixfeed.sources import Paired
 from mixfeed.sources._indexed import Indexed
-from mixfeed.transforms._base import Geometry
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._transform import Transform
 
 
 class BadData(SourceError, ValueError):
@@ -90,8 +90,8 @@ def _classes_of_basicsr() -> dict[str, Any]:
 DATASET_REGISTRY = Registry()
 
 
-class _RandomTranspose(Geometry):
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+class _RandomTranspose(Transform):
+    def apply(self, sample: Sample, draw: Draw) -> None:
         if draw.chance(0.5):
             sample.transpose()
 

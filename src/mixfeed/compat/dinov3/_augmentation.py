@@ -9,10 +9,9 @@ import torch
 
 from mixfeed import transforms as T
 from mixfeed._base.arguments import check_int
-from mixfeed._sample.render import render
-from mixfeed._sample.sample import LazySample
+from mixfeed._sample.sample import Sample
+from mixfeed._sample.table import render
 from mixfeed.compat._common import OptionError
-from mixfeed.fields._conventions import Conventions
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._containers import Container
 from mixfeed.transforms._draw import Draw
@@ -97,7 +96,7 @@ class DataAugmentationDINO(Container):
     def __call__(self, image: Any) -> dict[str, Any]:
         """The crops of one image, with random numbers from torch's generator."""
         draw = Draw(int(torch.randint(2**63 - 1, (), device="cpu")))
-        return Chain([self]).run_on_item({"image": image}, draw, Conventions())
+        return Chain([self]).run({"image": image}, draw)
 
     def _check_options(self) -> None:
         if len(self.blur_probabilities) != 3:
@@ -148,8 +147,7 @@ class DataAugmentationDINO(Container):
 
     # Running them.
 
-    def _run(self, sample: LazySample, draw: Draw) -> dict[str, Any]:
-        self._prepare(sample)
+    def run(self, sample: Sample, draw: Draw) -> dict[str, Any]:
         row = render(self._chains[0].run(sample, draw))
         crops: dict[str, Any] = {"weak_flag": True, "local_crops": [], "offsets": ()}
         for key, view in zip(self._keys, row.pop("views"), strict=True):

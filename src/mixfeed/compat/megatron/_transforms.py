@@ -16,32 +16,31 @@ from PIL import Image
 from mixfeed import transforms as T
 from mixfeed._base.arguments import check_int, check_size
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.render import render
-from mixfeed._sample.sample import LazySample
+from mixfeed._sample.sample import Sample
+from mixfeed._sample.table import render
 from mixfeed.fields import Mask
-from mixfeed.fields._adoption import adopt
-from mixfeed.fields._conventions import Conventions
-from mixfeed.transforms._base import Geometry
+from mixfeed.fields._schema import Declared
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._transform import Transform
 
 IGNORE_INDEX = 19
 MEAN_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
-_CONVENTIONS = Conventions({"mask": Mask(IGNORE_INDEX)})
+_DECLARED = Declared({"mask": Mask(IGNORE_INDEX)})
 
 Resolution = int | Sequence[int] | None
 _HOMES = ("megatron.training", "megatron")  # of get_args, since and before March 2024
 _USUAL_SEED = 1234
 
 
-class _PadBothEnds(Geometry):
+class _PadBothEnds(Transform):
     """Where ``RandomCrop`` alone would put a small image in the top left corner."""
 
     def __init__(self, size: tuple[int, int]) -> None:
         self.size = size
 
-    def _apply(self, sample: LazySample, draw: Draw) -> None:
+    def apply(self, sample: Sample, draw: Draw) -> None:
         rows, columns = ((want - has) // 2 + 1 if want > has else 0 for want, has in zip(self.size, sample.size))
         if rows or columns:
             sample.crop(-rows, -columns, sample.size[0] + 2 * rows, sample.size[1] + 2 * columns, (0, 0, 0))
@@ -56,7 +55,7 @@ class _Step:
     def _run(self, sample: dict[str, Any]) -> dict[str, Any]:
         # Called directly, this is user code to whichever dataset or loader runs it, and that seeds `random`.
         draw = Draw(random.getrandbits(64) if self.train else 0)
-        return render(Chain(self._steps).run(adopt(sample, _CONVENTIONS), draw))
+        return render(Chain(self._steps).run(sample, draw, declared=_DECLARED))
 
 
 class VitSegmentationJointTransform(_Step):

@@ -20,7 +20,7 @@ from mixfeed._index.listing import stem
 from mixfeed._index.matching import Finder
 from mixfeed._storage import files as storage
 from mixfeed.fields import Mask
-from mixfeed.fields._conventions import KINDS
+from mixfeed.fields._infer import KINDS
 from mixfeed.sources._annotated import Annotated, Choices, build_index
 from mixfeed.sources._coco.file import Annotation, File, Id, Tables, classes_of, extra_field, images_of, read_file
 from mixfeed.sources._coco.source import ObjectOptions, boxes_of, objects_of

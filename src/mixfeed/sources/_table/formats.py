@@ -21,7 +21,7 @@ from mixfeed._index.listing import has_image_ending
 from mixfeed._index.lists import meaningful_lines
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import checksum_of
-from mixfeed.fields._conventions import plain_kind
+from mixfeed.fields._infer import plain_kind
 from mixfeed.sources._table.sheet import IMAGE_COLUMNS, ROWS_LOOKED_AT, Embedded, Sheet, ThousandsPoints, simplified
 
 _SEPARATORS = "\t;,| "

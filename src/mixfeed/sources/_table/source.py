@@ -21,13 +21,13 @@ from mixfeed._index.index import BuildLog, cache_name
 from mixfeed._index.listing import ending, training_sibling
 from mixfeed._index.lists import read_text
 from mixfeed._index.matching import Finder
-from mixfeed._sample.kind import Kind
 from mixfeed._storage import files as storage
 from mixfeed._storage.databases import ArrowColumn, Cell
 from mixfeed._storage.files import Blob, Extent
 from mixfeed._storage.locations import cache_folder
-from mixfeed.fields import Boxes, Mask, Plain
-from mixfeed.fields._conventions import plain_kind
+from mixfeed.fields import Boxes, Mask, Plain, Raster
+from mixfeed.fields._infer import plain_kind
+from mixfeed.fields._kind import Kind
 from mixfeed.sources._annotated import object_kinds, objects_of
 from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._masks import look_at_masks, mask_kind
@@ -127,7 +127,7 @@ class Table(Indexed):
                 list(kinds),
                 check_where(where),
             ),
-            pictures=[name for name, kind in kinds.items() if kind._covers_image],
+            pictures=[name for name, kind in kinds.items() if isinstance(kind, Raster)],
             object_members=[name for name, kind in members.items() if not isinstance(kind, Boxes)],
             root=self._root,
             suffix=str(suffix or ""),
@@ -217,7 +217,7 @@ class Table(Indexed):
             record |= objects_of(self._index, rows, index)
         for field, kind in self._fields.items():
             column = f"field {field}"
-            if kind._covers_image:
+            if isinstance(kind, Raster):
                 record[field] = LocatedFile(self._blob(columns, facts, column, index, rows[column].string(index)))
             elif column in rows:
                 record[field] = msgspec.json.decode(rows[column][index])
@@ -266,7 +266,7 @@ def _check_kinds(fields: Any, label_map: Any) -> tuple[dict[str, Kind], dict[str
             members[name.removeprefix("objects.")] = kind
         elif isinstance(kind, Mask):
             kinds[name] = mask_kind(kind.ignore_index, label_map)
-        elif name == "image" or kind._per_object or not (kind._covers_image or isinstance(kind, Plain)):
+        elif name == "image" or kind.per_object or not isinstance(kind, (Raster, Plain)):
             raise SourceError(
                 f"Table reads further columns as Plain, Image, Mask or Dense, so not {name!r} as {kind!r}."
             )

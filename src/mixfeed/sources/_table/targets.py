@@ -14,7 +14,7 @@ from mixfeed._index.classes import LabelSpace, classes_argument, doubt_near_twin
 from mixfeed._index.columns import Columns, offsets_of
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import composed
-from mixfeed.fields._plain import NO_LABEL
+from mixfeed.fields._labels import NO_LABEL
 from mixfeed.sources._objects import BoxStyle, Objects, UsableObjects, read_boxes
 from mixfeed.sources._table.sheet import (
     BLANK_MARKS,

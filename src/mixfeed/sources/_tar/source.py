@@ -26,11 +26,12 @@ from mixfeed._index.classes import (
 from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import doubt_unreadable, split_named, stem
-from mixfeed._sample.kind import Kind
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Extent, Version
-from mixfeed.fields._conventions import KINDS
-from mixfeed.fields._plain import NO_LABEL, Plain
+from mixfeed.fields import Plain, Raster
+from mixfeed.fields._infer import KINDS
+from mixfeed.fields._kind import Kind
+from mixfeed.fields._labels import NO_LABEL
 from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._masks import look_at_masks, mask_kind
 from mixfeed.sources._records import Captions, Json, LocatedFile, Record, check_fields
@@ -104,7 +105,7 @@ class Tar(Indexed):
             self.ignore_index = check_int("ignore_index", ignore_index)
             kinds["mask"] = mask_kind(self.ignore_index, label_map)
             members["mask"] = mask
-        pictures = {name: members.pop(name) for name, kind in kinds.items() if kind._covers_image}
+        pictures = {name: members.pop(name) for name, kind in kinds.items() if isinstance(kind, Raster)}
         roles = Roles(image, label, pictures, {"captions": caption, "json": None} | members)
         for called in (image, mask, label, caption):
             if not isinstance(called, (str, type(None))):
@@ -202,7 +203,7 @@ class Tar(Indexed):
 def _check_member_kinds(fields: Any) -> dict[str, Kind]:
     kinds = check_fields(fields)
     for name, kind in kinds.items():
-        if kind._per_object or not (kind._covers_image or isinstance(kind, Plain)) or name in ("image", "id", "label"):
+        if kind.per_object or not isinstance(kind, (Raster, Plain)) or name in ("image", "id", "label"):
             raise SourceError(f"Tar reads further members as Image, Mask, Dense or Plain, so not {name!r} as {kind!r}.")
     return kinds
 

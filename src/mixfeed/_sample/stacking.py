@@ -1,4 +1,4 @@
-"""Collating a user's items as ``DataLoader`` would, but into memory of our choosing."""
+"""Stacking items that are no samples as ``DataLoader`` would, but into memory of our choosing."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ def on_cpu() -> contextlib.AbstractContextManager[Any]:
     return torch.device("cpu") if has_default else contextlib.nullcontext()
 
 
-class EarlyStacks:
-    """Moves a user's large tensors into the batch as they come, while they are still in the processor's cache."""
+class Stacker:
+    """Collates so many items. Large tensors move into the batch as they come, while the processor still caches them."""
 
     def __init__(self, rows: int, allocate: Allocate) -> None:
         self._rows = rows
@@ -41,13 +41,18 @@ class EarlyStacks:
             return type(item)(self._placed(row, key, value) for key, value in enumerate(item))
         return self._placed(row, None, item)
 
-    def stack_of(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor | None:
-        """The stack whose rows these tensors are, if there is one."""
+    def collate(self, items: Sequence[Any]) -> Any:
+        return collate(list(items), collate_fn_map={**default_collate_fn_map, torch.Tensor: self._stack})
+
+    def _stack(self, tensors: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> torch.Tensor:
+        first = tensors[0]
+        if not all(_is_plain_tensor(tensor) and tensor.dtype == first.dtype for tensor in tensors):
+            return default_collate_fn_map[torch.Tensor](tensors, collate_fn_map=collate_fn_map)
         addresses = [tensor.data_ptr() for tensor in tensors]
         for stack in self._stacks.values():
-            if addresses == [stack.data_ptr() + row * tensors[0].nbytes for row in range(len(stack))]:
+            if addresses == [stack.data_ptr() + row * first.nbytes for row in range(len(stack))]:
                 return stack
-        return None
+        return torch.stack(tuple(tensors), out=self._allocate((len(tensors), *first.shape), first.dtype))
 
     def _placed(self, row: int, key: Any, value: Any) -> Any:
         if not _is_plain_tensor(value) or value.nbytes < _LARGE:
@@ -60,17 +65,8 @@ class EarlyStacks:
         return stack[row].copy_(value)
 
 
-def collate_items(items: Sequence[Any], allocate: Allocate, early: EarlyStacks | None = None) -> Any:
-    def stack(tensors: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> torch.Tensor:
-        first = tensors[0]
-        if not all(_is_plain_tensor(tensor) and tensor.dtype == first.dtype for tensor in tensors):
-            return default_collate_fn_map[torch.Tensor](tensors, collate_fn_map=collate_fn_map)
-        stacked = None if early is None else early.stack_of(tensors)
-        if stacked is not None:
-            return stacked
-        return torch.stack(tuple(tensors), out=allocate((len(tensors), *first.shape), first.dtype))
-
-    return collate(list(items), collate_fn_map={**default_collate_fn_map, torch.Tensor: stack})
+def stack_items(items: Sequence[Any], allocate: Allocate) -> Any:
+    return Stacker(len(items), allocate).collate(items)
 
 
 def _is_plain_tensor(value: Any) -> bool:

@@ -1,17 +1,135 @@
-"""Any run of crops, pads, resizes, flips and transpositions, folded into one map from source to output."""
+"""Where pixels go: affine maps, and the two kinds of stage, which are a window and a warp.
+
+Coordinates are continuous, with pixel centres at half-integers.
+"""
 
 from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._sample.affine import Affine, Rectangle
 from mixfeed._sample.operations import BILINEAR
 
 _SLACK = 1e-6  # keeps rounding error from pulling in a neighbouring pixel, or from leaving none
+_NEGLIGIBLE = 1e-12  # the cosine of a quarter turn is not quite 0
+
+
+def first_pixel_from(edge: float) -> int:
+    """The first pixel whose centre lies at or past an edge, whatever that edge's rounding error."""
+    return math.ceil(edge - 0.5 - _SLACK)
+
+
+class Rectangle(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    @property
+    def is_empty(self) -> bool:
+        return self.right <= self.left or self.bottom <= self.top
+
+    @property
+    def area(self) -> float:
+        return 0 if self.is_empty else (self.right - self.left) * (self.bottom - self.top)
+
+    def within(self, other: Rectangle) -> Rectangle:
+        """The part of this rectangle that lies in the other."""
+        left, top, right, bottom = self
+        least_x, least_y, most_x, most_y = other
+        if least_x <= left <= right <= most_x and least_y <= top <= bottom <= most_y:
+            return self
+        left = min(max(left, least_x), most_x)
+        top = min(max(top, least_y), most_y)
+        right = max(min(right, most_x), left)
+        bottom = max(min(bottom, most_y), top)
+        return Rectangle(left, top, right, bottom)
+
+
+class Affine(NamedTuple):
+    """``x' = xx * x + xy * y + x0`` and ``y' = yx * x + yy * y + y0``."""
+
+    xx: float = 1.0
+    xy: float = 0.0
+    x0: float = 0.0
+    yx: float = 0.0
+    yy: float = 1.0
+    y0: float = 0.0
+
+    @classmethod
+    def shift(cls, x: float, y: float) -> Affine:
+        return cls(x0=x, y0=y)
+
+    @classmethod
+    def rotation(cls, degrees: float) -> Affine:
+        """Clockwise on the screen, about the origin."""
+        cosine = math.cos(math.radians(degrees))
+        sine = math.sin(math.radians(degrees))
+        return cls(xx=cosine, xy=-sine, yx=sine, yy=cosine)
+
+    @property
+    def determinant(self) -> float:
+        return self.xx * self.yy - self.xy * self.yx
+
+    @property
+    def linear(self) -> np.ndarray:
+        """The (2, 2) part that acts on vectors."""
+        return np.array([[self.xx, self.xy], [self.yx, self.yy]])
+
+    @property
+    def transposes(self) -> bool:
+        return abs(self.xx) < _NEGLIGIBLE and abs(self.yy) < _NEGLIGIBLE
+
+    @property
+    def keeps_axes(self) -> bool:
+        """Whether upright rectangles stay upright."""
+        return (abs(self.xy) < _NEGLIGIBLE and abs(self.yx) < _NEGLIGIBLE) or self.transposes
+
+    def then(self, later: Affine) -> Affine:
+        xx, xy, x0, yx, yy, y0 = self
+        return Affine(
+            later.xx * xx + later.xy * yx,
+            later.xx * xy + later.xy * yy,
+            later.xx * x0 + later.xy * y0 + later.x0,
+            later.yx * xx + later.yy * yx,
+            later.yx * xy + later.yy * yy,
+            later.yx * x0 + later.yy * y0 + later.y0,
+        )
+
+    def about(self, x: float, y: float) -> Affine:
+        """The same map, with this point in place of the origin."""
+        return Affine.shift(-x, -y).then(self).then(Affine.shift(x, y))
+
+    def inverse(self) -> Affine:
+        xx, xy, x0, yx, yy, y0 = self
+        area = self.determinant
+        return Affine(
+            yy / area, -xy / area, (xy * y0 - yy * x0) / area, -yx / area, xx / area, (yx * x0 - xx * y0) / area
+        )
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        """(..., 2) x and y."""
+        terms = np.array([[self.xx, self.yx], [self.xy, self.yy], [self.x0, self.y0]])
+        return (points.reshape(-1, 2) @ terms[:2] + terms[2]).reshape(points.shape)
+
+    def around(self, rectangle: Rectangle) -> Rectangle:
+        """The upright rectangle around this one's image."""
+        left, top, right, bottom = rectangle
+        xx, xy, x0, yx, yy, y0 = self
+        return Rectangle(
+            x0 + xx * (left if xx > 0 else right) + xy * (top if xy > 0 else bottom),
+            y0 + yx * (left if yx > 0 else right) + yy * (top if yy > 0 else bottom),
+            x0 + xx * (right if xx > 0 else left) + xy * (bottom if xy > 0 else top),
+            y0 + yx * (right if yx > 0 else left) + yy * (bottom if yy > 0 else top),
+        )
+
+
+NO_MAP = Affine(*[math.nan] * 6)
+
 
 BLACK = (0, 0, 0)
 _AXIS_FIELDS = operator.attrgetter("before", "count", "start", "step", "low", "high", "flipped")
@@ -86,19 +204,17 @@ class Axis:
         return self.step > 1 + _SLACK
 
     def line(self) -> tuple[float, float]:
-        """The scale and the offset that ``project`` applies."""
+        """The scale and the offset that take source coordinates to the output's."""
         if self.flipped:
             return -1 / self.step, self.before + self.count + self.start / self.step
         return 1 / self.step, self.before - self.start / self.step
 
-    def project(self, coordinates: np.ndarray) -> np.ndarray:
-        """Source coordinates as output coordinates."""
-        along = (coordinates - self.start) / self.step
-        return self.before + (self.count - along if self.flipped else along)
-
 
 class Window:
-    """``y`` and ``x`` are the output's axes. If ``transposed``, ``y`` runs along the source's columns."""
+    """Any run of crops, pads, resizes, flips and transpositions, folded into one map from source to output.
+
+    ``y`` and ``x`` are the output's axes. If ``transposed``, ``y`` runs along the source's columns.
+    """
 
     __slots__ = ("fill", "filter", "folds", "padding_mode", "transposed", "x", "y")
 
@@ -122,11 +238,6 @@ class Window:
         return self.y.count != self.y.size or self.x.count != self.x.size
 
     @property
-    def mirrored(self) -> bool:
-        """Whether left hands have become right hands."""
-        return self.y.flipped ^ self.x.flipped ^ self.transposed
-
-    @property
     def source_axes(self) -> tuple[Axis, Axis]:
         """The axes that run along the source's rows and along its columns."""
         return (self.x, self.y) if self.transposed else (self.y, self.x)
@@ -136,12 +247,6 @@ class Window:
         """The top, bottom, left and right of the part of the output that is not padding."""
         y, x = self.y, self.x
         return y.before, y.before + y.count, x.before, x.before + x.count
-
-    @property
-    def corners(self) -> tuple[np.ndarray, np.ndarray]:
-        """The x and y of the content's top left, and of its bottom right."""
-        y, x = self.y, self.x
-        return np.array((x.before, y.before), float), np.array((x.before + x.count, y.before + y.count), float)
 
     @property
     def resamples(self) -> bool:
@@ -161,6 +266,8 @@ class Window:
         """The content, in the output."""
         y, x = self.y, self.x
         return Rectangle(x.before, y.before, x.before + x.count, y.before + y.count)
+
+    bounds = shown
 
     @property
     def readable(self) -> Rectangle:
@@ -195,28 +302,54 @@ class Window:
     def copy(self) -> Window:
         return self.scaled(1)
 
-    def project(self, points: np.ndarray) -> np.ndarray:
-        """(..., 2) source x and y as output x and y."""
-        x, y = (points[..., 1], points[..., 0]) if self.transposed else (points[..., 0], points[..., 1])
-        return np.stack([self.x.project(x), self.y.project(y)], axis=-1)
 
-    def project_boxes(self, boxes: np.ndarray) -> np.ndarray:
-        """(n, 2, 2): each XYXY box's top left and bottom right."""
-        y, x = self.y, self.x
-        corners = boxes.reshape(-1, 2, 2)[..., :: -1 if self.transposed else 1]
-        # ``Axis.project`` for both axes at once. On so few numbers, NumPy's calls cost more than their arithmetic.
-        start, step, before = np.array(
-            [
-                (x.start, y.start),
-                (-x.step if x.flipped else x.step, -y.step if y.flipped else y.step),
-                (x.before + x.count * x.flipped, y.before + y.count * y.flipped),
-            ]
+@dataclass
+class Warp:
+    """A stage that turns or shears. It stands wherever a ``Window`` does.
+
+    It shows the part ``readable`` of a source, through ``matrix``, in the part ``bounds`` of an output of ``size``.
+
+    Attributes:
+        fill: An image's levels wherever the source is not.
+        folds: Whether it may be joined with the stages around it. Only then is it antialiased.
+    """
+
+    matrix: Affine
+    size: tuple[int, int]
+    readable: Rectangle
+    bounds: Rectangle
+    filter: int
+    fill: tuple[int, ...]
+    folds: bool
+
+    padded = True
+    resamples = True
+    padding_mode = "constant"
+
+    @property
+    def shown(self) -> Rectangle:
+        return self.matrix.around(self.readable).within(self.bounds)
+
+    def shows_all_of(self, source: Any) -> bool:
+        return False
+
+    def scaled(self, factor: int) -> Warp:
+        """The same view of an image that is ``factor`` times as large."""
+        return replace(
+            self,
+            matrix=self.matrix._replace(x0=self.matrix.x0 * factor, y0=self.matrix.y0 * factor),
+            size=(self.size[0] * factor, self.size[1] * factor),
+            readable=Rectangle(*(edge * factor for edge in self.readable)),
+            bounds=Rectangle(*(edge * factor for edge in self.bounds)),
         )
-        moved = (corners - start) / step + before
-        moved.sort(axis=1)
-        return moved
 
+    def copy(self) -> Warp:
+        return replace(self)
 
-def fits(target_size: tuple[int, int], size: tuple[int, int], scale: int) -> bool:
-    """Whether a target is ``scale`` times its input, but for the remainder that downscaling cut off."""
-    return scale > 0 and (target_size[0] // scale, target_size[1] // scale) == size
+    def for_core(self, filter: int) -> Any:
+        """The fields of the core's ``Warp``."""
+        inverse = self.matrix.inverse()
+        left, top, right, bottom = map(first_pixel_from, self.bounds)
+        columns = *inverse[:3], *self.readable[::2]
+        rows = *inverse[3:], *self.readable[1::2]
+        return columns, rows, (top, bottom, left, right), filter, self.folds

@@ -1,0 +1,183 @@
+"""A schema gives each of a sample's fields its kind."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mixfeed._base.errors import MixfeedError
+from mixfeed.fields._boxes import Boxes
+from mixfeed.fields._keypoints import Keypoints
+from mixfeed.fields._kind import Kind, Plain, Points, Raster
+from mixfeed.fields._labels import Label, SoftLabel
+from mixfeed.fields._nested import Nested
+from mixfeed.fields._rasters import Image, Mask, Views
+
+
+class Undeclared(Plain):
+    """A field that nobody declared, and that gave no sign of following the image."""
+
+    def __repr__(self) -> str:
+        return "Plain()"
+
+
+class Absent(Plain):
+    """A field whose value is None, which any kind's column can hold. ``kind`` is its column's if no row has a value."""
+
+    def __init__(self, kind: Kind) -> None:
+        self.kind = kind
+
+
+@dataclass(frozen=True, eq=False)
+class Declared:
+    """What is known of the fields of a dataset, or of a function's result, before they are seen.
+
+    Attributes:
+        kinds: By name. A nested target's member has a dotted name, such as ``objects.bbox``.
+        mask: The kind of any further mask.
+        keypoints: The kind of any further keypoints.
+        schemas: Those that have been inferred so far, by all that they were inferred from.
+    """
+
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    mask: Mask = field(default_factory=Mask)
+    keypoints: Keypoints = field(default_factory=Keypoints)
+    schemas: dict[Any, Schema] = field(default_factory=dict, repr=False)
+
+
+NOTHING_DECLARED = Declared()
+
+
+@dataclass(eq=False)
+class Schema(Mapping[str, Kind]):
+    """Each field's kind. The first image sets a sample's size. Samples share a schema, which never changes.
+
+    Attributes:
+        texts: The fields that a record holds as a ``TextFile``, if it has them.
+        declared: What was known when the schema was inferred.
+        meant: For each field that is passed on as it was given: the kind that it would have under geometry.
+        unsure: The undeclared fields with rows, which may or may not be one for each object.
+        is_partial: Whether a target is empty, and so does not show which fields its dataset has.
+        warnings: What each sample of this schema warns of.
+    """
+
+    kinds: dict[str, Kind]
+    texts: Sequence[str] = ()
+    declared: Declared = NOTHING_DECLARED
+    meant: Mapping[str, Kind] = field(default_factory=dict)
+    unsure: Sequence[str] = ()
+    is_partial: bool = False
+    warnings: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.kinds = kinds = dict(self.kinds)
+        if any(isinstance(kind, Points) and kind.sets_boxes and not kind.group for kind in kinds.values()):
+            kinds["boxes"] = _BOXES
+        self.rasters = rasters = {name: kind for name, kind in kinds.items() if isinstance(kind, Raster)}
+        self.images = {name: kind for name, kind in rasters.items() if isinstance(kind, Image)}
+        self.maps = {name: kind for name, kind in rasters.items() if not kind.is_image and not kind.per_object}
+        self.bitmaps = {name: kind for name, kind in rasters.items() if kind.per_object}
+        self.points = {name: kind for name, kind in kinds.items() if isinstance(kind, Points)}
+        self.targets: dict[str, Raster | Points] = {**self.points, **self.maps, **self.bitmaps}
+        """All that moves, apart from images."""
+        self.placed = {**self.targets, **{name: kind for name, kind in self.meant.items() if _has_places(kind)}}
+        """All that would be wrong if the image moved without it."""
+        self.objects: dict[str, list[str]] = {}
+        """For each group of objects, the fields that have a row for each."""
+        for name, kind in kinds.items():
+            if kind.per_object:
+                self.objects.setdefault(kind.group, []).append(name)
+        self.nested = {name: kind for name, kind in kinds.items() if isinstance(kind, Nested)}
+        self.has_views = isinstance(kinds.get("views"), Views)
+        self.scale = max((kind.upscale for kind in self.images.values()), default=1)
+        """How many times the first image's size the largest one has."""
+        self.leaders: dict[str, str] = {}
+        """For each group of objects, the field that decides which of them stay."""
+        for name, kind in sorted(self.points.items(), key=lambda item: (not item[1].sets_boxes, item[0] != "boxes")):
+            if kind.has_bounds:
+                self.leaders.setdefault(kind.group, name)
+        self._variants: dict[tuple[str, Kind | None], Schema] = {}
+
+    def __getitem__(self, name: str) -> Kind:
+        return self.kinds[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.kinds)
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    def __repr__(self) -> str:
+        return repr(self.kinds)
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def with_kind(self, name: str, kind: Kind | None) -> Schema:
+        """The schema with one field added or changed, or with None, removed."""
+        if self.kinds.get(name) is kind:
+            return self
+        variant = self._variants.get((name, kind))
+        if variant is None:
+            if len(self._variants) >= _MOST_VARIANTS:
+                self._variants.clear()
+            changed = {**self.kinds, name: kind}
+            variant = self._with_kinds({name: kind for name, kind in changed.items() if kind is not None})
+            self._variants[name, kind] = variant
+        return variant
+
+    @functools.cached_property
+    def as_declared(self) -> Declared:
+        """For values that a user's source gives under this schema."""
+        return Declared(self.kinds)
+
+    @functools.cached_property
+    def passed_on(self) -> Declared:
+        """What is known of the fields that a function gets. The others are read afresh from what it returns."""
+        before = self.declared
+        kinds = {name: kind if "." in name else kind.delivered() for name, kind in before.kinds.items()}
+        for name, kind in {**self.kinds, **self.meant}.items():
+            if "." not in str(name) and type(kind) not in (Undeclared, Label, Absent, Nested):
+                kinds[name] = kind.delivered()
+        return Declared(kinds, before.mask, before.keypoints)
+
+    def _with_kinds(self, kinds: dict[str, Kind]) -> Schema:
+        meant = {name: kind for name, kind in self.meant.items() if name in kinds}
+        unsure = [name for name in self.unsure if kinds.get(name) is self.kinds[name]]
+        return Schema(kinds, self.texts, self.declared, meant, unsure, self.is_partial)
+
+
+_BOXES = Boxes()
+_MOST_VARIANTS = 64
+
+
+def _has_places(kind: Kind) -> bool:
+    return isinstance(kind, (Points, Raster, Undeclared))
+
+
+def join_kinds(schemas: Sequence[Mapping[str, Kind]]) -> dict[str, Kind]:
+    """For each field of any schema, the kind that can hold all its values."""
+    kinds: dict[str, Kind] = {}
+    for schema in schemas:
+        for name, kind in schema.items():
+            if kinds.setdefault(name, kind) is not kind:
+                kinds[name] = _wider_kind(name, kinds[name], kind)
+    return kinds
+
+
+def _wider_kind(name: str, first: Kind, second: Kind) -> Kind:
+    if type(first) is Absent or type(second) is Absent:
+        return first if type(second) is Absent else second
+    # A general kind of plain field can hold any other's values, but would not know what to make of these.
+    if isinstance(second, (SoftLabel, Nested)) and not isinstance(first, (SoftLabel, Nested)):
+        first, second = second, first
+    for kind, other in ((first, second), (second, first)):
+        if kind.can_collate(other):
+            return kind
+    raise MixfeedError(
+        f"{name!r} is {first!r} in one row and {second!r} in another. Give it one kind with sources.Dataset(fields=)."
+    )
