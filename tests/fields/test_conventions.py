@@ -46,12 +46,12 @@ def warnings_of(caplog):
     ],
 )
 def test_an_array_of_the_image_s_size_moves_with_one_warning(value, dtype, kind, caplog):
-    loader = mf.Loader([{"image": IMAGE, "other": value}] * 4, global_batch_size=2, transform=[FLIP], num_workers=0)
+    loader = mf.Loader([{"image": IMAGE, "seg": value}] * 4, global_batch_size=2, transform=[FLIP], num_workers=0)
     for batch in loader:
-        assert batch["other"].dtype == dtype
-        np.testing.assert_array_equal(batch["other"][0], np.asarray(value)[..., ::-1])
+        assert batch["seg"].dtype == dtype
+        np.testing.assert_array_equal(batch["seg"][0], np.asarray(value)[..., ::-1])
     (warning,) = warnings_of(caplog)
-    assert f"'other': fields.{kind}(" in warning and "Source 'default'" in warning
+    assert f"'seg': fields.{kind}(" in warning and "Source 'default'" in warning
 
 
 def test_nothing_is_guessed_where_no_geometry_follows(caplog):
@@ -64,14 +64,21 @@ def test_nothing_is_guessed_where_no_geometry_follows(caplog):
     [
         {"half_size": DEPTH[::2, ::2]},
         {"bboxes": [[1, 2, 3, 4]]},
-        {"depth": "depth/0.png"},
+        {"disparity": "disparity/0.png"},
+        {"disparity": DEPTH},
+        {"motion": np.dstack([DEPTH, DEPTH])},
+        {"height": LABELS},
         {"annotation": {"bytes": b"\x89PNG...", "path": None}},
         {"label": {"annotation": {"object": [{"bndbox": {"xmin": "1"}}]}}},
     ],
 )
-def test_an_annotation_that_cannot_be_moved_is_reported(other, caplog):
-    run({"image": IMAGE, **other}, [FLIP])
-    assert f"{next(iter(other))!r} looks like an annotation" in warnings_of(caplog)[0]
+def test_a_field_that_cannot_follow_its_image_must_be_declared_once_that_moves(other):
+    (name,) = other
+    with pytest.raises(mf.SampleError, match=f"Declare it with sources.Dataset.fields={{'{name}'"):
+        run({"image": IMAGE, **other}, [FLIP])
+    assert name in run({"image": IMAGE, **other}, [T.Normalize()])
+    declared = mf.sources.Dataset([{"image": IMAGE, **other}], fields={name: F.Plain()})
+    assert name in mf.Loader(declared, global_batch_size=1, transform=[FLIP]).batch(0)
 
 
 def test_a_tuple_s_second_item_and_a_target_are_told_apart_from_a_pair():
@@ -83,13 +90,13 @@ def test_a_tuple_s_second_item_and_a_target_are_told_apart_from_a_pair():
         assert torch.equal(batch["target"], batch["image"])
 
 
-def test_torchvision_s_keys_stay_in_step_with_the_boxes(caplog):
-    batch = run({"image": IMAGE, **two_objects(), "track": [8, 9]}, [MIDDLE])
+def test_torchvision_s_keys_stay_in_step_with_the_boxes():
+    batch = run({"image": IMAGE, **two_objects(), "camera": [8, 9, 7]}, [MIDDLE])
     assert batch["boxes"][0].tolist() == [[2, 2, 18, 18]] and batch["labels"][0].tolist() == [7]
     assert batch["masks"][0].shape == (1, 20, 20) and batch["masks"][0].sum() == 256
-    assert (batch["area"], batch["iscrowd"], batch["track"]) == ([[256]], [[1]], [[8, 9]])
-    (warning,) = warnings_of(caplog)
-    assert "'track': fields.PerObject()" in warning
+    assert (batch["area"], batch["iscrowd"], batch["camera"]) == ([[256]], [[1]], [[8, 9, 7]])
+    with pytest.raises(mf.SampleError, match="'track': fields.PerObject"):
+        run({"image": IMAGE, **two_objects(), "track": [8, 9]}, [MIDDLE])
 
 
 def test_tv_tensors_move_as_torchvision_moves_them():
@@ -99,7 +106,8 @@ def test_tv_tensors_move_as_torchvision_moves_them():
         "b": tv_tensors.Mask(two_objects()["masks"][1:]),
         "c": tv_tensors.KeyPoints([[[22.0, 14], [31, 20]]], canvas_size=(40, 60)),
     }
-    batch = run(item, [FLIP, T.CenterCrop((30, 50))])
+    source = mf.sources.Dataset([item], fields={"c": F.Keypoints(swap=[])})
+    batch = mf.Loader(source, global_batch_size=1, transform=[FLIP, T.CenterCrop((30, 50))]).batch(0)
     expected = v2.Compose([v2.RandomHorizontalFlip(1), v2.CenterCrop((30, 50)), v2.ConvertBoundingBoxFormat("XYXY")])
     for key, value in expected(item).items():
         assert batch[key][0].tolist() == value.tolist(), key
@@ -122,7 +130,9 @@ def test_a_target_dict_is_unpacked_and_keeps_its_place(chain):
 def test_coco_detection_s_annotations_follow_the_image(scenes):
     chain = [FLIP, T.Resize((128, 96))]
     ours = mf.EvalLoader(mf.sources.Coco(scenes, masks=True), global_batch_size=1, transform=chain).batch(0)
-    dataset = datasets.CocoDetection(scenes.parent, scenes)
+    dataset = mf.sources.Dataset(
+        datasets.CocoDetection(scenes.parent, scenes), {"label.keypoints": F.Keypoints(swap=[])}
+    )
     batch = mf.EvalLoader(dataset, global_batch_size=1, transform=chain).batch(0)
     assert torch.equal(batch["boxes"][0], ours["boxes"][0]) and batch["classes"][0].tolist() == [10]
     ((annotation,),) = batch["label"]
@@ -145,17 +155,23 @@ def test_hugging_face_s_objects_follow_the_image(caplog):
     assert not warnings_of(caplog)
 
     corners = {"image": IMAGE, "objects": {"bbox": [[22, 12, 48, 28]]}}
-    run(corners, [FLIP])
-    assert "'objects.bbox': fields.Boxes" in warnings_of(caplog)[0]
+    with pytest.raises(mf.SampleError, match=r"'objects\.bbox': fields\.Boxes"):
+        run(corners, [FLIP])
     source = mf.sources.Dataset([corners], fields={"objects.bbox": F.Boxes("xyxy")})
     batch = mf.Loader(source, global_batch_size=1, transform=[FLIP]).batch(0)
     assert batch["objects"][0]["bbox"] == batch["boxes"][0].tolist() == [[12, 12, 38, 28]]
 
 
 @pytest.mark.parametrize(("boxes", "words"), [([[30, 20, 8, 8]], "ends before"), ([[0.1, 0.1, 0.5, 0.9]], "0 to 1")])
-def test_boxes_that_are_plainly_in_another_format_are_reported(boxes, words, caplog):
-    run({"image": IMAGE, "boxes": boxes}, [FLIP])
-    assert words in warnings_of(caplog)[0]
+def test_boxes_that_are_plainly_in_another_format_are_refused_unless_a_function_sees_them_first(boxes, words):
+    with pytest.raises(mf.SampleError, match=words):
+        run({"image": IMAGE, "boxes": boxes}, [FLIP])
+
+    def to_corners(sample):
+        assert sample["boxes"].tolist() == torch.tensor(boxes).tolist()
+        return {**sample, "boxes": torch.tensor([[0.0, 0, 1, 1]])}  # the corner pixel, which is no fraction
+
+    assert run({"image": IMAGE, "boxes": boxes}, [to_corners, FLIP])["boxes"][0].tolist() == [[59, 0, 60, 1]]
 
 
 def test_what_the_last_function_returns_is_delivered_as_it_is():
@@ -171,7 +187,7 @@ def test_what_the_last_function_returns_is_delivered_as_it_is():
     assert run(IMAGE, [FLIP, lambda sample: {"pixels": sample["image"]}], 2)["pixels"].shape == (2, 3, 40, 60)
 
 
-def test_a_function_that_leaves_a_field_behind_is_refused_or_reported(caplog):
+def test_a_function_that_leaves_a_field_behind_is_refused():
     def halve(sample):
         return {**sample, "image": sample["image"][:, ::2, ::2]}
 
@@ -179,8 +195,18 @@ def test_a_function_that_leaves_a_field_behind_is_refused_or_reported(caplog):
         run({"image": IMAGE, "mask": LABELS}, [halve])
     with pytest.raises(mf.SampleError, match="one entry per object"):
         run({"image": IMAGE, **two_objects()}, [lambda sample: {**sample, "boxes": sample["boxes"][:1]}])
-    run({"image": IMAGE, "depth": DEPTH}, [halve])
-    assert "halve changed the image's size, but left 'depth'" in warnings_of(caplog)[0]
+    with pytest.raises(mf.SampleError, match="'heat' has size"):
+        run({"image": IMAGE, "heat": DEPTH}, [halve])
+    with_boxes = {"image": IMAGE, "boxes": [[1, 2, 9, 9]]}
+    for function in (halve, lambda sample: {**sample, "image": sample["image"].flip(2)}):
+        with pytest.raises(mf.SampleError, match="returns 'boxes' as it was given"):
+            run(with_boxes, [function])
+    with pytest.raises(mf.SampleError, match="returns 'label' as it was given"):
+        run((IMAGE, two_objects()), [halve])
+    padded = run(
+        with_boxes, [lambda sample: {**sample, "image": torch.nn.functional.pad(sample["image"], (0, 4, 0, 4))}]
+    )
+    assert padded["boxes"][0].tolist() == [[1, 2, 9, 9]]
 
 
 def test_a_fourth_channel_is_kept_unless_the_chain_needs_rgb(caplog):

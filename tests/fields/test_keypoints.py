@@ -47,12 +47,12 @@ def test_front_and_rear_are_not_taken_for_sides():
 
 
 @pytest.mark.parametrize("names", [["Nearknee", "Offknee"], ["wrist", "r_thumb4"], ["kp0", "kp1"], None])
-def test_names_that_cannot_be_paired_are_reported_until_swap_is_given(names, caplog):
+def test_names_that_cannot_be_paired_are_refused_until_swap_is_given(names, caplog):
     assert order_after_a_flip(2, names=names, swap=[]) == [0, 1]
     assert order_after_a_flip(2, names=names, swap=[(0, 1)]) == [1, 0]
     assert not caplog.records
-    assert order_after_a_flip(2, names=names) == [0, 1]
-    assert "swap=" in caplog.text
+    with pytest.raises(mf.SampleError, match="swap="):
+        order_after_a_flip(2, names=names)
 
 
 def test_one_hand_has_no_sides(caplog):
@@ -71,7 +71,8 @@ def test_coco_takes_swap_and_names_for_each_class(tmp_path, caplog):
         return batch["keypoints"][0][:, :, 2].tolist()
 
     assert visibility(swap=[("near_eye", "off_eye")]) == [[2, 2, 1], [2, 1, 2]] and not caplog.records
-    assert visibility() == [[2, 2, 1], [2, 2, 1]] and "near_eye, off_eye" in caplog.text
+    with pytest.raises(mf.SampleError, match="near_eye, off_eye"):
+        visibility()
     with pytest.raises(mf.MixfeedError, match="unknown keypoint, 'of_eye'"):
         visibility(swap=[("mouth", "of_eye")])
 

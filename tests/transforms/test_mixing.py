@@ -66,7 +66,7 @@ def test_a_folded_mosaic_is_the_warp_of_its_canvas_with_no_seams(scenes, degrees
     differences = (folded["image"].int() - stepwise["image"].int()).abs().amax(dim=1)
     assert (differences > 1).float().mean() < 0.07  # where tiles meet, only the canvas blends them
     torch.testing.assert_close(folded["boxes"], stepwise["boxes"], atol=1e-3, rtol=0)
-    whites = load([flat(24, 64, 64)], [T.Mosaic(32), warp], 64)["image"][:, :, 16:48, 16:48]
+    whites = load([flat(24, 64, 64)["image"]], [T.Mosaic(32), warp], 64)["image"][:, :, 16:48, 16:48]
     assert whites.unique().tolist() == [250]
 
 
@@ -81,7 +81,7 @@ def count_decodes(monkeypatch):
 
 def test_only_what_is_in_view_is_decoded_and_a_mixed_row_only_once(photos, monkeypatch):
     source = mf.sources.ImageFolder(photos)
-    mosaic = mf.Loader(source, global_batch_size=8, transform=[T.Mosaic(200), T.CenterCrop(8)])
+    mosaic = mf.Loader(source.as_tags(), global_batch_size=8, transform=[T.Mosaic(200), T.CenterCrop(8)])
     mixed = mf.Loader(source, global_batch_size=8, transform=[T.Resize((8, 8)), T.MixUp(num_classes=3)])
     decoded = count_decodes(monkeypatch)
     mosaic.batch(0)
@@ -95,7 +95,7 @@ def test_partners_follow_the_part_s_weights_across_aspect_groups_and_shift_no_dr
     class Items(list):
         sizes = ((12, 16), (16, 12), (12, 16), (16, 12))
 
-    items = Items(flat(number, *size) for number, size in enumerate(Items.sizes))
+    items = Items({**flat(number, *size), "label": None} for number, size in enumerate(Items.sizes))
     part = mf.Part(items, sample_weights=[1, 2, 0, 5])
     batch = load(part, [T.Mosaic(40)], 400, group_by_aspect=True)
     counts = np.bincount(torch.stack(batch["classes"])[:, 1:].ravel())
@@ -217,12 +217,13 @@ def test_a_chain_that_cannot_work_is_refused_when_the_loader_is_made(tmp_path, s
         mf.EvalLoader(mf.sources.Coco(scenes), global_batch_size=2, transform=[T.Mosaic(8)])
 
 
-def test_what_mixing_would_leave_wrong_is_warned_of(caplog):
+def test_what_mixing_would_leave_wrong_is_refused(caplog):
     items = [{**flat(number), "track": np.array([number])} for number in range(4)]
-    load(items, [T.MixUp(num_classes=4)])
-    assert "'track' has a row for each box" in caplog.text
-    caplog.clear()
+    with pytest.raises(mf.SampleError, match="'track' has a row for each box"):
+        load(items, [T.MixUp(num_classes=4)])
     items = [flat(number) for number in range(4)]
+    with pytest.raises(mf.MixfeedError, match=r"as_tags\(\).*MixUp"):
+        load(items, [T.Mosaic(8)])
     load(items, [T.RandomCrop(8), T.CutMix(num_classes=4), T.Resize(6), T.RandomHorizontalFlip()])
     assert not caplog.records
 
