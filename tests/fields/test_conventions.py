@@ -95,7 +95,7 @@ def test_torchvision_s_keys_stay_in_step_with_the_boxes():
     assert batch["boxes"][0].tolist() == [[2, 2, 18, 18]] and batch["labels"][0].tolist() == [7]
     assert batch["masks"][0].shape == (1, 20, 20) and batch["masks"][0].sum() == 256
     assert (batch["area"], batch["iscrowd"], batch["camera"]) == ([[256]], [[1]], [[8, 9, 7]])
-    with pytest.raises(mf.SampleError, match="'track': fields.PerObject"):
+    with pytest.raises(mf.SampleError, match=r"'track': fields\.PerObject"):
         run({"image": IMAGE, **two_objects(), "track": [8, 9]}, [MIDDLE])
 
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from mixfeed._base.arguments import check_choice
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._decode.picture import Planes
-from mixfeed._sample.drawing import draw_bitmaps, draw_values, drawn, is_wasteful, keep_decoded
+from mixfeed._sample.drawing import draw_bitmaps, draw_values, drawn, had_pixels, is_wasteful, keep_decoded
 from mixfeed._sample.geometry import NO_MAP, Affine, Rectangle, Warp, Window
 from mixfeed._sample.layers import Layer, PendingOperation, with_pictures
 from mixfeed._sample.operations import FILTERS, OPERATIONS, Fill, FloatFormat, OperationName, PaddingMode, check_fill
@@ -21,6 +21,8 @@ from mixfeed.fields._arrays import as_array, has_rows
 from mixfeed.fields._infer import plain_kind
 from mixfeed.fields._kind import Interpolation, Kind, Motion, Points, Raster, Size
 from mixfeed.fields._schema import Schema
+
+_UNCUT = 1 - 1e-6
 
 
 class Placement(NamedTuple):
@@ -349,11 +351,21 @@ class Sample:
 
     def shrink(self) -> None:
         """Draw now those layers of a finished sample whose large decoded pictures would wait for the whole batch."""
+        if self.visibility is not None:  # drawn masks no longer tell which were empty from the start
+            self.visibility = np.where(self.may_be_cut_off(), self.visibility, 1)
         for name, kind in self.schema.rasters.items():
             if is_wasteful(kind, self.values[name]):
                 self.values[name] = drawn(kind, self.values[name])
         for view in self.views:
             view.shrink()
+
+    def may_be_cut_off(self) -> np.ndarray:
+        """bool (n,), for a finished sample that tracks visibility: the objects with a mask that has been cut."""
+        assert self.visibility is not None
+        masks = next((self.values[name] for name, kind in self.schema.bitmaps.items() if not kind.group), None)
+        is_cut = (self.visibility < _UNCUT) & (masks is not None)
+        is_cut[is_cut] = [had_pixels(masks[number]) for number in np.flatnonzero(is_cut)]  # type: ignore[index]
+        return is_cut
 
     def _begin_objects(self) -> None:
         name = self.schema.leaders.get("")

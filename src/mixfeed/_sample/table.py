@@ -12,7 +12,7 @@ import torch
 from mixfeed._base.errors import MixfeedError
 from mixfeed._decode.picture import Planes
 from mixfeed._sample.deferred import Unconverted
-from mixfeed._sample.drawing import filter_of, had_pixels, pixels_of
+from mixfeed._sample.drawing import filter_of, pixels_of
 from mixfeed._sample.geometry import Window
 from mixfeed._sample.layers import (
     HALVES,
@@ -36,7 +36,6 @@ from mixfeed.fields._nested import Nested
 from mixfeed.fields._rasters import Views
 from mixfeed.fields._schema import Absent, join_kinds
 
-_UNCUT = 1 - 1e-6
 _NO_VALUES = Layer(Planes(np.zeros((1, 1, 1), np.float32)), Window(1, 1))
 
 
@@ -241,8 +240,7 @@ class Table:
         if name is None or sample.visibility is None:
             return
         masks = self._columns[name][row].numpy()
-        cut = np.flatnonzero(sample.visibility < _UNCUT).tolist()
-        lost = [number for number in cut if _is_blank(masks[number]) and had_pixels(sample.values[name][number])]
+        lost = [number for number in np.flatnonzero(sample.may_be_cut_off()) if _is_blank(masks[number])]
         if lost:
             sample.check_none_is_per_object(len(masks))
             kept = np.delete(np.arange(len(masks)), lost)

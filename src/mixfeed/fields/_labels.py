@@ -50,17 +50,18 @@ class SoftLabel(Plain):
     def convert(self, name: str, value: Any, size: Size) -> Shares:
         return Shares(as_array(value, np.float32), smoothing=0)
 
-    def collate(self, values: list[Any], example: Shares) -> np.ndarray:
-        classes = len(example.shares)
+    def collate(self, values: list[Any], example: Any) -> np.ndarray:
+        present = [value for value in (*values, example) if value is not None]
+        if not all(type(value) is Shares for value in present):
+            raise MixfeedError(
+                "MixUp or CutMix has made some rows' labels soft, but not all. Give it to every part that shares "
+                "batches, with RandomApply(p=0) around it where nothing should be mixed."
+            )
+        classes, *others = {len(value.shares) for value in present}
+        if others:
+            raise MixfeedError("Parts that share batches must give MixUp and CutMix the same num_classes.")
         column = np.zeros((len(values), classes), np.float32)
         for row, value in zip(column, values):
-            if value is not None and type(value) is not Shares:
-                raise MixfeedError(
-                    "MixUp or CutMix has made some rows' labels soft, but not all. Give it to every part that shares "
-                    "batches, with RandomApply(p=0) around it where nothing should be mixed."
-                )
-            if value is not None and len(value.shares) != classes:
-                raise MixfeedError("Parts that share batches must give MixUp and CutMix the same num_classes.")
             if value is not None:
                 row[:] = value.shares * (1 - value.smoothing) + value.smoothing / classes
         return column
