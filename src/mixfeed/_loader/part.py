@@ -96,7 +96,8 @@ class Part:
         return repeats if weights is None else weights * repeats
 
 
-Parts = Annotated[Part | MapStyleDataset | Mapping[str, Part | MapStyleDataset], Role.PARTS]
+# Without Any, mypy refuses a dict that holds both a Part and a bare source.
+Parts = Annotated[Part | MapStyleDataset | Mapping[str, Part | MapStyleDataset | Any], Role.PARTS]
 """In a recipe, each part is the mapping of its arguments."""
 
 
