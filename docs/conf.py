@@ -23,10 +23,12 @@ html_copy_source = False
 
 
 def skip_foreign_members(app, owner, name, member, skip, options):
-    """Leave out what a class inherits from Python or PyTorch, such as an error's ``with_traceback``."""
+    """Leave out what a class inherits from Python or PyTorch, and the machinery of samples and steps."""
     if owner == "module":
         return None
     definition = getattr(member, "fget", member)
+    if name != "check" and str(getattr(definition, "__qualname__", "")).startswith(("Pending.", "Step.")):
+        return True
     return None if str(getattr(definition, "__module__", "")).startswith("mixfeed") else True
 
 

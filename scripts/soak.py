@@ -65,8 +65,9 @@ def make_loader(folder, shards, steps, **options):
     """Mosaics come in the first third of the steps, and again in the last."""
     crop = [T.RandomResizedCrop(48), T.RandomHorizontalFlip(), T.Normalize()]
     mosaic = [T.Resize(None, max_size=48), T.Mosaic(48, p=0.5), *crop]
+    sources = {"jpeg": mf.sources.ImageFolder(folder / "jpeg"), "png": mf.sources.Tar(shards, label_from="folder")}
     return mf.Loader(
-        {"jpeg": mf.sources.ImageFolder(folder / "jpeg"), "png": mf.sources.Tar(shards, label_from="folder")},
+        {name: source.as_tags() for name, source in sources.items()},
         global_batch_size=12,
         transform={0: mosaic, steps // 3: crop, 2 * steps // 3: mosaic},
         mixing="per_sample",

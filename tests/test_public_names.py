@@ -35,7 +35,10 @@ def arguments(value):
 
 
 def is_ours(value):
-    return str(getattr(getattr(value, "fget", value), "__module__", "")).startswith("mixfeed")
+    """The members of these two bases are mixfeed's own machinery."""
+    value = getattr(value, "fget", value)
+    is_machinery = str(getattr(value, "__qualname__", "")).startswith(("Pending.", "Step."))
+    return str(getattr(value, "__module__", "")).startswith("mixfeed") and not is_machinery
 
 
 def offered():

@@ -28,7 +28,7 @@ def test_either_decoder_gives_pillow_s_pixels(options, reduction):
     jpeg = opened(data)
     assert np.array_equal(jpeg.decode_with_library(reduction).pixels, image)
     crop = 51, 203, 77, 301
-    for marks in (NO_MARKS, jpeg.find_marks(100)):
+    for marks in (NO_MARKS, jpeg.find_marks(100) or NO_MARKS):
         patch = jpeg.decode(*crop, reduction, marks)
         if options:
             assert patch is None

@@ -68,7 +68,9 @@ MOSAIC = [
 )
 def test_the_index_and_the_cache_change_nothing(large, chain, tmp_path, monkeypatch):
     def batches(source, decode="reduced"):
-        return plain(take(mf.Loader(source, global_batch_size=5, transform=chain, decode=decode, num_workers=0), 4))
+        return plain(
+            take(mf.Loader(source.as_tags(), global_batch_size=5, transform=chain, decode=decode, num_workers=0), 4)
+        )
 
     monkeypatch.setenv("MIXFEED_CACHE_DIR", str(tmp_path))
     expected = batches(mf.sources.ImageFolder(large))
@@ -76,7 +78,7 @@ def test_the_index_and_the_cache_change_nothing(large, chain, tmp_path, monkeypa
     assert (expected == full) == isinstance(chain[0], T.OnImage)
     cached = mf.sources.ImageFolder(large, cache=1e8)
     assert batches(cached, "full") == full and batches(cached) == expected and batches(cached, "full") == full
-    cached.build_block_index()
+    cached.as_tags().build_block_index()
     assert batches(mf.sources.ImageFolder(large)) == batches(mf.sources.ImageFolder(large, cache=1e8)) == expected
 
 

@@ -53,7 +53,8 @@ quick = settings(max_examples=15)
 
 
 def loader(schedule, mixing="per_step", repeats=1, size=6, faulty=False, weight=2, **options):
-    parts = {"a": mf.Part(Scenes(11, faulty), weight=1, repeats=repeats), "b": mf.Part(Scenes(8), weight=weight)}
+    a, b = (mf.sources.Dataset(scenes, fields=["label"]) for scenes in (Scenes(11, faulty), Scenes(8)))  # for Mosaic
+    parts = {"a": mf.Part(a, weight=1, repeats=repeats), "b": mf.Part(b, weight=weight)}
     options = {"num_workers": 0, "on_error": "replace", "error_budget": 1, **options}
     return mf.Loader(parts, global_batch_size=size, transform=schedule, mixing=mixing, **options)
 

@@ -171,6 +171,7 @@ def test_a_dropped_class_leaves_a_users_other_objects_as_they_were(caplog):
     assert not caplog.text
 
     for bbox, fields in ((boxes, None), (np.array(rows), {"bbox": mf.fields.Boxes("xywh")})):
-        batch = without_first_class({"image": image, "bbox": bbox, **others}, fields=fields)
+        with pytest.raises(mf.SampleError, match="'track' has a row for each box"):
+            without_first_class({"image": image, "bbox": bbox, **others}, fields=fields)
+        batch = without_first_class({"image": image, "bbox": bbox, "labels": others["labels"]}, fields=fields)
         assert batch["bbox"][0].tolist() == corners and batch["labels"][0].tolist() == [0, 0]
-    assert "'track' has a row for each box" in caplog.text

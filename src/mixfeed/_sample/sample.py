@@ -1,38 +1,27 @@
-"""A sample with work pending. Transforms add to that work, and no pixel is touched until a batch is rendered."""
+"""A sample as transforms see it. They add to its pending work, and touch no pixel."""
 
 from __future__ import annotations
 
 import copy
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mixfeed._base.arguments import check_choice
 from mixfeed._base.errors import MixfeedError, nearest
-from mixfeed._decode.picture import Planes
-from mixfeed._sample.drawing import draw_bitmaps, draw_values, drawn, had_pixels, is_wasteful, keep_decoded
-from mixfeed._sample.geometry import NO_MAP, Affine, Rectangle, Warp, Window
-from mixfeed._sample.layers import Layer, PendingOperation, with_pictures
-from mixfeed._sample.operations import FILTERS, OPERATIONS, Fill, FloatFormat, OperationName, PaddingMode, check_fill
-from mixfeed._sample.renderer import Renderer
-from mixfeed.fields._arrays import as_array, has_rows
+from mixfeed._sample.drawing import draw_bitmaps, draw_values, keep_decoded
+from mixfeed._sample.geometry import Affine, Rectangle, Warp, Window
+from mixfeed._sample.layers import Layer
+from mixfeed._sample.operations import FILTERS, OPERATIONS, Fill, OperationName, PaddingMode, check_fill
+from mixfeed._sample.pending import Pending, moved_bitmaps, moved_map
+from mixfeed.fields._arrays import as_array
 from mixfeed.fields._infer import plain_kind
-from mixfeed.fields._kind import Interpolation, Kind, Motion, Points, Raster, Size
-from mixfeed.fields._schema import Schema
-
-_UNCUT = 1 - 1e-6
+from mixfeed.fields._kind import Interpolation, Points, Raster, Size
 
 
-class Placement(NamedTuple):
-    """Where the original image lies now."""
-
-    affine: Affine
-    content: Rectangle
-
-
-class Sample:
+class Sample(Pending):
     """What a transform is given: an image with its fields, none of which has been decoded.
 
     Its methods move every field together, and only note what is to be done. Lengths are pixels of the image as the
@@ -42,45 +31,9 @@ class Sample:
         ``sample.crop(0, 0, 32, 32)``, and then ``sample.size == (32, 32)``
     """
 
-    # The pending work is a stage: `window`, then `operations`, then `format`. A step that cannot join it in that order
-    # flushes the stage into `values`. That draws nothing either: pictures only become layers.
-
-    __slots__ = (
-        "_placement",
-        "_stages",
-        "earlier_format",
-        "format",
-        "operations",
-        "original_size",
-        "schema",
-        "values",
-        "visibility",
-        "window",
-    )
-
-    def __init__(self, schema: Schema, values: dict[str, Any], height: int, width: int) -> None:
-        """``values`` have been converted by their kinds."""
-        self.schema = schema
-        self.values = values
-        self.original_size = height, width
-        self.window = Window(height, width)
-        self.operations: list[PendingOperation] = []
-        self.format: FloatFormat | None = None
-        self.earlier_format: FloatFormat | None = None
-        """The conversion to floats that has been done already, because an edit followed it."""
-        self.visibility: np.ndarray | None = None
-        """The share of each object that is still in view, once ``track_visibility`` has been called."""
-        self._placement: Placement | None = None
-        self._stages: list[Window | Warp] = []  # those since `_placement`, which is worked out only when needed
-        if schema.leaders:
-            self._begin_objects()
+    __slots__ = ()
 
     # What a transform may look at.
-
-    @property
-    def size(self) -> Size:
-        """The height and the width."""
-        return self.window.y.size, self.window.x.size
 
     @property
     def boxes(self) -> np.ndarray | None:
@@ -107,12 +60,12 @@ class Sample:
         if not isinstance(kind, Raster):
             return value
         if kind.per_object:
-            return draw_bitmaps(_moved_bitmaps(value, self.window), self.size)
+            return draw_bitmaps(moved_bitmaps(value, self.window), self.size)
         keep_decoded(value)
         if kind.is_image:
             value = Layer(value, self.window.scaled(kind.upscale), self.operations, None, None)
         else:
-            value = _moved_map(kind, value, self.window)
+            value = moved_map(kind, value, self.window)
         return as_array(draw_values(kind, value))
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -247,203 +200,6 @@ class Sample:
         if chosen.dtype == bool and chosen.shape != (count,):
             raise MixfeedError(f"keep_objects needs a bool for each of the {count} objects, not {chosen.shape}.")
         self.select(np.arange(count)[chosen] if chosen.size else np.arange(0), "")
-
-    # The rest is for mixfeed's own use.
-
-    @property
-    def views(self) -> list[Sample]:
-        """The samples that stand in the image's place, on which later transforms run."""
-        return self.values["views"] if self.schema.has_views else []
-
-    @property
-    def placement(self) -> Placement:
-        """As of the last flush."""
-        placement = self._placement
-        for stage in self._stages:
-            matrix = stage.matrix
-            if placement is None:
-                placement = Placement(matrix, stage.shown)
-            else:
-                content = matrix.around(placement.content).within(stage.shown)
-                placement = Placement(placement.affine.then(matrix), content)
-        return placement or Placement(Affine(), Rectangle(0, 0, *self.original_size[::-1]))
-
-    def place(self, placement: Placement | None = None) -> None:
-        """Say where the original lies. By default that is not known, and the whole image counts as content."""
-        height, width = self.size
-        self._placement = placement or Placement(NO_MAP, Rectangle(0, 0, width, height))
-        self._stages = []
-
-    def put(self, name: str, kind: Kind, value: Any) -> None:
-        """Add or replace a field, whose value describes the sample as of the last flush."""
-        self.schema = self.schema.with_kind(name, kind)
-        self.values[name] = value
-
-    def remove(self, name: str) -> Any:
-        self.schema = self.schema.with_kind(name, None)
-        return self.values.pop(name)
-
-    def count_objects(self, group: str = "") -> int:
-        names = self.schema.objects.get(group, ())
-        return max((len(self.values[name]) for name in names if name in self.values), default=0)
-
-    def check_objects(self) -> None:
-        for names in self.schema.objects.values():
-            lengths = {name: len(self.values[name]) for name in names}
-            if len(set(lengths.values())) > 1:
-                raise MixfeedError(f"Each field needs one entry per object, but their lengths are {lengths}.")
-
-    def check_none_is_per_object(self, count: int) -> None:
-        """For when the sample's ``count`` objects are about to change, which an undeclared field would not follow."""
-        for name in self.schema.unsure:
-            if has_rows(self.values[name]) and len(self.values[name]) == count:
-                raise MixfeedError(did_not_follow(name))
-
-    def select(self, objects: np.ndarray, group: str) -> None:
-        """Keep these objects of a group, which are given by number."""
-        count = self.count_objects(group)
-        if len(objects) == count and (objects[1:] > objects[:-1]).all():
-            return
-        self.check_none_is_per_object(count)
-        for name in self.schema.objects.get(group, ()):
-            self.values[name] = self.schema.kinds[name].select(self.values[name], objects)
-        if not group and self.visibility is not None:
-            self.visibility = self.visibility[objects]
-
-    def track_visibility(self) -> None:
-        if self.visibility is None and "" in self.schema.leaders:
-            self.visibility = np.ones(len(self.values[self.schema.leaders[""]]))
-
-    def present_visibility(self) -> np.ndarray:
-        """``visibility``, as the pending stage will leave it."""
-        name = self.schema.leaders[""]
-        kind = self.schema.points[name]
-        self.track_visibility()
-        points = self.window.matrix.project(kind.to_points(self.values[name]))
-        return kind.visibility(points, self.window.bounds, self.visibility)  # type: ignore[arg-type]
-
-    def flush(self, *, folds: bool = False, converts: bool = False) -> None:
-        """Hand the pending geometry and colour to the fields, and begin a new stage.
-
-        Args:
-            folds: Let the stages around this one still be drawn as one.
-            converts: Hand over the conversion to floating point too.
-        """
-        self.window.folds |= folds
-        self._move_fields(self.window, self.format if converts else None)
-        self.window = Window(*self.size)
-        if converts and self.format is not None:
-            self.earlier_format = self.format
-            self.format = None
-
-    def finish(self) -> None:
-        """Hand over the last stage. The sample is then ready for a ``Table``, and takes no more work."""
-        self._move_fields(self.window, self.format)
-        if self.schema.has_views:
-            for view in self.views:
-                view.finish()
-
-    def draw_now(self, renderer: Renderer | None = None) -> None:
-        """Draw all that needs decoding, so that the sample can be used twice and cannot fail later."""
-        self.flush()
-        for name, kind in self.schema.rasters.items():
-            self.values[name] = drawn(kind, self.values[name], renderer)
-
-    def shrink(self) -> None:
-        """Draw now those layers of a finished sample whose large decoded pictures would wait for the whole batch."""
-        if self.visibility is not None:  # drawn masks no longer tell which were empty from the start
-            self.visibility = np.where(self.may_be_cut_off(), self.visibility, 1)
-        for name, kind in self.schema.rasters.items():
-            if is_wasteful(kind, self.values[name]):
-                self.values[name] = drawn(kind, self.values[name])
-        for view in self.views:
-            view.shrink()
-
-    def may_be_cut_off(self) -> np.ndarray:
-        """bool (n,), for a finished sample that tracks visibility: the objects with a mask that has been cut."""
-        assert self.visibility is not None
-        masks = next((self.values[name] for name, kind in self.schema.bitmaps.items() if not kind.group), None)
-        is_cut = (self.visibility < _UNCUT) & (masks is not None)
-        is_cut[is_cut] = [had_pixels(masks[number]) for number in np.flatnonzero(is_cut)]  # type: ignore[index]
-        return is_cut
-
-    def _begin_objects(self) -> None:
-        name = self.schema.leaders.get("")
-        if name is not None and self.schema.points[name].sets_boxes:
-            self.values["boxes"] = self.boxes
-        if self.schema.bitmaps:  # an object that a crop has cut may have no pixel left
-            self.track_visibility()
-
-    def _move_fields(self, stage: Window | Warp, format: FloatFormat | None) -> None:
-        schema = self.schema
-        values = self.values
-        for name, kind in schema.images.items():
-            window = stage if kind.upscale == 1 else stage.scaled(kind.upscale)
-            values[name] = Layer(values[name], window, self.operations, format, None)
-        self.operations = []
-        self._stages.append(stage)
-        if schema.targets:
-            self._move_targets(stage)
-
-    def _move_targets(self, stage: Window | Warp) -> None:
-        schema = self.schema
-        values = self.values
-        for name, raster in schema.maps.items():
-            values[name] = _moved_map(raster, values[name], stage)
-        for name in schema.bitmaps:
-            values[name] = _moved_bitmaps(values[name], stage)
-        for name, kind in schema.points.items():
-            values[name], points = self._moved_points(kind, values[name], stage)
-            if self.visibility is not None and name == schema.leaders.get(""):
-                self.visibility = kind.visibility(points, stage.bounds, self.visibility)
-        self.drop_lost_objects(stage.bounds)
-
-    def drop_lost_objects(self, content: Rectangle) -> None:
-        for group, name in self.schema.leaders.items():
-            kind = self.schema.points[name]
-            if kind.sets_boxes and not group:
-                self.values["boxes"] = np.asarray(kind.bounds(self.values[name], content), np.float32)
-            stays = kind.keep(self.values[name], content)
-            if not stays.all():
-                self.select(np.flatnonzero(stays), group)
-
-    def _moved_points(self, kind: Points, value: Any, stage: Window | Warp) -> tuple[np.ndarray, np.ndarray]:
-        """The field's new value, and its points."""
-        matrix = stage.matrix
-        points = matrix.project(kind.to_points(value))
-        motion = Motion(stage.bounds, matrix.determinant < 0, self.values)
-        return np.asarray(kind.from_points(value, points, motion), np.float32), points
-
-
-def did_not_follow(name: str) -> str:
-    return (
-        f"A box is dropped or added, and {name!r} has a row for each box. Declare it with "
-        f"sources.Dataset(fields={{{name!r}: fields.PerObject()}}), or as Plain() if it describes the whole image."
-    )
-
-
-def _moved_map(kind: Raster, value: Any, stage: Window | Warp) -> Layer:
-    table = getattr(kind, "table", None)
-    if table is not None and type(value) is not Layer:
-        value = Layer(value, Window(value.height, value.width), fill=kind.fill, table=table)
-    if kind.maps_values and stage.matrix._replace(x0=0, y0=0) != Affine():
-        linear = stage.matrix.linear
-        value = with_pictures(value, lambda planes: mapped(kind, planes, linear))
-    return Layer(value, stage, fill=kind.fill)
-
-
-def mapped(kind: Raster, planes: Planes, linear: np.ndarray) -> Planes:
-    """Values change where they are, and are resampled later. They keep their dtype."""
-    values = as_array(planes.values)
-    return Planes(np.asarray(kind.map_values(values, linear), values.dtype))
-
-
-def _moved_bitmaps(value: Any, stage: Window | Warp) -> Any:
-    if isinstance(value, np.ndarray):
-        if not len(value) or stage.shows_all_of(Planes(value)):
-            return value if len(value) else []
-        value = [Planes(bitmap[None]) for bitmap in value]
-    return [Layer(drawable, stage) for drawable in value]
 
 
 def _filter_named(interpolation: str) -> int:

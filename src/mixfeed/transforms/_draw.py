@@ -58,10 +58,10 @@ class Draw(Generator):
     __slots__ = ("ahead", "context", "done")
 
     def __init__(
-        self, key: int, context: Context = _NO_LOADER, done: list[Any] | None = None, ahead: Ahead = NOTHING_AHEAD
+        self, key: int, context: Context | None = None, done: list[Any] | None = None, ahead: Ahead = NOTHING_AHEAD
     ) -> None:
         super().__init__(key)
-        self.context = context
+        self.context = context or _NO_LOADER
         self.done = done
         """The steps that the row has been through. They are noted only in a chain that draws partners."""
         self.ahead = ahead

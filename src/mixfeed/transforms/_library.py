@@ -17,7 +17,8 @@ from mixfeed._sample.adoption import make_grey_rgb
 from mixfeed._sample.drawing import draw_bitmaps, draw_image, draw_values
 from mixfeed._sample.geometry import Rectangle, Window
 from mixfeed._sample.layers import Layer
-from mixfeed._sample.sample import Sample, mapped
+from mixfeed._sample.pending import mapped
+from mixfeed._sample.sample import Sample
 from mixfeed.fields._arrays import as_array, fits, torchvision_type
 from mixfeed.fields._boxes import Boxes
 from mixfeed.fields._infer import AsGiven
