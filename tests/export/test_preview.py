@@ -38,6 +38,20 @@ def test_fewer_than_three_channels_are_shown_as_grey(channels):
     assert np.array_equal(sheet(image=IMAGES[:, :channels]), sheet(image=IMAGES[:, [0, 0, 0]]))
 
 
+def test_oriented_boxes_flow_and_depth():
+    black = torch.zeros(1, 3, 42, 42, dtype=torch.uint8)  # which is enlarged ten times, 8 pixels from the sheet's edge
+    diamond = torch.tensor([[[21.0, 2], [40, 21], [21, 40], [2, 21]]])
+    flow = torch.zeros(1, 2, 42, 42)
+    flow[0, 0, :, :10], flow[0, 0, :, 10:20], flow[0, :, :, 30:] = 4, -4, torch.nan
+    plain = sheet(image=black)
+    drawn = sheet(image=black, oriented_boxes=[diamond], boxes=[torch.tensor([[2.0, 2, 40, 40]])])
+    assert drawn.shape == plain.shape and drawn[8 + 115, 8 + 112 : 8 + 118].any() and not drawn[28, 20:150].any()
+    row = sheet(image=black, flow=flow)[208, 430:]
+    assert row[[50, 150, 250, 350]].tolist() == [[255, 0, 0], [0, 252, 255], [255, 255, 255], [0, 0, 0]]
+    row = sheet(image=black, depth=flow[:, 0].nan_to_num(9).abs())[208, 430:]
+    assert row[50].any() and row[[250, 350]].tolist() == [[0, 0, 0], [250, 230, 40]]
+
+
 def extent(changed):
     rows, columns = np.nonzero(changed.any(axis=2))
     return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]

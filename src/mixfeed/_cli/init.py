@@ -18,7 +18,7 @@ from mixfeed._index.listing import TEST, VALIDATION
 from mixfeed._loader.label_spaces import find_clash
 
 _CLASSES_FROM_SAMPLES = ("ImageFolder", "Table", "Tar", "Voc")
-_DROP_EMPTY_IMAGES = ("Coco", "Voc")
+_DROP_EMPTY_IMAGES = ("Coco", "Dota", "Voc")
 
 
 class _Opened(NamedTuple):

@@ -6,6 +6,7 @@ import colorsys
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.nn import functional as F
 
 from mixfeed.transforms import Normalize
@@ -31,18 +32,33 @@ def images_as_rgb(images: torch.Tensor) -> np.ndarray:
     return images.float().round().clamp(0, 255).byte().permute(0, 2, 3, 1).numpy()
 
 
-def field_as_rgb(planes: torch.Tensor) -> np.ndarray:
-    """``(H, W, 3)`` uint8 from ``(C, H, W)``: a further image, classes, or one plane of numbers as a heat map."""
+def field_as_rgb(key: str, planes: torch.Tensor) -> np.ndarray:
+    """``(H, W, 3)`` uint8 from ``(C, H, W)``: a further image, classes, flow, or one plane of numbers as a heat map."""
     planes = planes.detach().cpu()
     if len(planes) >= 3:
         return images_as_rgb(planes[None])[0]
     if planes.dtype == torch.int64:
         labels, places = np.unique(planes[0].numpy(), return_inverse=True)
         return np.array([class_colour(label) for label in labels], np.uint8)[places.reshape(planes.shape[1:])]
-    plane = planes[0].float() if len(planes) == 1 else planes.float().norm(dim=0)  # a flow's length
+    if len(planes) == 2:
+        return _flow_as_rgb(planes.float().numpy())
+    plane = planes[0].float()
+    is_known = plane.isfinite() & (plane != 0) if "depth" in key.lower() else plane.isfinite()
     stops = np.linspace(0, 1, len(_LOW_TO_HIGH))
     heat = np.stack([np.interp(_stretched(plane).numpy(), stops, levels) for levels in _LOW_TO_HIGH.T], axis=2)
-    return (heat * plane.isfinite().numpy()[..., None]).round().astype(np.uint8)
+    return (heat * is_known.numpy()[..., None]).round().astype(np.uint8)
+
+
+def _flow_as_rgb(flow: np.ndarray) -> np.ndarray:
+    """The hue is the direction, with red to the right. No motion is white, and unknown pixels are black."""
+    is_known = np.isfinite(flow).all(axis=0)
+    u, v = np.where(is_known, flow, 0)
+    length = np.hypot(u, v)
+    hue = np.arctan2(v, u) / (2 * np.pi) % 1
+    saturation = length / max(length.max(), 1e-9)
+    levels = (np.dstack([hue, saturation, is_known]) * 255).round().astype(np.uint8)
+    height, width = is_known.shape
+    return np.asarray(Image.frombytes("HSV", (width, height), levels.tobytes()).convert("RGB"))
 
 
 def _from_zero_to_one(images: torch.Tensor) -> torch.Tensor:

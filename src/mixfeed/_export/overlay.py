@@ -51,7 +51,11 @@ def draw_targets(panel: Panel, fields: Mapping[str, Any], names: Sequence[str]) 
     if fields.get("mask") is not None:
         tags += _draw_mask(panel, fields["mask"], len(names) or 255, affine)
     boxes = [Rectangle(*(box * panel.zoom).tolist()) for box in fields.get("boxes", ())]
-    tags += _draw_boxes(panel.picture, boxes, labels)
+    polygons = [(corners * panel.zoom).tolist() for corners in fields.get("oriented_boxes", ())]
+    if polygons:
+        tags += _draw_polygons(panel.picture, polygons, labels)
+    else:
+        tags += _draw_boxes(panel.picture, boxes, labels)
     unnamed = draw_tags(panel.picture, tags, boxes, names)
     for points in fields.get("keypoints", ()):
         _draw_keypoints(panel, points)
@@ -106,6 +110,23 @@ def _draw_boxes(picture: Image.Image, boxes: Sequence[Rectangle], labels: list[i
         pen.rectangle(corners, outline=class_colour(labels[number] if labels else 0), width=1 if is_small else 2)
         if labels:
             tags.append(Tag(box.left, box.top - TAG_HEIGHT, labels[number]))
+    return tags
+
+
+def _draw_polygons(picture: Image.Image, polygons: list[list[list[float]]], labels: list[int]) -> list[Tag]:
+    """Oriented boxes. A dot marks the first corner of each that is large enough, since that may tell its heading."""
+    pen = ImageDraw.Draw(picture)
+    tags = []
+    for number, corners in enumerate(polygons):
+        points = [(x - 0.5, y - 0.5) for x, y in corners]  # Pillow has pixel centres at whole numbers
+        colour = class_colour(labels[number] if labels else 0)
+        is_small = min(math.dist(*points[:2]), math.dist(*points[1:3])) < TAG_HEIGHT
+        pen.line([*points, points[0]], colour, width=1 if is_small else 2)
+        if not is_small:
+            pen.circle(points[0], _KEYPOINT_RADIUS, colour)
+        if labels:
+            left, top = min(points, key=lambda point: point[1])
+            tags.append(Tag(left, top - TAG_HEIGHT, labels[number]))
     return tags
 
 

@@ -30,15 +30,19 @@ _INK = (30, 30, 30)
 
 _MOST_SHARES = 4
 _HAVE_NO_PANEL = {"image", "views", "target", "mask", "masks", "instance_masks", "boxes", "keypoints", "affine"}
+_HAVE_NO_PANEL |= {"oriented_boxes"}
 
 
 def preview(
     batch: Mapping[str, Any], *, classes: Sequence[str] | Mapping[str, Sequence[str]] | None = None, limit: int = 16
 ) -> Image.Image:
-    """Draw a batch with its labels, boxes, masks, keypoints, pairs or views. A notebook shows the result by itself.
+    """Draw a batch with its labels, boxes of any angle, masks, keypoints, pairs or views.
+
+    A notebook shows the result by itself.
 
     Float images are mapped back to colours by their range: 0 to 1, -1 to 1, or ImageNet's normalisation. Any other
-    field of the image's size, such as depth, gets a panel of its own.
+    field of the image's size, such as depth or flow, gets a panel of its own, in which unknown pixels are black. A
+    flow's hue is its direction, with red to the right.
 
     Args:
         batch: A batch as a loader gives it without ``output=``, on any device.
@@ -101,9 +105,9 @@ def _dense_fields(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, to
 
 
 def _dense_panel(key: str, planes: torch.Tensor, side: int) -> Image.Image:
-    panel = zoomed(field_as_rgb(planes), side / max(planes.shape[1:]), Image.Resampling.NEAREST)
+    panel = zoomed(field_as_rgb(str(key), planes), side / max(planes.shape[1:]), Image.Resampling.NEAREST)
     font = ImageFont.load_default(_FONT_SIZE)
-    ImageDraw.Draw(panel).text((3, 1), key, _PAPER, font, stroke_width=1, stroke_fill=_INK)
+    ImageDraw.Draw(panel).text((3, 1), str(key), _PAPER, font, stroke_width=1, stroke_fill=_INK)
     return panel
 
 

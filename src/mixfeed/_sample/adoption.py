@@ -11,6 +11,7 @@ from mixfeed._base.log import warn
 from mixfeed._decode.picture import Picture, Planes
 from mixfeed._sample.sample import Sample
 from mixfeed.fields._arrays import as_array, has_rows, is_raster, shape_of
+from mixfeed.fields._boxes import are_rotated
 from mixfeed.fields._infer import IMAGE, KINDS, FirstImage, Use, infer_schema
 from mixfeed.fields._items import image_key
 from mixfeed.fields._kind import Size
@@ -38,6 +39,8 @@ def adopt(values: dict[str, Any], declared: Declared, use: Use) -> Sample:
         size = image.height, image.width
         first = FirstImage(name, kind, _channels_of(given, image) if "target" in values else 3)
     original_size = _take_sizes(values, size, use) if "size" in values or "original_size" in values else size
+    if "boxes" in values and are_rotated(values["boxes"]) and (use.moves or not use.from_function):
+        values.setdefault("oriented_boxes", values.pop("boxes"))  # `boxes` is rebuilt around them
     schema = infer_schema(first, values, size, declared, use)
     for warning in schema.warnings:
         warn(warning, once=True)

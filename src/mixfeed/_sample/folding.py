@@ -68,9 +68,10 @@ def _flatten(layer: Layer) -> _Flat:
         is_image = layer.fill is None
         needs_two_fills = is_image and None not in (inner.fill, own_fill) and inner.fill != own_fill
         turns_twice = not matrix.keeps_axes and not all(piece.matrix.keeps_axes for piece in inner.pieces)
-        if not needs_two_fills and not turns_twice:
+        enlarges = max(_scales(matrix)) > 1 + _SLACK
+        if not needs_two_fills and not turns_twice and not (enlarges and _would_part_badly(inner.pieces)):
             pieces = inner.pieces
-            if max(_scales(matrix)) > 1 + _SLACK:
+            if enlarges:
                 pieces = [_without_lost_detail(piece, inner.fill or BLACK, layer.fill) for piece in pieces]
             pieces = [_through(piece, window, matrix, bounds, filter) for piece in pieces]
             return _Flat(pieces, own_fill or inner.fill)
@@ -81,6 +82,14 @@ def _scales(matrix: Affine) -> tuple[float, ...]:
     if matrix.keeps_axes:
         return abs(matrix.xx + matrix.xy), abs(matrix.yx + matrix.yy)
     return (math.sqrt(abs(matrix.determinant)),)
+
+
+def _would_part_badly(tiles: list[_Piece]) -> bool:
+    """Whether tiles that are drawn by themselves, on whole upright pixels, would leave seams or cover each other."""
+    if len(tiles) < 2 or all(min(_scales(tile.matrix)) > 1 - _SLACK for tile in tiles):
+        return False
+    edges = (edge for tile in tiles for edge in tile.bounds)
+    return any(abs(edge - round(edge)) > _SLACK for edge in edges) or not all(tile.matrix.keeps_axes for tile in tiles)
 
 
 def _without_lost_detail(piece: _Piece, levels: tuple[int, ...], fill: Any) -> _Piece:

@@ -248,6 +248,9 @@ def moved_map(kind: Raster, value: Any, stage: Window | Warp) -> Layer:
     if kind.maps_values and stage.matrix._replace(x0=0, y0=0) != Affine():
         linear = stage.matrix.linear
         value = with_pictures(value, lambda planes: mapped(kind, planes, linear))
+    if kind.maps_values and stage.padding_mode != "constant":  # a mirrored border would have unmirrored values
+        stage = stage.copy()
+        stage.padding_mode = "constant"
     return Layer(value, stage, fill=kind.fill)
 
 

@@ -39,7 +39,10 @@ class Sample(Pending):
     def boxes(self) -> np.ndarray | None:
         """float32 ``(n, 4)`` XYXY around the objects, or None if there is no such field. A crop leaves some empty."""
         name = self.schema.leaders.get("")
-        return None if name is None else self.schema.points[name].bounds(self[name], self.window.bounds)
+        if name is None:
+            return None
+        kind = self.schema.points[name]
+        return kind.bounds(self._moved_points(kind, self.values[name], self.window)[0], self.window.bounds)
 
     @property
     def affine(self) -> np.ndarray:
@@ -56,7 +59,7 @@ class Sample(Pending):
         kind = self.schema.kinds[name]
         value: Any = self.values.get(name)
         if isinstance(kind, Points):
-            return self._moved_points(kind, value, self.window)[0]
+            return kind.present(self._moved_points(kind, value, self.window)[0])
         if not isinstance(kind, Raster):
             return value
         if kind.per_object:

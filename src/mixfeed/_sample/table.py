@@ -36,8 +36,6 @@ from mixfeed.fields._nested import Nested
 from mixfeed.fields._rasters import Views
 from mixfeed.fields._schema import Absent, join_kinds
 
-_NO_VALUES = Layer(Planes(np.zeros((1, 1, 1), np.float32)), Window(1, 1))
-
 
 class Example(NamedTuple):
     """A field that a batch must have even if none of its rows does.
@@ -178,7 +176,8 @@ class Table:
         return Unconverted(tensor, later, [(layer.height, layer.width) if layer else (0, 0) for layer in layers])
 
     def _maps(self, name: str, kind: Raster, layers: Sequence[Layer | None], example: Layer | None) -> torch.Tensor:
-        types = {pixels_of(kind, layer) for layer in (*layers, example or _NO_VALUES) if layer is not None}
+        types = {pixels_of(kind, layer) for layer in (*layers, example) if layer is not None}
+        types = types or {pixels_of(kind, Layer(Planes(np.zeros((kind.channels, 1, 1), np.float32)), Window(1, 1)))}
         if len(types) > 1:
             raise MixfeedError(
                 f"The rows of {name!r} differ in channels or dtype: {sorted(str(tuple(own)) for own in types)}. "

@@ -7,19 +7,25 @@ Example:
 """
 
 from mixfeed.fields._boxes import Boxes
+from mixfeed.fields._depth import Depth
+from mixfeed.fields._flow import Flow
 from mixfeed.fields._keypoints import Keypoints
 from mixfeed.fields._kind import Kind, Motion, PerObject, Plain, Points, Raster
+from mixfeed.fields._oriented_boxes import OrientedBoxes
 from mixfeed.fields._rasters import Dense, Image, InstanceMasks, Mask
 
 __all__ = [
     "Boxes",
     "Dense",
+    "Depth",
+    "Flow",
     "Image",
     "InstanceMasks",
     "Keypoints",
     "Kind",
     "Mask",
     "Motion",
+    "OrientedBoxes",
     "PerObject",
     "Plain",
     "Points",

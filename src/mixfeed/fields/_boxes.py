@@ -36,7 +36,7 @@ class Boxes(Points):
     def convert(self, name: str, value: Any, size: Size) -> np.ndarray:
         format = self.format_of(value)
         if format not in FORMATS:
-            raise MixfeedError(f"{name!r} holds {format.upper()} boxes, which are rotated. Declare OrientedBoxes().")
+            raise MixfeedError(f"{name!r} holds {format.upper()} boxes, which are rotated. Leave it undeclared.")
         given = as_numbers(name, value, np.float32)
         if given.size and given.shape[-1] != 4 and (given.ndim > 1 or given.size % 4):
             raise MixfeedError(f"{name!r} must be (n, 4), not {given.shape}. Put other columns in a PerObject() field.")
@@ -83,6 +83,11 @@ class Boxes(Points):
 
 
 _IN_A_BATCH = {"format": "xyxy", "in_fractions": False}
+
+
+def are_rotated(value: Any) -> bool:
+    """Whether these are torchvision's boxes, in one of its rotated formats."""
+    return torchvision_type(value) == "BoundingBoxes" and value.format.name.lower() not in FORMATS
 
 
 def are_fractions(coordinates: np.ndarray, size: Size) -> bool:

@@ -81,7 +81,7 @@ def count_objects(values: Mapping[str, Any], kinds: Mapping[str, Kind]) -> int |
     """The number of objects that an item describes. None if it has no field that tells."""
     declared = [name for name, kind in kinds.items() if isinstance(kind, Points) and kind.has_bounds]
     typed = [name for name, value in values.items() if torchvision_type(value) == "BoundingBoxes"]
-    for name in (*declared, "boxes", *typed, "bbox", *_COUNTS_OBJECTS):
+    for name in (*declared, "boxes", "oriented_boxes", *typed, "bbox", *_COUNTS_OBJECTS):
         kind = kinds.get(name)
         if has_rows(values.get(name)) and not (isinstance(kind, Plain) and not kind.per_object):
             return len(values[name])

@@ -13,12 +13,15 @@ import numpy as np
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed.fields._arrays import as_array, as_numbers, can_hold, is_tensor, plain_tensor, torchvision_type
-from mixfeed.fields._boxes import Boxes
+from mixfeed.fields._boxes import FORMATS, Boxes
+from mixfeed.fields._depth import Depth
+from mixfeed.fields._flow import Flow
 from mixfeed.fields._forms import Form, Forms, forms_of
 from mixfeed.fields._keypoints import Keypoints
 from mixfeed.fields._kind import Kind, PerObject, Plain, Points, Raster, Size
 from mixfeed.fields._labels import AbsentClasses, Classes, ClassList, Label, Listed, Lists, SoftLabel
 from mixfeed.fields._nested import COCO_BOX, PER_IMAGE_MEMBERS, Member, Nested
+from mixfeed.fields._oriented_boxes import OrientedBoxes
 from mixfeed.fields._rasters import Dense, Image, InstanceMasks, Mask, Photo, Views
 from mixfeed.fields._schema import Absent, Declared, Schema, Undeclared
 
@@ -29,6 +32,7 @@ KINDS: dict[str, Kind] = {
     "target": IMAGE,
     "views": Views(IMAGE),
     "boxes": Boxes(),
+    "oriented_boxes": OrientedBoxes(),
     "classes": Classes(),
     "instance_masks": InstanceMasks(),
     "label": Label(),
@@ -41,14 +45,17 @@ KINDS: dict[str, Kind] = {
 }
 """The kinds of the keys that built-in sources give. Those of ``mask`` and ``keypoints`` depend on the source."""
 
-NAMED_MAPS: dict[str, Raster] = {}
+NAMED_MAPS: dict[str, Raster] = {"flow": Flow(), "depth": Depth()}
 """The maps that are known by their key."""
 
 _UNDECLARED = Undeclared()
 _PER_OBJECT = PerObject()
 _TORCHVISION_PER_OBJECT = ("labels", "area", "iscrowd")
 _COCO_CLASSES = ("category_id", "category")
-_SHOWN = ("boxes", "labels", "masks", "area", "iscrowd", "classes", "keypoints", "instance_masks", "mask")
+_SHOWN = (
+    *("boxes", "oriented_boxes", "labels", "classes", "area", "iscrowd"),
+    *("masks", "instance_masks", "mask", "keypoints"),
+)
 """The members of a nested target that become keys of the batch too."""
 _CHANGES_UNDER_GEOMETRY = re.compile(r"flow|disp|depth|normal(?!i[sz])", re.I)
 _SOUNDS_LIKE_CLASSES = re.compile(r"mask|seg|label|class|annotation", re.I)
@@ -168,7 +175,8 @@ class _Inference:
     def _by_type(self, name: str, form: Form, has_objects: bool) -> Kind | None:
         """torchvision's ``tv_tensors``."""
         if form.type == "BoundingBoxes":
-            return KINDS["boxes"] if form.has_row_per_object else Boxes().replace(group=name)
+            kind = KINDS["boxes" if form.box_format in FORMATS else "oriented_boxes"]
+            return kind if form.has_row_per_object else kind.replace(group=name)
         if form.type == "KeyPoints":
             return self._declared.keypoints
         if form.type == "Image":
@@ -180,7 +188,7 @@ class _Inference:
         return self._declared.mask if _accepts(self._declared.mask, form) else Dense("nearest")
 
     def _by_name(self, name: str, form: Form, has_objects: bool) -> Kind | None:
-        if name in ("boxes", "instance_masks") or (name == "classes" and has_objects):
+        if name in ("boxes", "oriented_boxes", "instance_masks") or (name == "classes" and has_objects):
             return KINDS[name] if form.has_rows else None
         if name == "keypoints" and form.has_rows:
             return self._declared.keypoints
@@ -192,7 +200,7 @@ class _Inference:
             return KINDS["instance_masks"]
         if name in _TORCHVISION_PER_OBJECT and form.has_row_per_object:
             return _PER_OBJECT
-        return NAMED_MAPS.get(name) if form.axes else None
+        return NAMED_MAPS.get(name) if form.axes or form.type == "file" else None
 
     def _is_picture(self, target: Form) -> bool:
         """Whether a ``target`` is the better half of a pair, and not a mask or a depth map."""
@@ -265,6 +273,8 @@ class _Inference:
                 kind = _fitted(kind, form)
             elif isinstance(kind, Keypoints):
                 kind = kind.replace(centre=0.5)
+            if shown == "boxes" and isinstance(kind, Points) and kind.sets_boxes:
+                shown = "oriented_boxes"
             kind = kind.replace(group=name) if is_apart else kind
             field = dotted if is_apart or shown not in _SHOWN or shown in self._kinds else shown
             self._kinds[field] = kind
@@ -320,7 +330,7 @@ def _fitted(kind: Kind, form: Form) -> Kind:
         return kind.replace(per_object=form.ndim == 3 or is_empty, centre=centre)
     if isinstance(kind, Image):
         return kind if form.multiple == kind.upscale else kind.replace(upscale=form.multiple)
-    if isinstance(kind, Raster) and not isinstance(kind, (Mask, InstanceMasks)) and form.type != "file":
+    if isinstance(kind, Raster) and not (kind.per_object or type(kind).axes) and form.type != "file":
         return kind if form.axes == kind.axes else kind.replace(axes=form.axes)
     return kind
 

@@ -116,8 +116,6 @@ def read_planes(kind: Raster, data: np.ndarray, file: object) -> Planes:
     """A file's values, as its kind reads them."""
     try:
         values = kind.read(data.tobytes())
-    except BadFile as error:
-        raise BadFile(str(file), error.reason) from error
-    except ValueError as error:
+    except (ValueError, EOFError) as error:
         raise BadFile(str(file), f"cannot be read as {kind!r}: {error}") from error
     return Planes(values if values.ndim == 3 else values[None])

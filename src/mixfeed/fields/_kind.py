@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._decode.encoded import EncodedPicture
-from mixfeed._decode.picture import Picture, Planes
+from mixfeed._decode import pillow
+from mixfeed._decode.picture import Picture, Planes, Undecodable
 from mixfeed.fields._arrays import (
     Axes,
     as_array,
@@ -198,6 +198,10 @@ class Points(Kind):
         """The value whose points are now ``points``, which have the shape that ``to_points`` gave."""
         return points.reshape(value.shape)
 
+    def present(self, value: np.ndarray) -> np.ndarray:
+        """The value as transforms and batches show it, without any points that ``convert`` added for the kind's use."""
+        return value
+
     def bounds(self, value: np.ndarray, content: Box) -> np.ndarray:
         """``(n, 4)`` XYXY: the upright box around the part of each object that lies in ``content``."""
         raise NotImplementedError
@@ -224,7 +228,8 @@ class Points(Kind):
         return value
 
     def collate(self, values: list[Any], example: Any) -> Any:
-        return with_empty_rows(values, example)
+        rows = [None if value is None else self.present(value) for value in values]
+        return with_empty_rows(rows, None if example is None else self.present(example))
 
     @property
     def has_bounds(self) -> bool:
@@ -240,7 +245,8 @@ class Raster(Kind):
     Attributes:
         interpolation: How values are resampled. None takes each transform's own, as images do.
         fill: The value of padding.
-        axes: The order of a value's axes, where that is known.
+        axes: The order of a value's axes, where that is known. If the class sets it, every batch has that order.
+        channels: The number that a batch has if no sample has a value.
         is_image: Whether colour transforms and ``Normalize`` touch it.
         upscale: For an image: how many times the first image's size it has.
     """
@@ -248,18 +254,24 @@ class Raster(Kind):
     interpolation: Interpolation | None = "nearest"
     fill: float = 0
     axes: Axes | None = None
+    channels = 1
     is_image = False
     upscale = 1
 
     def read(self, data: bytes) -> np.ndarray:
         """A file's values, as ``(H, W)`` or ``(C, H, W)``. A ``ValueError`` makes it a bad file.
 
-        The default reads a picture with one channel, such as a 16-bit PNG.
+        The default gives the values that a picture stores, at their full depth, such as those of a 16-bit PNG.
         """
-        return EncodedPicture(np.frombuffer(bytearray(data), np.uint8), "The file", labels=True).whole()
+        try:
+            values = pillow.deep_values(data)
+            values = pillow.decode(data, 1, np.asarray) if values is None else values
+        except Undecodable as error:
+            raise ValueError(f"it {error}") from error
+        return values.transpose(2, 0, 1) if values.ndim == 3 else values
 
     def prepare(self, values: np.ndarray) -> np.ndarray:
-        """``(C, H, W)`` values as they were given, in the unit and the dtype that a batch should have."""
+        """The given ``(C, H, W)`` values in a batch's unit and dtype. A ``ValueError`` refuses them."""
         return values
 
     def map_values(self, values: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -269,7 +281,10 @@ class Raster(Kind):
     def convert(self, name: str, value: Any, size: Size) -> Any:
         planes = self._as_planes(name, value, size)
         if type(self).prepare is not Raster.prepare:
-            planes = self.prepare(as_array(planes))
+            try:
+                planes = self.prepare(as_array(planes))
+            except ValueError as error:
+                raise MixfeedError(f"{name!r} is read as {self!r}, but {error}. Or declare another kind.") from error
         if not can_hold(planes, self.fill):
             raise MixfeedError(f"{name!r} is {planes.dtype}, which cannot hold fill={self.fill}. Choose another fill.")
         return Planes(planes)

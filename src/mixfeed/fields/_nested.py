@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixfeed.fields._arrays import as_array, has_rows, is_array, is_tensor, torchvision_type
-from mixfeed.fields._boxes import Boxes, from_corners
+from mixfeed.fields._boxes import Boxes, are_rotated, from_corners
 from mixfeed.fields._keypoints import Keypoints
 from mixfeed.fields._kind import Kind, Raster, Size
 from mixfeed.fields._labels import Listed
@@ -87,6 +87,8 @@ def in_form_of(original: Any, moved: Any, kind: Kind, size: Size, is_coco: bool 
     """A field's delivered value, in the type and the format that its dataset gave it."""
     if not is_tensor(moved) or torchvision_type(moved):  # a library has given it the format that was asked for
         return moved
+    if are_rotated(original):
+        return _rotated_like(original, moved, size)
     if isinstance(kind, Boxes):
         moved = moved.new_tensor(from_corners(moved.numpy(), kind.format_of(original)))
     elif isinstance(kind, InstanceMasks) and is_coco:
@@ -103,6 +105,13 @@ def in_form_of(original: Any, moved: Any, kind: Kind, size: Size, is_coco: bool 
     if isinstance(original, np.ndarray):
         return moved.numpy()
     return moved if is_array(original) or isinstance(kind, Raster) else moved.tolist()
+
+
+def _rotated_like(original: Any, corners: Any, size: Size) -> Any:
+    from torchvision.transforms.v2.functional import convert_bounding_box_format  # it is installed, since it made them
+
+    boxes = type(original)(corners.flatten(1), format="XYXYXYXY", canvas_size=size)
+    return convert_bounding_box_format(boxes, new_format=original.format)
 
 
 def _are_boxes(rows: Any) -> bool:

@@ -79,6 +79,8 @@ class Schema(Mapping[str, Kind]):
         self.images = {name: kind for name, kind in rasters.items() if isinstance(kind, Image)}
         self.maps = {name: kind for name, kind in rasters.items() if not kind.is_image and not kind.per_object}
         self.bitmaps = {name: kind for name, kind in rasters.items() if kind.per_object}
+        self.own_files = {name for name, kind in rasters.items() if kind.has_own_files}
+        """The fields whose files their kinds read."""
         self.points = {name: kind for name, kind in kinds.items() if isinstance(kind, Points)}
         self.targets: dict[str, Raster | Points] = {**self.points, **self.maps, **self.bitmaps}
         """All that moves, apart from images."""

@@ -8,6 +8,7 @@ from mixfeed.sources._arrays import Arrays
 from mixfeed.sources._coco.panoptic import CocoPanoptic
 from mixfeed.sources._coco.source import Coco
 from mixfeed.sources._dataset import Dataset
+from mixfeed.sources._dota import Dota
 from mixfeed.sources._folder import ImageFolder, ImageList
 from mixfeed.sources._paired import Paired
 from mixfeed.sources._records import File
@@ -24,6 +25,7 @@ __all__ = [
     "Coco",
     "CocoPanoptic",
     "Dataset",
+    "Dota",
     "File",
     "ImageFolder",
     "ImageList",

@@ -228,6 +228,8 @@ def object_kinds(index: Index, swap: Any = None) -> dict[str, Kind]:
     if "boxes" not in columns:
         return {}
     placed = {"boxes": KINDS["boxes"]}
+    if "oriented_boxes" in columns:
+        placed["oriented_boxes"] = KINDS["oriented_boxes"]
     if "shapes" in columns:
         placed["instance_masks"] = KINDS["instance_masks"]
     if "keypoints" in columns:
@@ -250,7 +252,8 @@ def objects_of(index: Index, rows: Mapping[str, RaggedColumn], row: int) -> Reco
             return [msgspec.json.decode(rows[name][number]) for number in range(first, stop)]
         return columns[name][first:stop]
 
-    record: Record = {name: columns[name][first:stop] for name in ("boxes", "classes", "keypoints") if name in columns}
+    shape = "oriented_boxes" if "oriented_boxes" in columns else "boxes"  # a sample rebuilds `boxes` from corners
+    record: Record = {name: columns[name][first:stop] for name in (shape, "classes", "keypoints") if name in columns}
     if "shapes" in rows:
         record["instance_masks"] = values_in("shapes")
     for name in index.facts["object_fields"]:

@@ -203,7 +203,7 @@ def _kinds_of(item: Mapping[str, Any], declared: Declared, is_target: bool) -> t
     kinds: dict[str, Kind] = {**KINDS, "mask": declared.mask, "labels": KINDS["tags"]}
     count = count_objects(item, own)
     with_rows = [name for name, value in item.items() if has_rows(value) and len(value) == count]
-    if "boxes" in item or "labels" in with_rows:
+    if "boxes" in item or "oriented_boxes" in item or "labels" in with_rows:
         kinds |= {**_PER_OBJECT, "labels": KINDS["classes"]}
     kinds |= own
     doubtful = []

@@ -63,6 +63,8 @@ class Objects:
     shapes: list[Any] | None = None
     """The JSON text of a COCO ``segmentation``, if masks are wanted."""
     keypoints: np.ndarray | None = None
+    corners: np.ndarray | None = None
+    """(n, 4, 2), if oriented boxes are wanted. ``boxes`` then lie around them."""
     fields: dict[str, Sequence[Any]] = field(default_factory=dict)
     slack: float = 0.011
     """Pixels by which the format's own rounding may put a box over the border. COCO keeps two decimals."""
@@ -92,6 +94,8 @@ class UsableObjects:
         if objects.is_malformed is not None:
             self._settle("have a box that is not four numbers", np.flatnonzero(objects.is_malformed))
         rows = self._clip_boxes()
+        if objects.corners is not None:
+            rows = self._repair_corners(objects.corners, rows)
         if objects.shapes is not None:
             rows = self._repair_masks(objects.shapes, rows)
         self._with_repeats = rows[np.argsort(objects.images[rows], kind="stable")]
@@ -116,6 +120,8 @@ class UsableObjects:
         }
         if objects.shapes is not None:
             columns |= pack_bytes("shapes", map(objects.shapes.__getitem__, rows.tolist()))
+        if objects.corners is not None:
+            columns["oriented_boxes"] = objects.corners[rows].astype(np.float32)
         if objects.keypoints is not None:
             columns["keypoints"] = objects.keypoints[rows]
         for name, values in objects.fields.items():
@@ -163,8 +169,23 @@ class UsableObjects:
             self._build_log.earlier_readings.add('bad_objects="skip"')
         self._note("boxes whose corners were reversed were put in order", np.flatnonzero(has_area & is_reversed))
         self._note("objects whose box has no area were left out", np.flatnonzero(~has_area))
-        self._note("boxes that cross the border were clipped", np.flatnonzero(has_area & crosses_border))
+        if objects.corners is None:  # corners may lie beyond the border
+            self._note("boxes that cross the border were clipped", np.flatnonzero(has_area & crosses_border))
         return np.flatnonzero(has_area)
+
+    def _repair_corners(self, corners: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Put in order the corners whose sides cross, and return the objects that have an area."""
+        written = corners[rows]
+        turns = _turns(written)
+        is_bow_tie = ((turns > 0).sum(axis=1) == 2) & ((turns < 0).sum(axis=1) == 2)
+        # Of the two other orders, the one that goes around the box has the larger area.
+        orders = written[is_bow_tie][:, [[0, 1, 3, 2], [0, 2, 1, 3]]]
+        best = abs(_turns(orders).sum(axis=-1)).argmax(axis=1)
+        corners[rows[is_bow_tie]] = orders[np.arange(len(orders)), best]
+        self._note("boxes whose sides crossed had their corners put in order", rows[is_bow_tie])
+        has_area = _turns(corners[rows]).sum(axis=1) != 0
+        self._note("objects whose box has no area were left out", rows[~has_area])
+        return rows[has_area]
 
     def _repair_masks(self, shapes: list[Any], rows: np.ndarray) -> np.ndarray:
         """Repair ``shapes`` in place, and return the objects that have a usable one."""
@@ -199,6 +220,13 @@ def _in_order(corners: np.ndarray) -> np.ndarray:
     first = corners[:, :2]
     second = corners[:, 2:]
     return np.hstack([np.minimum(first, second), np.maximum(first, second)])
+
+
+def _turns(corners: np.ndarray) -> np.ndarray:
+    """The cross product of the two sides at each corner of (..., 4, 2) boxes. They add up to four times the area."""
+    sides = np.roll(corners, -1, axis=-2) - corners
+    following = np.roll(sides, -1, axis=-2)
+    return sides[..., 0] * following[..., 1] - sides[..., 1] * following[..., 0]
 
 
 def _field_columns(name: str, values: list[Any]) -> Columns:

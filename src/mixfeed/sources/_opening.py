@@ -18,6 +18,7 @@ from mixfeed._storage.files import Read, reader_of
 from mixfeed.fields import Raster
 from mixfeed.fields._arrays import fits
 from mixfeed.fields._infer import Use
+from mixfeed.fields._items import read_planes
 from mixfeed.fields._rasters import Misfit
 from mixfeed.sources._records import Entry, FieldMistake, LocatedFile
 
@@ -52,8 +53,7 @@ def open_record(entry: Entry, read: Read, decoding: Decoding) -> Sample:
 def _read_files(entry: Entry, files: _Files, read: Read, decoding: Decoding) -> None:
     """Put each file's picture or parsed value in its place in the record."""
     cache = entry.cache
-    picture_files = {name: file for name, file in files.items() if file.parse is None}
-    has_texts = len(picture_files) < len(files)
+    picture_files = entry.picture_files(files)
     if entry.disk_cache:
         read = functools.partial(read, cache=entry.disk_cache)  # type: ignore[call-arg]
     key = entry_key(entry.row, decoding.reduces)
@@ -68,9 +68,13 @@ def _read_files(entry: Entry, files: _Files, read: Read, decoding: Decoding) -> 
     else:
         pictures = cache.pictures(key, lambda: _open_pictures(entry, picture_files, read, decoding))
     entry.record.update(zip(picture_files, pictures))
-    for name, file in files.items() if has_texts else ():
+    if len(picture_files) == len(files):
+        return
+    for name, file in files.items():
         if file.parse:
             entry.record[name] = file.parse(read(file.blob).tobytes(), str(file.blob))
+        elif name not in picture_files:
+            entry.record[name] = read_planes(entry.schema.rasters[name], read(file.blob), file.blob)
 
 
 def _open_pictures(entry: Entry, files: _Files, read: Read, decoding: Decoding) -> list[Picture]:

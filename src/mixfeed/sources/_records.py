@@ -20,7 +20,7 @@ from mixfeed._storage.downloads import DiskCache
 from mixfeed._storage.files import Blob, Extent
 from mixfeed._storage.locations import Locations
 from mixfeed._storage.url import is_url, split_credentials
-from mixfeed.fields import Image, PerObject, Plain, Raster
+from mixfeed.fields import Image, PerObject, Plain, Points, Raster
 from mixfeed.fields._infer import KINDS
 from mixfeed.fields._kind import Kind
 from mixfeed.fields._schema import Schema
@@ -147,6 +147,11 @@ class Entry(NamedTuple):
     def files(self) -> dict[str, LocatedFile]:
         return {name: value for name, value in self.record.items() if type(value) is LocatedFile}
 
+    def picture_files(self, files: Mapping[str, LocatedFile]) -> dict[str, LocatedFile]:
+        """Those of the record's ``files`` that are decoded lazily, and may be cached. The others are parsed whole."""
+        own_files = self.schema.own_files
+        return {name: file for name, file in files.items() if file.parse is None and name not in own_files}
+
     def image_blobs(self) -> list[Blob]:
         """The files of the record's images, of which the first sets the sample's size."""
         images = (self.record.get(name) for name in self.schema.images)
@@ -154,7 +159,9 @@ class Entry(NamedTuple):
 
     def blobs_to_read(self, is_cached: bool) -> list[Blob]:
         """``is_cached`` says that the record's pictures are in memory already."""
-        return [file.blob for file in self.files().values() if file.parse or not is_cached]
+        files = self.files()
+        cached = self.picture_files(files) if is_cached else {}
+        return [file.blob for name, file in files.items() if name not in cached]
 
 
 def check_fields(fields: Any, argument: str = "fields") -> dict[str, Kind]:
@@ -168,6 +175,8 @@ def check_fields(fields: Any, argument: str = "fields") -> dict[str, Kind]:
             raise SourceError(f"{argument} takes instances of kinds: write {kind.__name__}(), not {kind.__name__}.")
         if not isinstance(name, str) or not isinstance(kind, Kind):
             raise SourceError(f"{argument} must map names to kinds from mixfeed.fields, not {name!r} to {kind!r}.")
+        if name == "boxes" and isinstance(kind, Points) and kind.sets_boxes:
+            raise SourceError(f"'boxes' is rebuilt from {kind!r}, so rename that field, such as to 'oriented_boxes'.")
         if name in _RESERVED:
             raise SourceError(f"mixfeed sets {name!r} itself, so {argument} cannot have it. Rename the field.")
     return dict(fields or {})
@@ -198,7 +207,8 @@ def check_record(record: Any, schema: Schema, locations: Locations, optional: Co
     if not isinstance(record, Mapping):
         raise FieldMistake(f"A record must be a dict with the schema's fields, not a {type(record).__name__}.")
     if record.keys() != kinds.keys():
-        _check_names(record, kinds, optional)
+        leader = schema.points.get(schema.leaders.get("", ""))
+        _check_names(record, kinds, [*optional, "boxes"] if leader and leader.sets_boxes else optional)
     image_name = next(iter(schema.images))
     if record[image_name] is None:
         raise FieldMistake(f"The record's {image_name!r} is None, but every sample needs its image.")

@@ -19,13 +19,14 @@ _RECOGNISERS: list[Callable[[Node], Layout | None]] = [
     segmentation.voc_masks,
     segmentation.masks,
     detection.coco,
+    detection.dota,
     detection.yolo,
     detection.voc,
     restoration.pairs,
     classification.shards,
     tables.tables,
 ]
-_IMAGES_ARGUMENT = dict.fromkeys(("Coco", "CocoPanoptic", "Yolo", "Voc", "MaskFolder"), "images")
+_IMAGES_ARGUMENT = dict.fromkeys(("Coco", "CocoPanoptic", "Yolo", "Dota", "Voc", "MaskFolder"), "images")
 _IMAGES_ARGUMENT |= {"Table": "root", "ImageList": "root"}
 
 

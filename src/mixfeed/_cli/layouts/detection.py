@@ -1,4 +1,4 @@
-"""COCO, YOLO and Pascal VOC."""
+"""COCO, YOLO, DOTA and Pascal VOC."""
 
 from __future__ import annotations
 
@@ -98,6 +98,19 @@ def _yolo_layout(path: Node) -> Layout:
     else:
         has_val = any(by_split(folder.folders)[1] for folder in path.walk(1))
     return Layout("YOLO", "detection", [source | {"split": "train"}], [source | {"split": "val"}] * has_val)
+
+
+def dota(folder: Node) -> Layout | None:
+    def holds_dota(place: Node) -> bool:
+        return bool(named("^images$", place.folders) and named("^(labeltxt.*|annfiles)$", place.folders))
+
+    train, val = ([split for split in splits if holds_dota(split)] for splits in by_split(folder.folders))
+    roots = [folder] if holds_dota(folder) else train
+    if not roots:
+        return None
+    return Layout(
+        "DOTA", "detection", [{"type": "Dota", "root": roots[0]}], [{"type": "Dota", "root": root} for root in val[:1]]
+    )
 
 
 def voc(folder: Node) -> Layout | None:

@@ -26,6 +26,7 @@ _FORMATS = {  # the endings that each has, and what its start holds
 }
 _ADVICE = {
     "Arrow": "Open it with datasets.load_from_disk, and give that to sources.Table",
+    "DOTA": "Put such files in a folder labelTxt beside the folder `images`, and give init the folder above them",
     "spreadsheet": "Save it as CSV",
 }
 _LABEL_ENDINGS = ("json", "jsonl", "xml", "csv", "tsv", "txt", "mat", "parquet", "pkl", "odgt")
@@ -44,7 +45,7 @@ def refuse(file: Node) -> None:
     name = format_of(file)
     if name:
         advice = _ADVICE.get(name, "Export or convert it to COCO, YOLO or Pascal VOC")
-        raise SourceError(f"{file} is in the {name} format, which mixfeed does not read. {advice}.")
+        raise SourceError(f"{file} is in the {name} format, which mixfeed does not read as it is. {advice}.")
 
 
 def refuse_any(folders: Iterable[Node], *, images_are_labelled: bool) -> None:

@@ -58,8 +58,8 @@ class Table(Indexed):
             ``label`` as float32 ``(columns,)``, and those that are 1 as ``tags``.
         caption: A column of text, or of lists of it, gives ``captions``.
         suffix: Added to each image's path, such as ``".jpg"``.
-        fields: Further columns to deliver, as a list; or their kinds: ``Plain``, or ``Image``, ``Mask`` or ``Dense``
-            for pictures. ``"objects.area"`` names a member of the objects.
+        fields: Further columns to deliver, as a list; or their kinds: ``Plain``, or for files a raster such as
+            ``Mask``, ``Flow`` or ``Depth``. ``"objects.area"`` names a member of the objects.
         objects: A column of ``{bbox: [...], category: [...]}`` gives ``boxes`` and ``classes``. So do the columns
             ``xmin``, ``ymin``, ``xmax`` and ``ymax``, or ``bbox``, with a row for each box.
         where: Reads only the rows with these values, such as ``{"split": "train"}``. A list allows several.
@@ -268,7 +268,7 @@ def _check_kinds(fields: Any, label_map: Any) -> tuple[dict[str, Kind], dict[str
             kinds[name] = mask_kind(kind.ignore_index, label_map)
         elif name == "image" or kind.per_object or not isinstance(kind, (Raster, Plain)):
             raise SourceError(
-                f"Table reads further columns as Plain, Image, Mask or Dense, so not {name!r} as {kind!r}."
+                f"Table reads further columns as Plain or as files that cover the image, so not {name!r} as {kind!r}."
             )
         else:
             kinds[name] = plain_kind(name) if name in ("id", "label") else kind

@@ -66,7 +66,7 @@ class Tar(Indexed):
         mask: The member that is a mask of classes. Samples then have ``mask``, int64 ``(H, W)``.
         label: The member that holds the label, in place of ``cls``.
         caption: The member that holds the caption, in place of ``txt``.
-        fields: Kinds of further members, by name: ``Image``, ``Mask`` or ``Dense`` for pictures, or ``Plain`` for JSON.
+        fields: Kinds of further members, by name: a raster such as ``Image`` or ``Depth``, or ``Plain`` for JSON.
         label_map: For ``mask``: stored value -> label.
         ignore_index: For ``mask``: the label of padding.
         **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
@@ -204,7 +204,7 @@ def _check_member_kinds(fields: Any) -> dict[str, Kind]:
     kinds = check_fields(fields)
     for name, kind in kinds.items():
         if kind.per_object or not isinstance(kind, (Raster, Plain)) or name in ("image", "id", "label"):
-            raise SourceError(f"Tar reads further members as Image, Mask, Dense or Plain, so not {name!r} as {kind!r}.")
+            raise SourceError(f"Tar reads further members as rasters or as Plain, so not {name!r} as {kind!r}.")
     return kinds
 
 

@@ -19,14 +19,18 @@ from mixfeed.sources._objects import BoxStyle, Objects, read_boxes
 _BOX = 5  # numbers on a line
 _SCORED_BOX = 6
 _LEAST_POLYGON = 7
+_ORIENTED_BOX = 9
+_SCORED_ORIENTED_BOX = 10
 _FARTHEST_FRACTION = 2
 _VISIBLE = 2
+_CROOKED = 0.1  # by which a drawn box may miss being a parallelogram, as a share of its diagonal
 _REACH = 0.55  # from a box's centre to its farthest keypoint, as a share of its side
 
 
 class Wanted(NamedTuple):
     masks: bool
     keypoints: bool
+    oriented: bool
     keypoint_shape: Sequence[int] | None
     """The number of keypoints, and 2 or 3 for the numbers that each has."""
     style: BoxStyle
@@ -70,8 +74,10 @@ class Lines:
         self._refuse(is_beyond, f"has a class that is not among the {count} names, which count from 0")
 
     def objects(self, wanted: Wanted) -> Objects:
+        if wanted.oriented:
+            self._check_oriented()
         lengths = self._lengths
-        shape = wanted.keypoint_shape or self._guess_keypoint_shape(wanted.keypoints)
+        shape = None if wanted.oriented else wanted.keypoint_shape or self._guess_keypoint_shape(wanted.keypoints)
         has_keypoints = lengths == _BOX + shape[0] * shape[1] if shape else np.zeros(len(lengths), bool)
         is_polygon = (lengths >= _LEAST_POLYGON) & (lengths % 2 == 1) & (shape is None)
         is_box = has_keypoints | (lengths == _BOX) | (lengths == _SCORED_BOX)
@@ -90,11 +96,14 @@ class Lines:
         in_pixels = "is not in fractions from 0 to 1, as YOLO's are. Divide by the image's width and height"
         self._refuse(~(abs(boxes) <= _FARTHEST_FRACTION).all(axis=1), in_pixels)
 
-        if polygons and not wanted.masks:
+        if polygons and not (wanted.masks or wanted.oriented):
             self._doubt_polygons(is_polygon)
 
         objects = Objects(self._images, self._classes(), boxes, self._describe, in_fractions=True)
         objects.is_repeat = self._is_repeat
+        if wanted.oriented:
+            objects.corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+            objects.corners[is_polygon] = self._columns(is_polygon, 1, _ORIENTED_BOX).reshape(-1, 4, 2)
         if wanted.masks:
             if len(lengths) and not polygons:
                 raise SourceError("masks=True, but its labels are boxes, not polygons. Pass masks=False.")
@@ -108,7 +117,30 @@ class Lines:
         """The argument that would deliver all that the lines hold."""
         if keypoint_shape or self._guess_keypoint_shape(False):
             return {"keypoints": True}
+        if self._are_turned_boxes():
+            return {"oriented": True}
         return {"masks": True} if len(self._lengths) and (self._lengths >= _LEAST_POLYGON).all() else {}
+
+    def _check_oriented(self) -> None:
+        """Each line must be four corners, or an upright box. A confidence after the corners is cut off."""
+        is_scored = self._lengths == _SCORED_ORIENTED_BOX
+        self._note("lines have a tenth number, such as a confidence, which was not read", is_scored)
+        self._lengths[is_scored] = _ORIENTED_BOX
+        is_oriented = self._lengths == _ORIENTED_BOX
+        wrong_count = "is no oriented box, which is a class and the x and y of four corners. Check oriented="
+        self._refuse(~is_oriented & (self._lengths != _BOX), wrong_count)
+        if len(is_oriented) and not is_oriented.any():
+            raise SourceError("oriented=True, but its labels are upright boxes. Pass oriented=False.")
+
+    def _are_turned_boxes(self) -> bool:
+        """Whether all lines are four corners, most of parallelograms, as rectangles are in fractions of any image."""
+        is_oriented = self._lengths == _ORIENTED_BOX
+        if not len(is_oriented) or not is_oriented.all():
+            return False
+        first, second, third, fourth = self._columns(is_oriented, 1, _ORIENTED_BOX).reshape(-1, 4, 2).swapaxes(0, 1)
+        gaps = np.hypot(*(first + third - second - fourth).T)
+        is_turned = (first != second).all(axis=1)
+        return bool(is_turned.any() and (gaps < _CROOKED * np.hypot(*(first - third).T)).mean() > 0.5)
 
     def _guess_keypoint_shape(self, are_wanted: bool) -> tuple[int, int] | None:
         """From lines of one length. Only visibilities tell keypoints from a polygon."""
@@ -201,6 +233,6 @@ def _untidy_lines(data: bytes, name: str, build_log: BuildLog) -> list[list[floa
         except ValueError as error:
             raise SourceError(
                 f"line {number} of {name} is {line[:80]!r}, but a YOLO line is all numbers: a class, then x, y, width "
-                "and height. KITTI's and DOTA's labels must be converted."
+                "and height. Read DOTA's labels with Dota; KITTI's must be converted."
             ) from error
     return lines

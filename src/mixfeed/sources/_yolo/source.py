@@ -187,6 +187,7 @@ class Yolo(Annotated):
         split: A key of the YAML file, or a subfolder. ``"val"`` also finds ``valid`` and ``val2017``.
         masks: Add ``instance_masks``, bool ``(n, H, W)``, from polygons.
         keypoints: Add ``keypoints``, float32 ``(n, K, 3)``: x, y and visibility.
+        oriented: Add ``oriented_boxes``, float32 ``(n, 4, 2)``, from YOLO-OBB's lines of four corners.
         images: The folder of images, if they are not where the dataset says.
         keep_empty: Keep images with an empty label file, or none, as backgrounds. That is the default.
         missing: ``"error"``, or ``"skip"`` to leave out listed images that are absent, and label files with none.
@@ -210,6 +211,7 @@ class Yolo(Annotated):
         masks: bool = False,
         keypoints: bool = False,
         *,
+        oriented: bool = False,
         images: PathOrUrl | None = None,
         keep_empty: bool | None = None,
         missing: Missing = "error",
@@ -230,6 +232,9 @@ class Yolo(Annotated):
         self._split = str(split)
         self._masks = check_flag("masks", masks)
         self._keypoints = check_flag("keypoints", keypoints)
+        self._oriented = check_flag("oriented", oriented)
+        if oriented and keypoints:
+            raise SourceError("A YOLO line has keypoints or four corners, not both. Leave out oriented= or keypoints=.")
         self._style = BoxStyle.checked(box_format, "fractions", usual="cxcywh")
         self._given_names = _check_names(names)
         choices = Choices.checked(True if keep_empty is None else keep_empty, missing, classes, bad_objects)
@@ -237,7 +242,7 @@ class Yolo(Annotated):
             raise SourceError("swap pairs keypoints, so it needs keypoints=True.")
 
         key: list[Any] = ["Yolo", located, self._images, self._split, self._masks, self._keypoints]
-        key += [self._style, self._given_names]
+        key += [self._oriented, self._style, self._given_names]
         self._open_annotations(located, key, choices, swap)
         self._root = self._images or self._base_of(self._index.facts["base"])
 
@@ -264,7 +269,8 @@ class Yolo(Annotated):
 
         paths = [storage.join(base, label) for label in labels.values()]
         lines = Lines(zip(labels, labels.values(), read_small_files(paths, build_log)), build_log)
-        objects = lines.objects(Wanted(self._masks, self._keypoints, config.keypoint_shape, self._style))
+        wanted = Wanted(self._masks, self._keypoints, self._oriented, config.keypoint_shape, self._style)
+        objects = lines.objects(wanted)
         names = self._class_names(config, paths, np.unique(objects.classes).tolist(), build_log)
         if names is not None:
             lines.check_classes(len(names))
