@@ -159,8 +159,8 @@ class Axis:
             self.count = self.size = size
             return
         end = self.before + self.count
-        first = max(offset, self.before)
-        last = min(offset + size, end)
+        first = offset if offset > self.before else self.before  # `max` and `min` would double this method's time
+        last = offset + size if offset + size < end else end
         self.start += self.step * (end - last if self.flipped else first - self.before)
         self.before = min(first - offset, size)
         self.count = max(0, last - first)

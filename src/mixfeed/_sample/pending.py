@@ -20,6 +20,11 @@ from mixfeed.fields._schema import Schema
 _UNCUT = 1 - 1e-6
 
 
+class _Extent(NamedTuple):
+    height: int
+    width: int
+
+
 class Placement(NamedTuple):
     """Where the original image lies now."""
 
@@ -211,19 +216,27 @@ class Pending:
             values[name] = moved_map(raster, values[name], stage)
         for name in schema.bitmaps:
             values[name] = moved_bitmaps(values[name], stage)
+        # The first stage clips the points, even if it moves nothing.
+        moves_nothing = len(self._stages) > 1 and stage.shows_all_of(_Extent(*self._stages[-2].size))
+        if schema.points and not moves_nothing:
+            self.move_points(stage)
+
+    def move_points(self, stage: Window | Warp) -> None:
+        schema = self.schema
+        values = self.values
         for name, kind in schema.points.items():
             values[name], points = self._moved_points(kind, values[name], stage)
             if self.visibility is not None and name == schema.leaders.get(""):
                 self.visibility = kind.visibility(points, stage.bounds, self.visibility)
-        self.drop_lost_objects(stage.bounds)
+        self._drop_lost_objects(stage.bounds)
 
-    def drop_lost_objects(self, content: Rectangle) -> None:
+    def _drop_lost_objects(self, content: Rectangle) -> None:
         for group, name in self.schema.leaders.items():
             kind = self.schema.points[name]
             if kind.sets_boxes and not group:
                 self.values["boxes"] = np.asarray(kind.bounds(self.values[name], content), np.float32)
             stays = kind.keep(self.values[name], content)
-            if not stays.all():
+            if np.count_nonzero(stays) < len(stays):
                 self.select(np.flatnonzero(stays), group)
 
     def _moved_points(self, kind: Points, value: Any, stage: Window | Warp) -> tuple[np.ndarray, np.ndarray]:

@@ -79,6 +79,8 @@ class Sample(Pending):
             kind = kind.delivered()
         self.put(name, kind, kind.convert(name, value, self.size))
         self.check_objects()
+        if isinstance(kind, Points):
+            self.move_points(self.window)  # which clips them
 
     def in_image_pixels(self, *lengths: int) -> tuple[int, ...]:
         """The lengths that a user gave a transform, in this sample's pixels. On a pair, users mean the target's."""

@@ -61,7 +61,7 @@ class Boxes(Points):
             )
 
     def to_points(self, value: np.ndarray) -> np.ndarray:
-        return value[..., _CORNERS]
+        return value.take(_CORNERS, axis=-1)
 
     def from_points(self, value: np.ndarray, points: np.ndarray, motion: Motion) -> np.ndarray:
         left, top, right, bottom = motion.content

@@ -217,8 +217,9 @@ class Points(Kind):
 
         ``earlier`` is that share before the move. The default suits a kind that clips its objects to ``content``.
         """
-        low = points.min(axis=-2)
-        high = points.max(axis=-2)
+        in_order = np.sort(points, axis=-2)
+        low = in_order[..., 0, :]
+        high = in_order[..., -1, :]
         in_view = np.maximum(np.minimum(high, content[2:]) - np.maximum(low, content[:2]), 0)
         shares = in_view / np.maximum(high - low, LEAST_SIDE)
         return earlier * shares[..., 0] * shares[..., 1]

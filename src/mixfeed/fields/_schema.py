@@ -77,6 +77,8 @@ class Schema(Mapping[str, Kind]):
             kinds["boxes"] = _BOXES
         self.rasters = rasters = {name: kind for name, kind in kinds.items() if isinstance(kind, Raster)}
         self.images = {name: kind for name, kind in rasters.items() if isinstance(kind, Image)}
+        self.image_name = next(iter(self.images), "")
+        """That of the first image. Empty if views stand in its place."""
         self.maps = {name: kind for name, kind in rasters.items() if not kind.is_image and not kind.per_object}
         self.bitmaps = {name: kind for name, kind in rasters.items() if kind.per_object}
         self.own_files = {name for name, kind in rasters.items() if kind.has_own_files}

@@ -36,10 +36,10 @@ def open_record(entry: Entry, read: Read, decoding: Decoding) -> Sample:
         _read_files(entry, files, read, decoding)
     if entry.complete:
         entry.complete(record, files)
-    name, kind = next(iter(schema.images.items()))
+    name = schema.image_name
     try:
         if name not in files:
-            record[name] = kind.picture(name, record[name])
+            record[name] = schema.images[name].picture(name, record[name])
         image = record[name]
         if entry.needs_checks or len(schema.images) > 1 or schema.targets:
             return _sample_with_targets(entry, files, name)

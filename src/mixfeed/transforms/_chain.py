@@ -41,6 +41,9 @@ class Chain:
         self._needs_rgb = any(step.needs_rgb for step in every_step(self.steps))
         self._needs_visibility = any(step.needs_visibility for step in every_step(self.steps))
         self._has_only_functions = all(step.takes_any_item for step in self.steps)
+        self._only_adds_work = not (
+            self.runs_user_code or self._needs_visibility or any(step.inner for step in self.steps)
+        )
         self._ahead = ahead_of(self.steps, NOTHING_AHEAD)
         self._check_order()
 
@@ -60,6 +63,16 @@ class Chain:
 
         The result is a sample, unless it holds no image. Only plain functions take such an item.
         """
+        if (
+            self._only_adds_work
+            and steps is None
+            and type(item) is Sample
+            and not item.schema.has_views
+            and draw.done is None
+        ):
+            for step in self.steps:  # for a small image, the general loop costs as much as its pixels
+                step.apply(item, draw)  # type: ignore[attr-defined]
+            return item
         steps = self.steps if steps is None else steps
         beyond = draw.ahead
         done = draw.done

@@ -49,7 +49,6 @@ class Function(Foreign):
         return returned
 
     def run(self, sample: Sample, draw: Draw) -> Any:
-        draw.bits()
         declared = sample.schema.passed_on
         given = render(sample)
         before = _Before(sample, given)

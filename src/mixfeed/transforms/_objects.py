@@ -13,6 +13,7 @@ from mixfeed._sample.drawing import boxes_around
 from mixfeed._sample.sample import Sample
 from mixfeed._sample.table import render
 from mixfeed.fields import Boxes, Kind, PerObject
+from mixfeed.fields._kind import LEAST_SIDE
 from mixfeed.fields._labels import Listed
 from mixfeed.fields._schema import Schema
 from mixfeed.transforms._draw import Draw
@@ -53,7 +54,7 @@ class SanitizeBoxes(Transform):
         boxes = sample.boxes
         if boxes is None:
             return
-        stays = ((boxes[:, 2:] - boxes[:, :2]) * sample.scale >= self.min_size).all(axis=1)
+        stays = ((boxes[:, 2:] - boxes[:, :2]) * sample.scale >= max(self.min_size, LEAST_SIDE)).all(axis=1)
         if self.min_visibility:
             stays &= sample.present_visibility() >= self.min_visibility
         sample.keep_objects(stays)

@@ -10,7 +10,7 @@ import torch
 
 from mixfeed._base.arguments import check_number, check_positive, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._decode.picture import Planes
+from mixfeed._decode.picture import Picture, Planes
 from mixfeed._sample.layers import planes_of, root_of
 from mixfeed._sample.operations import FloatFormat
 from mixfeed._sample.sample import Sample
@@ -108,13 +108,14 @@ class Normalize(Transform):
             sample.format = replace(self._after(sample.earlier_format), luma=False)
         else:
             sample.format = self._format
-        self._check_floats(sample)
+        if type(sample.values[sample.schema.image_name]) is not Picture:  # which has 8 bits
+            self._check_floats(sample)
 
     def _check_floats(self, sample: Sample) -> None:
         """Only undeclared floats can be on another scale unawares."""
-        name, kind = next(iter(sample.schema.images.items()))
+        name = sample.schema.image_name
         picture = root_of(sample.values[name])
-        if type(picture) is not Planes or type(kind) is not Photo:
+        if type(picture) is not Planes or type(sample.schema[name]) is not Photo:
             return
         values = planes_of(picture)
         if values.dtype.kind == "f" and values.max() > _BRIGHTEST_FLOAT * max(1, *self.std):
