@@ -19,8 +19,9 @@ from mixfeed.fields._items import with_image
 from mixfeed.fields._kind import Kind
 from mixfeed.fields._schema import Declared
 from mixfeed.sources._labels import as_label_column
+from mixfeed.sources._reading import as_size_column, declarations_of
 from mixfeed.sources._records import FieldMistake, check_fields
-from mixfeed.sources._source import Source, as_size_column, declarations_of
+from mixfeed.sources._source import Source
 from mixfeed.sources._surveys import doubt_depth, may_be_deep, spread_rows
 
 _DEPTH_ADVICE = (
