@@ -23,7 +23,7 @@ class Do(T.Transform):
         self.action = action
 
     def apply(self, sample, draw):
-        self.action(sample)
+        return self.action(sample)
 
 
 class Headings(F.Points):
@@ -38,7 +38,12 @@ class Disparity(F.Raster):
     fill = -1
 
     def map_values(self, values, matrix):
-        return values * matrix[0, 0]
+        values *= matrix[0, 0]
+        return values
+
+    def prepare(self, values):
+        values /= 2
+        return values
 
 
 def load(source, chain, **options):
@@ -48,12 +53,13 @@ def load(source, chain, **options):
 @pytest.mark.parametrize(
     ("action", "built_in"),
     [
-        (lambda sample: sample.crop(np.int64(10), 20, 20, 20), T.CenterCrop(20)),
+        (lambda sample: sample.crop(np.int64(10), np.float32(20), 20, 20), T.CenterCrop(20)),
         (lambda sample: sample.crop(-2, -2, 44, 64, fill=[9, 8, 7]), T.Pad(2, fill=(9, 8, 7))),
         (lambda sample: sample.crop(-2, -2, 44, 64, padding_mode="reflect"), T.Pad(2, padding_mode="reflect")),
         (lambda sample: sample.resize(13, 17, "bicubic"), T.Resize((13, 17), "bicubic")),
         (lambda sample: sample.warp([[-1, 0, 60], [0, -1, 40]]), T.RandomRotation((180, 180))),
         (lambda sample: sample.recolour("solarize", 100), T.RandomSolarize(100, p=1)),
+        (lambda sample: sample.__setitem__("image", 255 - sample["image"]), T.RandomSolarize(0, p=1)),
     ],
 )
 def test_a_sample_s_methods_do_what_the_built_ins_do(action, built_in):
@@ -89,11 +95,15 @@ def test_a_transform_of_one_s_own_keeps_the_fast_path(photos, monkeypatch):
 @pytest.mark.parametrize(
     ("action", "words"),
     [
-        (lambda sample: sample.crop(0, 0, 20, sample.size[1] / 2), "whole numbers"),
+        (lambda sample: sample.crop(0, 0, 20, sample.size[1] / 7), "whole numbers"),
         (lambda sample: sample.resize(0, 5), "at least one pixel"),
         (lambda sample: sample.resize(5, 5, "cubic"), "bicubic"),
         (lambda sample: sample.warp(np.zeros((2, 3))), "inverted"),
         (lambda sample: sample.recolour("solarise", 3), "solarize"),
+        (lambda sample: sample.recolour("hsv", 0.2), "takes 3 numbers"),
+        (lambda sample: sample["classes"].__iadd__(1), "read-only"),
+        (lambda sample: sample.__setitem__("image", sample["image"][:, :9]), "must keep its size"),
+        (lambda sample: sample.copy(), "return nothing"),
         (lambda sample: sample.keep_objects([True]), "each of the 2 objects"),
         (lambda sample: sample["box"], "Did you mean 'boxes'"),
         (lambda sample: sample.crop(0, random.randrange(9), 8, 8), "global random generators"),
@@ -118,13 +128,18 @@ def test_every_library_moves_a_kind_through_its_family(chain):
     item = {
         **ITEM,
         "heading": [[2, 4], [6, 0]],
-        "disparity": np.full((40, 60), 3, np.float32),
+        "disparity": np.full((40, 60), 6, np.float32),
         "mask": IMAGE[..., 0] % 9,
     }
     batch = load(mf.sources.Dataset([item], {"heading": Headings(), "disparity": Disparity()}), chain)
     np.testing.assert_allclose(batch["heading"][0], [[-1, 2], [-3, 0]], atol=1e-4)
     np.testing.assert_allclose(batch["disparity"][0], np.pad(np.full((20, 30), -1.5), 2, constant_values=-1))
     assert (batch["mask"][0] == 255).sum() == 24 * 34 - 20 * 30
+
+
+def test_points_with_a_third_column_are_refused():
+    with pytest.raises(mf.SampleError, match=r"array of x and y, not \(2, 3\)"):
+        load(mf.sources.Dataset([{**ITEM, "centres": [[1, 2, 1], [3, 4, 1]]}], {"centres": F.Points()}), [T.Pad(1)])
 
 
 def test_values_that_change_cannot_follow_a_map_that_is_not_affine():

@@ -185,7 +185,7 @@ def _check_demands(feed: Feed, chain: Chain) -> None:
                     sample = feed.as_sample(row)
                     step.check(sample)
                     if is_users:
-                        _check_uses_only_draw(step, sample)
+                        _check_users_transform(step, sample)
                     break
                 except MixfeedError as error:
                     refusal = error
@@ -194,11 +194,16 @@ def _check_demands(feed: Feed, chain: Chain) -> None:
                     raise MixfeedError(f"Source {feed.name!r}: {refusal}") from None
 
 
-def _check_uses_only_draw(step: Step, sample: Sample) -> None:
+def _check_users_transform(step: Step, sample: Sample) -> None:
     before = generator_states()
     for key in range(_PROBED_SAMPLES):
+        given = returned = (sample.views or [sample])[0].copy()
         with contextlib.suppress(Exception):  # which is reported with its sample when that is drawn
-            step.run((sample.views or [sample])[0].copy(), Draw(key))
+            returned = step.apply(given, Draw(key))  # type: ignore[attr-defined]
+        if returned is not None and returned is not given:
+            raise MixfeedError(
+                f"{type(step).__name__}.apply must change the sample that it is given, and return nothing."
+            )
     if generator_states() != before:
         raise MixfeedError(
             f"{type(step).__name__} uses the global random generators of Python, NumPy or torch, so its batches would "

@@ -45,6 +45,7 @@ OperationName = Literal[
     "gaussian_blur",
 ]
 OPERATIONS = {name: number for number, name in enumerate(get_args(OperationName))}
+PARAMETER_COUNTS = dict(zip(OPERATIONS, (2, 1, 1, 3, 1, 1, 1, 1, 0, 0, 3, 3), strict=True))
 NEED_GREY_OR_RGB = {OPERATIONS[name] for name in ("contrast", "saturation", "hsv", "permute_channels")}
 
 

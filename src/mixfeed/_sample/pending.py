@@ -242,7 +242,11 @@ class Pending:
     def _moved_points(self, kind: Points, value: Any, stage: Window | Warp) -> tuple[np.ndarray, np.ndarray]:
         """The field's new value, and its points."""
         matrix = stage.matrix
-        points = matrix.project(kind.to_points(value))
+        points = kind.to_points(value)
+        if type(points) is not np.ndarray or points.shape[-1:] != (2,):
+            given = getattr(points, "shape", type(points).__name__)
+            raise MixfeedError(f"The points of {kind!r} must be one (..., 2) array of x and y, not {given}.")
+        points = matrix.project(points)
         motion = Motion(stage.bounds, matrix.determinant < 0, self.values)
         return np.asarray(kind.from_points(value, points, motion), np.float32), points
 
@@ -270,7 +274,10 @@ def moved_map(kind: Raster, value: Any, stage: Window | Warp) -> Layer:
 def mapped(kind: Raster, planes: Planes, linear: np.ndarray) -> Planes:
     """Values change where they are, and are resampled later. They keep their dtype."""
     values = as_array(planes.values)
-    return Planes(np.asarray(kind.map_values(values, linear), values.dtype))
+    changed = kind.map_values(values.copy(), linear)  # which may work in place
+    if np.shape(changed) != values.shape:
+        raise MixfeedError(f"{type(kind).__name__}.map_values must return values of the shape {values.shape}.")
+    return Planes(np.asarray(changed, values.dtype))
 
 
 def moved_bitmaps(value: Any, stage: Window | Warp) -> Any:

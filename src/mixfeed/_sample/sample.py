@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
-import operator
+import numbers
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from mixfeed._base.arguments import check_choice
@@ -14,9 +15,17 @@ from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._sample.drawing import draw_bitmaps, draw_values, keep_decoded
 from mixfeed._sample.geometry import Affine, Rectangle, Warp, Window
 from mixfeed._sample.layers import Layer
-from mixfeed._sample.operations import FILTERS, OPERATIONS, Fill, OperationName, PaddingMode, check_fill
+from mixfeed._sample.operations import (
+    FILTERS,
+    OPERATIONS,
+    PARAMETER_COUNTS,
+    Fill,
+    OperationName,
+    PaddingMode,
+    check_fill,
+)
 from mixfeed._sample.pending import Pending, moved_bitmaps, moved_map
-from mixfeed.fields._arrays import as_array
+from mixfeed.fields._arrays import as_array, is_array
 from mixfeed.fields._infer import plain_kind
 from mixfeed.fields._kind import Interpolation, Points, Raster, Size
 
@@ -25,7 +34,7 @@ class Sample(Pending):
     """What a transform is given: an image with its fields, none of which has been decoded.
 
     Its methods move every field together, and only note what is to be done. Lengths are pixels of the image as the
-    earlier transforms have left it; on a pair, of the smaller image. Arrays that it gives must not be changed in place.
+    earlier transforms have left it; on a pair, of the smaller image. Arrays that it gives are read-only.
 
     Example:
         ``sample.crop(0, 0, 32, 32)``, and then ``sample.size == (32, 32)``
@@ -42,7 +51,8 @@ class Sample(Pending):
         if name is None:
             return None
         kind = self.schema.points[name]
-        return kind.bounds(self._moved_points(kind, self.values[name], self.window)[0], self.window.bounds)
+        moved, _ = self._moved_points(kind, self.values[name], self.window)
+        return _read_only(kind.bounds(moved, self.window.bounds))
 
     @property
     def affine(self) -> np.ndarray:
@@ -56,6 +66,9 @@ class Sample(Pending):
         """A field's present value. Asking for an image or a map draws it, as a ``(C, H, W)`` array, which is slow."""
         if name not in self.schema.kinds:
             raise MixfeedError(f"The sample has no field {name!r}. {nearest(name, [*map(str, self.schema)])}")
+        return _read_only(self._present_value(name))
+
+    def _present_value(self, name: str) -> Any:
         kind = self.schema.kinds[name]
         value: Any = self.values.get(name)
         if isinstance(kind, Points):
@@ -72,11 +85,17 @@ class Sample(Pending):
         return as_array(draw_values(kind, value))
 
     def __setitem__(self, name: str, value: Any) -> None:
-        """Change a field, or add one that no transform touches."""
+        """Change a field, or add one that no transform touches. A new image must show everything in the same place."""
         kind = self.schema.kinds.get(name, plain_kind(name))
         if isinstance(kind, (Points, Raster)):
             self.flush()
             kind = kind.delivered()
+        if name in self.schema.images and isinstance(value, np.ndarray):
+            value = torch.from_numpy(value.copy())  # whose axes are (C, H, W), as when it was read
+        if name == self.schema.image_name and tuple(value.shape[-2:]) != self.size:
+            raise MixfeedError(
+                f"{name!r} must keep its size, {self.size}. Use crop or resize, which all fields follow."
+            )
         self.put(name, kind, kind.convert(name, value, self.size))
         self.check_objects()
         if isinstance(kind, Points):
@@ -194,8 +213,9 @@ class Sample(Pending):
 
     def recolour(self, operation: OperationName, *parameters: float) -> None:
         """Change the images' colours, as ``recolour("solarize", 128)`` does. The manual lists the operations."""
-        if operation not in OPERATIONS:
-            check_choice("operation", operation, OPERATIONS)
+        if PARAMETER_COUNTS.get(operation) != len(parameters):
+            count = PARAMETER_COUNTS[check_choice("operation", operation, OPERATIONS)]
+            raise MixfeedError(f"recolour({operation!r}) takes {count} numbers as further arguments, not {parameters}.")
         self.operations.append((OPERATIONS[operation], parameters))
 
     def keep_objects(self, objects: ArrayLike) -> None:
@@ -207,6 +227,17 @@ class Sample(Pending):
         self.select(np.arange(count)[chosen] if chosen.size else np.arange(0), "")
 
 
+def _read_only(value: Any) -> Any:
+    """A change in place would be lost, or would reach the dataset."""
+    if isinstance(value, list):
+        return tuple(value)
+    if not is_array(value):
+        return value
+    view = as_array(value).view()
+    view.flags.writeable = False
+    return view
+
+
 def _filter_named(interpolation: str) -> int:
     if interpolation not in FILTERS:
         check_choice("interpolation", interpolation, FILTERS)
@@ -214,10 +245,9 @@ def _filter_named(interpolation: str) -> int:
 
 
 def _check_region(*region: Any) -> tuple[int, ...]:
-    try:
-        whole = tuple(map(operator.index, region))
-    except TypeError:
-        raise MixfeedError(f"A crop or a resize takes whole numbers of pixels, not {region}. Round them.") from None
+    if not all(isinstance(number, numbers.Real) and number == int(number) for number in region):  # type: ignore[call-overload]
+        raise MixfeedError(f"A crop or a resize takes whole numbers of pixels, not {region}. Round them.")
+    whole = tuple(map(int, region))
     if min(whole[2:]) < 1:
         raise MixfeedError(f"A crop or a resize must leave at least one pixel, not {whole[2]} x {whole[3]}.")
     return whole

@@ -56,6 +56,10 @@ class Flow(Raster):
         u, v = values
         return np.stack([xx * u + xy * v, yx * u + yy * v])
 
+    def delivered(self) -> Flow:
+        """Preparing twice does no harm, and a function may have marked further pixels unknown."""
+        return self
+
 
 def _read_flo(data: bytes) -> np.ndarray:
     if len(data) < _FLO_HEADER.size:

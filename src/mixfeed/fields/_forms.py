@@ -22,7 +22,10 @@ _PICTURE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"PIEH")
 _TARGET_FILE = re.compile(
     r"(label|depth|disparity|flow|mask|seg[a-z]*|annotation|target): .*\.(png|tiff?|jpe?g|npy|flo|pfm)", re.I
 )
-_SOUNDS_SPATIAL = re.compile(r"box|keypoint|landmark|polygon|segmentation|joints|^(points|kpts?|masks)$", re.I)
+_SOUNDS_SPATIAL = re.compile(
+    r"box|keypoint|landmark|polygon|segmentation|joints|^(points|kpts?|masks|obbs?|corners|quads?|cent(er|re|roid)s)$",
+    re.I,
+)
 
 
 class Form(NamedTuple):

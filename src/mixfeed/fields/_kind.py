@@ -45,8 +45,6 @@ _Kind = TypeVar("_Kind", bound="Kind")
 class Kind:
     """What the three families have in common. Subclass ``Raster``, ``Points`` or ``Plain``, and not this.
 
-    No method may change a value in place.
-
     Attributes:
         per_object: Whether a value has a row for each object. A row goes when its object does.
         group: Fields that describe the same objects share a group.
@@ -188,7 +186,7 @@ class Points(Kind):
     sets_boxes = False
 
     def convert(self, name: str, value: Any, size: Size) -> np.ndarray:
-        return as_numbers(name, value, np.float32)
+        return as_numbers(name, value, np.float32).copy()
 
     def to_points(self, value: np.ndarray) -> np.ndarray:
         """``(..., 2)`` x and y, with pixel centres at half-integers."""
@@ -258,6 +256,7 @@ class Raster(Kind):
     channels = 1
     is_image = False
     upscale = 1
+    _is_prepared = False
 
     def read(self, data: bytes) -> np.ndarray:
         """A file's values, as ``(H, W)`` or ``(C, H, W)``. A ``ValueError`` makes it a bad file.
@@ -281,9 +280,9 @@ class Raster(Kind):
 
     def convert(self, name: str, value: Any, size: Size) -> Any:
         planes = self._as_planes(name, value, size)
-        if type(self).prepare is not Raster.prepare:
+        if type(self).prepare is not Raster.prepare and not self._is_prepared:
             try:
-                planes = self.prepare(as_array(planes))
+                planes = self.prepare(as_array(planes).copy())  # which may work in place
             except ValueError as error:
                 raise MixfeedError(f"{name!r} is read as {self!r}, but {error}. Or declare another kind.") from error
         if not can_hold(planes, self.fill):
@@ -292,6 +291,10 @@ class Raster(Kind):
 
     def can_collate(self, other: Kind) -> bool:
         return type(self) is type(other) and len({self.axes, getattr(other, "axes", None)} - {None}) < 2
+
+    def delivered(self) -> Kind:
+        """By default, values that a function hands on are not prepared again."""
+        return super().delivered() if type(self).prepare is Raster.prepare else self.replace(_is_prepared=True)
 
     def blank(self, value: Any) -> Any:
         return super().blank(value) if self.per_object or self.is_image else filled(value, self.fill)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
+from mixfeed._base.arguments import check_choice
 from mixfeed._base.errors import MixfeedError
 from mixfeed.fields._boxes import Boxes
 from mixfeed.fields._keypoints import Keypoints
-from mixfeed.fields._kind import Kind, Plain, Points, Raster
+from mixfeed.fields._kind import Interpolation, Kind, Plain, Points, Raster
 from mixfeed.fields._labels import Label, SoftLabel
 from mixfeed.fields._nested import Nested
 from mixfeed.fields._rasters import Image, Mask, Views
@@ -76,6 +78,8 @@ class Schema(Mapping[str, Kind]):
         if any(isinstance(kind, Points) and kind.sets_boxes and not kind.group for kind in kinds.values()):
             kinds["boxes"] = _BOXES
         self.rasters = rasters = {name: kind for name, kind in kinds.items() if isinstance(kind, Raster)}
+        for name, raster in rasters.items():
+            _check_raster(name, raster)
         self.images = {name: kind for name, kind in rasters.items() if isinstance(kind, Image)}
         self.image_name = next(iter(self.images), "")
         """That of the first image. Empty if views stand in its place."""
@@ -159,6 +163,13 @@ _BOXES = Boxes()
 _MOST_VARIANTS = 64
 
 
+def _check_raster(name: str, kind: Raster) -> None:
+    if not kind.is_image:
+        check_choice(f"The interpolation of {name!r}", kind.interpolation, get_args(Interpolation))
+    if not isinstance(kind.fill, numbers.Real):
+        raise MixfeedError(f"The fill of {name!r} must be one number for all channels, not {kind.fill!r}.")
+
+
 def _has_places(kind: Kind) -> bool:
     return isinstance(kind, (Points, Raster, Undeclared))
 
@@ -182,6 +193,10 @@ def _wider_kind(name: str, first: Kind, second: Kind) -> Kind:
     for kind, other in ((first, second), (second, first)):
         if kind.can_collate(other):
             return kind
+    if isinstance(first, Raster) and isinstance(second, Raster) and type(first) is type(second):
+        raise MixfeedError(
+            f"{name!r} has the axes {first.axes} in one row and {second.axes} in another. Transpose one in its dataset."
+        )
     raise MixfeedError(
         f"{name!r} is {first!r} in one row and {second!r} in another. Give it one kind with sources.Dataset(fields=)."
     )

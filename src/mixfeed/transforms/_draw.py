@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.keys import Generator, fold, named_key
 from mixfeed._sample.sample import Sample
@@ -88,6 +89,12 @@ class Draw(Generator):
     def uniforms(self, count: int) -> np.ndarray:
         """So many numbers from 0 up to 1, for the price of one."""
         return (fold(self.bits(), np.arange(count, dtype=np.uint64)) >> 11) * 2.0**-53
+
+    def below(self, count: int) -> int:
+        """One of ``0 .. count - 1``."""
+        if type(count) is not int or count < 1:
+            count = check_int("The number of values to draw from", count, least=1)
+        return (self._words or self._refill()).pop() % count
 
     def sign(self) -> int:
         return -1 if self.chance(0.5) else 1

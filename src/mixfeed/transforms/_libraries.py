@@ -134,7 +134,10 @@ class Albumentations(Library):
             moved.kept = numbered[:, 4].round().astype(np.int64)
         if "keypoints" in inputs:
             if len(outputs["keypoints"]) != len(targets.points):
-                raise MixfeedError(f"{self!r} added or removed keypoints, so they no longer match their objects.")
+                raise MixfeedError(
+                    f"{self!r} repeats or removes points, as a reflecting border and a distortion do, so keypoints, "
+                    "oriented boxes and flow cannot follow it. Use a constant border, or mixfeed's own transform."
+                )
             moved.points = outputs["keypoints"]
         if "masks" in inputs:
             bitmaps = np.stack([np.asarray(bitmap) for bitmap in outputs["masks"]])
