@@ -217,6 +217,16 @@ def test_a_chain_that_cannot_work_is_refused_when_the_loader_is_made(tmp_path, s
         mf.EvalLoader(mf.sources.Coco(scenes), global_batch_size=2, transform=[T.Mosaic(8)])
 
 
+def test_a_mosaic_s_label_has_each_class_s_share_of_the_area():
+    source = mf.sources.Arrays(np.stack([np.full((32, 32, 3), label, np.uint8) for label in range(5)]), np.arange(5))
+    batch = load(source, [T.Mosaic(32, fill=9, p=0.8), T.RandomHorizontalFlip()], 20)
+    for image, (height, width), label in zip(batch["image"], batch["size"], batch["label"]):
+        areas = torch.bincount(image[0, :height, :width].ravel(), minlength=5)[:5]
+        torch.testing.assert_close(label, areas / areas.sum())
+    with pytest.raises(mf.MixfeedError, match="as_tags"):
+        load(source, [T.Mosaic(32), T.CenterCrop(32)])
+
+
 def test_what_mixing_would_leave_wrong_is_refused(caplog):
     items = [{**flat(number), "track": np.array([number])} for number in range(4)]
     with pytest.raises(mf.SampleError, match="'track' has a row for each box"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -106,6 +107,12 @@ class Feed:
         *_, innermost = None, *self._users_datasets()
         is_plain = innermost is None or type(innermost) in (list, tuple)
         return is_plain and not any(chain.runs_user_code for chain in self.chains.all)
+
+    @functools.cached_property
+    def class_count(self) -> int | None:
+        """Where classes have no names, the highest label tells."""
+        counts = self.source.classes if len(self.source.classes) else self.source.class_counts
+        return None if counts is None else len(counts)
 
     def is_drawn_at(self, step: int) -> bool:
         begun = [first_step for first_step in self.weights if first_step <= step]

@@ -21,7 +21,7 @@ from mixfeed.fields import Dense
 from mixfeed.fields._schema import join_kinds
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import JOINING_AHEAD, NOTHING_AHEAD, Ahead, Context, Draw
-from mixfeed.transforms._mixing import CutMix, Mixer
+from mixfeed.transforms._mixing import ONE_LABEL_FOR_FOUR, CutMix, Mixer, Mosaic, has_one_label
 from mixfeed.transforms._step import Step, ahead_of, every_step
 
 _PROBED_SAMPLES = 4
@@ -184,6 +184,8 @@ def _check_demands(feed: Feed, chain: Chain) -> None:
                 try:
                     sample = feed.as_sample(row)
                     step.check(sample)
+                    if isinstance(step, Mosaic) and has_one_label(sample):
+                        _check_mosaic_of_labels(feed, step is outer, chain.steps[place + 1 :])
                     if is_users:
                         _check_users_transform(step, sample)
                     break
@@ -192,6 +194,13 @@ def _check_demands(feed: Feed, chain: Chain) -> None:
             else:
                 if refusal is not None:
                     raise MixfeedError(f"Source {feed.name!r}: {refusal}") from None
+
+
+def _check_mosaic_of_labels(feed: Feed, always_runs: bool, later: Sequence[Step]) -> None:
+    """Each class's share of the area is a right label only if every row has one, and the areas stay as they are."""
+    changes_areas = any((step.moves and step.crops) or isinstance(step, CutMix) for step in every_step(later))
+    if changes_areas or not always_runs or feed.class_count is None:
+        raise MixfeedError(ONE_LABEL_FOR_FOUR)
 
 
 def _check_users_transform(step: Step, sample: Sample) -> None:
@@ -234,6 +243,9 @@ class _Probe(Context):
         self._feed = feed
         self._chain = chain
         self._number = number
+
+    def count_classes(self) -> int | None:
+        return self._feed.class_count
 
     def partner(self, steps: Sequence[Any]) -> Sample:
         return self._feed.as_sample(self.through(steps, JOINING_AHEAD))

@@ -141,7 +141,7 @@ class Rows:
             return Draw(key, self._context)
         # The steps that are done have had the first partners.
         first = count_partners(done) if done and chain.partners else 0
-        return Draw(key, _Partners(self, self._context, iter(others.partners[row][first:])), done)
+        return Draw(key, _Partners(self, self.feeds[row], self._context, iter(others.partners[row][first:])), done)
 
     def partner(self, row: int, steps: Sequence[Step], partners: _Partners) -> Sample:
         """A partner's row through ``steps``. Partners of its own come from the same ``partners``."""
@@ -226,16 +226,20 @@ class Rows:
 class _Partners(Context):
     """Hands a row its partners, in turn."""
 
-    def __init__(self, rows: Rows, context: Context, partners: Iterator[int]) -> None:
+    def __init__(self, rows: Rows, feed: Feed, context: Context, partners: Iterator[int]) -> None:
         super().__init__(context.seed, context.step)
         self._rows = rows
+        self._feed = feed
         self._partners = partners
 
     def partner(self, steps: Sequence[Any]) -> Sample:
         return self._rows.partner(next(self._partners), steps, self)
 
+    def count_classes(self) -> int | None:
+        return self._feed.class_count
+
     def without_mate(self) -> _Partners:
-        return _Partners(self._rows, self, self._partners)
+        return _Partners(self._rows, self._feed, self, self._partners)
 
 
 def _as_sample(item: Any) -> Sample:

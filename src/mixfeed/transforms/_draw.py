@@ -24,6 +24,10 @@ class Context:
         self.seed = seed
         self.step = step
 
+    def count_classes(self) -> int | None:
+        """The number of classes in the row's source, if that is known."""
+        return None
+
     def partner(self, steps: Sequence[Any]) -> Sample:
         """Another sample of the same part, taken through these steps."""
         raise MixfeedError("This transform draws further samples, so it works only in a Loader.")

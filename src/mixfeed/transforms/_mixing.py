@@ -27,11 +27,18 @@ _MOST_BOX_CHANGE = 10
 _LEAST_PIXELS_LEFT = 300
 
 
+ONE_LABEL_FOR_FOUR = (
+    "Mosaic joins four images, so one 'label' cannot describe the result. Use source.as_tags(), whose tags are joined, "
+    "or mix labelled images with MixUp or CutMix."
+)
+
+
 class Mosaic(Transform):
     """With probability ``p``, put the sample and three partners around a point on a canvas of twice ``size``.
 
     The point is uniform in the middle half of each side. The tiles keep their sizes, so resize first, and cut the
-    output from the canvas with ``RandomAffine(size=)``. Only what stays in view is decoded and drawn.
+    output from the canvas with ``RandomAffine(size=)``. Only what stays in view is decoded and drawn. A ``label``
+    becomes float32 ``(B, classes)``, with each class's share of the area, and then no crop may follow.
 
     Args:
         size: Half the canvas's side, or half its (height, width).
@@ -43,6 +50,7 @@ class Mosaic(Transform):
     """
 
     partners = 3
+    has_demands = True
 
     def __init__(self, size: int | Sequence[int], fill: int | Sequence[int] = 114, p: float = 1) -> None:
         self.size = check_size("size", size)
@@ -50,20 +58,12 @@ class Mosaic(Transform):
         self.p = check_probability(p)
         self.needs_rgb = is_coloured(self.fill)
 
-    def check(self, sample: Sample) -> None:
-        kind = sample.schema.get("label")
-        if type(kind) is SoftLabel or (
-            type(kind) is Label and is_whole(sample["label"]) and sample["label"] != NO_LABEL
-        ):
-            raise MixfeedError(
-                "Mosaic joins four images, so one 'label' cannot describe the result. Use source.as_tags(), whose tags "
-                "are joined, or mix labelled images with MixUp or CutMix."
-            )
-
     def apply(self, sample: Sample, draw: Draw) -> None:
+        own_label = _class_shares(sample, draw)
+        if own_label is not None:  # in rows without a mosaic too
+            sample.put(_LABEL, _SOFT_LABEL, own_label)
         if not draw.chance(self.p):
             return
-        self.check(sample)
         height, width = sample.in_image_pixels(*self.size)
         y = int(draw.uniform(height / 2, 3 * height / 2))
         x = int(draw.uniform(width / 2, 3 * width / 2))
@@ -73,7 +73,30 @@ class Mosaic(Transform):
             top = y if is_below else y - tile.size[0]
             left = x if is_right else x - tile.size[1]
             tile.crop(-top, -left, 2 * height, 2 * width, self.fill)
+        labels = [_class_shares(tile, draw) for tile in (sample, *partners)]
+        areas = [tile.window.shown.area if label else 0 for tile, label in zip((sample, *partners), labels)]
         join_tiles(sample, partners, self.fill)
+        if any(areas):
+            shares = sum(label.shares * np.float32(area / sum(areas)) for label, area in zip(labels, areas) if label)
+            sample.put(_LABEL, _SOFT_LABEL, Shares(shares, next(label.smoothing for label in labels if label)))
+
+
+def has_one_label(sample: Sample) -> bool:
+    kind = type(sample.schema.get(_LABEL))
+    return kind is SoftLabel or (kind is Label and is_whole(sample.values[_LABEL]))
+
+
+def _class_shares(sample: Sample, draw: Draw) -> Shares | None:
+    """The sample's label as a share for each class of its source. None if it has no such label."""
+    if not has_one_label(sample):
+        return None
+    label = sample.values[_LABEL]
+    if type(label) is Shares:
+        return label
+    count = draw.context.count_classes()
+    if count is None or label >= count:
+        raise MixfeedError(f"{ONE_LABEL_FOR_FOUR} A dataset that has `classes` gets each class's share of the area.")
+    return Shares((np.arange(count) == int(label)).astype(np.float32), smoothing=0)
 
 
 class CopyPaste(Transform):
