@@ -27,6 +27,8 @@ def blank_item(item: Any, kinds: Mapping[str, Kind]) -> Any:
 
 def blank_row(batch: dict[str, Any], row: int, kinds: Mapping[str, Kind]) -> None:
     """The same for one row of a batch."""
+    for fields in batch.get("view_fields", ()):
+        blank_row(fields, row, {**KINDS, **kinds, "objects": PerObject()})
     names = [name for name in batch if name in kinds and not isinstance(kinds[name], (Image, Views))]
     fields = {name: batch[name][row] for name in names if is_tensor(batch[name]) or isinstance(batch[name], list)}
     for name, value in blank_item(fields, kinds).items():

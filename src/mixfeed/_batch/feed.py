@@ -177,6 +177,8 @@ class Feed:
         return adopt(values, self.declared, Use(moves=False))
 
     def finished(self, sample: Sample) -> Sample:
+        if sample.schema.is_clip or sample.schema.has_views:
+            sample.check_frames_are_picked()
         sample.finish()
         if self.runs_user_code:  # which has decoded whole pictures
             sample.shrink()

@@ -15,7 +15,7 @@ from mixfeed._base.seeding import generator_states, generators_kept
 from mixfeed._batch.feed import Feed
 from mixfeed._decode.encoded import Decoding
 from mixfeed._sample.sample import Sample
-from mixfeed._sample.table import Example, Table, can_stack
+from mixfeed._sample.table import Example, Table, as_clip, can_stack
 from mixfeed._storage.files import read_blob
 from mixfeed.fields import Dense
 from mixfeed.fields._schema import join_kinds
@@ -90,7 +90,13 @@ class Probes:
     def _find_examples(self, feeds: Sequence[Feed], step: int) -> dict[str, Example]:
         if not self._need_table(feeds, step):
             return {}
-        by_feed = {feed: _fields_of(self._of(feed, feed.chains.at(step)).samples) for feed in feeds}
+        samples = {feed: self._of(feed, feed.chains.at(step)).samples for feed in feeds}
+        # Beside clips, stills are clips too. Each part's shortest is taken, since a longer one lengthens its own batch.
+        clips = [
+            own for feed, own in samples.items() if feed.is_drawn_at(step) and any(one.schema.is_clip for one in own)
+        ]
+        length = max((min(one.length for one in own) for own in clips), default=0)
+        by_feed = {feed: _fields_of(own, length) for feed, own in samples.items()}
         drawn = [fields for feed, fields in by_feed.items() if feed.is_drawn_at(step)]
         kinds = join_kinds([{name: example.kind for name, example in fields.items()} for fields in drawn])
         examples = {}
@@ -132,8 +138,11 @@ class Probes:
         return self._probed[feed, chain]
 
 
-def _fields_of(samples: Sequence[Sample]) -> dict[str, Example]:
-    """All that any of the samples has, beside its first image."""
+def _fields_of(samples: Sequence[Sample], length: int) -> dict[str, Example]:
+    """All that any of the samples has, beside its first image: as a clip of this length, or with 0, as a still."""
+    samples = (
+        [as_clip(one, length) for one in samples] if length else [one for one in samples if not one.schema.is_clip]
+    )
     fields: dict[str, Example] = {}
     for name, kind in join_kinds([sample.schema.kinds for sample in samples]).items():
         holders = [sample for sample in samples if sample.schema.get(name) is kind]

@@ -13,6 +13,7 @@ from mixfeed._base.retry import retrying
 from mixfeed._batch.failures import Substitutes, Unusable, may_be_bad_sample, may_pass
 from mixfeed._batch.feed import Feed
 from mixfeed._batch.heartbeat import Heartbeat
+from mixfeed._decode.clip import Clip
 from mixfeed._decode.encoded import EncodedPicture
 from mixfeed._plan.job import Job
 from mixfeed._sample.layers import root_of
@@ -248,7 +249,7 @@ def _as_sample(item: Any) -> Sample:
     return item
 
 
-def _pictures_in(item: Any) -> list[EncodedPicture]:
+def _pictures_in(item: Any) -> list[Any]:
     item = item.values if type(item) is Sample else item
     values = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple) else [item]
-    return [picture for picture in map(root_of, values) if type(picture) is EncodedPicture]
+    return [picture for picture in map(root_of, values) if type(picture) in (EncodedPicture, Clip)]

@@ -121,6 +121,7 @@ class Work:
     def _finish_sample(self, row: int, sample: Sample) -> Any:
         feed = self._rows.feeds[row]
         if self._assembly.collate_fn is not None:
+            sample.check_frames_are_picked()
             return {"source": feed.name, "index": self._rows.samples[row], **render(sample, placed=True)}
         return feed.finished(sample)
 

@@ -2,49 +2,63 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.log import warn
+from mixfeed._decode.clip import Clip
 from mixfeed._decode.picture import Picture, Planes
+from mixfeed._sample.layers import with_pictures
 from mixfeed._sample.sample import Sample
-from mixfeed.fields._arrays import as_array, has_rows, is_raster, shape_of
+from mixfeed.fields._arrays import as_array, has_rows, is_raster, shape_of, torchvision_type
 from mixfeed.fields._boxes import are_rotated
+from mixfeed.fields._frames import clip_of_images, clip_of_maps, convert_frames
 from mixfeed.fields._infer import IMAGE, KINDS, FirstImage, Use, infer_schema
 from mixfeed.fields._items import image_key
-from mixfeed.fields._kind import Size
-from mixfeed.fields._rasters import Image, Photo, Views, how_to_keep
-from mixfeed.fields._schema import Absent, Declared, Schema
+from mixfeed.fields._kind import Points, Raster, Size
+from mixfeed.fields._rasters import Image, Photo, how_to_keep
+from mixfeed.fields._schema import NOTHING_DECLARED, Absent, Declared, Schema
+
+_PLACEMENT = ("content", "affine")
 
 
-def adopt(values: dict[str, Any], declared: Declared, use: Use) -> Sample:
-    """Make a sample of ``values``, which ``as_values`` gave and which it consumes."""
+def adopt(values: dict[str, Any], declared: Declared, use: Use, of_views: Sequence[Declared] = ()) -> Sample:
+    """Make a sample of ``values``, which ``as_values`` gave and which it consumes.
+
+    ``of_views`` is what is known of each view's fields.
+    """
     name = image_key(values, declared.kinds)
     assert name is not None
     given = values.pop(name)
     kind: Any = declared.kinds.get(name)
     image: Any
     if name == "views":
-        kind = kind if isinstance(kind, Views) else KINDS["views"]
         values.pop("image", None)
-        image = [view_of(kind.image.picture(name, view), kind.image) for view in given]
+        image = _views(given, values.pop("view_fields", None), of_views, use)
         height, width = values.get("size", image[0].size)
         size = int(height), int(width)
-        first = FirstImage(name, kind, 3)
+        first = FirstImage(name, KINDS["views"], 3)
     else:
         kind = kind if isinstance(kind, Image) else IMAGE
         image = kind.picture(name, given)
         size = image.height, image.width
-        first = FirstImage(name, kind, _channels_of(given, image) if "target" in values else 3)
+        first = FirstImage(name, kind, _channels_of(given, image) if "target" in values else 3, type(image) is Clip)
     original_size = _take_sizes(values, size, use) if "size" in values or "original_size" in values else size
     if "boxes" in values and are_rotated(values["boxes"]) and (use.moves or not use.from_function):
         values.setdefault("oriented_boxes", values.pop("boxes"))  # `boxes` is rebuilt around them
+    if first.is_clip:
+        _find_clips(values, declared, image.length, size)
     schema = infer_schema(first, values, size, declared, use)
     for warning in schema.warnings:
         warn(warning, once=True)
-    sample = Sample(schema, {name: image, **_converted(schema, values, size)}, *size)
+    if first.is_clip:
+        sample = clip_sample(schema, {name: image, **values}, checks=True)
+    else:
+        sample = Sample(schema, {name: image, **_converted(schema, values, size)}, *size)
     if original_size != size:
         sample.original_size = original_size
         sample.place()
@@ -53,20 +67,57 @@ def adopt(values: dict[str, Any], declared: Declared, use: Use) -> Sample:
     return sample
 
 
-def view_of(picture: Any, kind: Image) -> Sample:
-    """A sample that has only this image."""
-    return Sample(_NO_FIELDS.with_kind("image", kind), {"image": picture}, picture.height, picture.width)
+def clip_sample(schema: Schema, values: dict[str, Any], *, checks: bool = False) -> Sample:
+    """The sample of a clip's values, which it consumes. Each raster that has frames is a ``Clip``.
+
+    Args:
+        schema: That of the clip, or of its frames.
+        values: Points are ``(n, T, ...)``. Each track's masks are a ``Clip`` or a list.
+        checks: Whether the values come from user code.
+    """
+    schema = schema if schema.is_clip else schema.over_frames
+    clip = values[schema.image_name]
+    size = clip.height, clip.width
+    for name, value in values.items():
+        kind = schema.kinds[name]
+        if isinstance(kind, Raster):
+            values[name] = convert_frames(kind, name, value, size, clip.length)
+        elif type(kind) is not Absent and (checks or isinstance(kind, Points)):
+            values[name] = kind.convert(name, value, size)
+            if checks:
+                kind.check(name, values[name], size)
+    sample = Sample(schema, values, *size)
+    sample.begin_frames(clip.length)
+    return sample
 
 
-_NO_FIELDS = Schema({})
+def _find_clips(values: dict[str, Any], declared: Declared, length: int, size: Size) -> None:
+    """Beside a clip, make a ``Clip`` of each other value that has a picture for each frame."""
+    for name, value in values.items():
+        kind = declared.kinds.get(name) or KINDS.get(name)
+        if kind is None and "masks" in str(name):
+            continue
+        if kind is None or (isinstance(kind, Raster) and not kind.per_object):
+            is_image = isinstance(kind, Image) or torchvision_type(value) == "Video"
+            values[name] = clip_of_maps(value, length, size) or (is_image and clip_of_images(value)) or value
+
+
+def _views(images: Sequence[Any], fields: Any, declared: Sequence[Declared], use: Use) -> list[Sample]:
+    if fields is not None and len(fields) != len(images):
+        raise MixfeedError(f"There are {len(images)} 'views' but {len(fields)} 'view_fields'. Keep them in step.")
+    views = []
+    for number, image in enumerate(images):
+        values = {name: value for name, value in (fields[number] if fields else {}).items() if name not in _PLACEMENT}
+        known = declared[min(number, len(declared) - 1)] if declared else NOTHING_DECLARED
+        views.append(adopt({**values, "image": image}, known, use))
+    return views
 
 
 def make_grey_rgb(sample: Sample) -> None:
     """Undeclared grey photographs gain their channels, so that they can share batches with the others."""
     for name, kind in sample.schema.images.items():
-        planes = _photo_levels(kind, sample.values[name], channels=1)
-        if planes is not None:
-            sample.values[name] = Planes(planes.repeat(3, axis=0))
+        if type(kind) is Photo and type(sample.values[name]) in (Planes, Clip):
+            sample.values[name] = with_pictures(sample.values[name], _grey_as_rgb)
     for view in sample.views:
         make_grey_rgb(view)
 
@@ -74,19 +125,28 @@ def make_grey_rgb(sample: Sample) -> None:
 def drop_alpha(sample: Sample) -> None:
     """Take an opaque fourth channel of an undeclared 8-bit image for alpha, since the chain needs RGB."""
     for name, kind in sample.schema.images.items():
-        planes = _photo_levels(kind, sample.values[name], channels=4)
-        if planes is not None:
-            if planes[3].min() < 255:
-                raise MixfeedError(
-                    f"{name!r} has a fourth channel that holds values, but the chain needs RGB. Convert it in the "
-                    f"dataset. {how_to_keep(name)}"
-                )
-            sample.values[name] = Planes(planes[:3])
+        if type(kind) is Photo and type(sample.values[name]) in (Planes, Clip):
+            sample.values[name] = with_pictures(sample.values[name], functools.partial(_without_alpha, name))
 
 
-def _photo_levels(kind: Any, picture: Any, channels: int) -> np.ndarray | None:
-    """The planes of an undeclared 8-bit image that has so many."""
-    if type(picture) is not Planes or type(kind) is not Photo or picture.channels != channels:
+def _grey_as_rgb(picture: Any) -> Any:
+    levels = _levels_of(picture, channels=1)
+    return picture if levels is None else Planes(levels.repeat(3, axis=0))
+
+
+def _without_alpha(name: str, picture: Any) -> Any:
+    levels = _levels_of(picture, channels=4)
+    if levels is not None and levels[3].min() < 255:
+        raise MixfeedError(
+            f"{name!r} has a fourth channel that holds values, but the chain needs RGB. Convert it in the dataset. "
+            f"{how_to_keep(name)}"
+        )
+    return picture if levels is None else Planes(levels[:3])
+
+
+def _levels_of(picture: Any, channels: int) -> np.ndarray | None:
+    """The planes of an 8-bit image that has so many."""
+    if type(picture) is not Planes or picture.channels != channels:
         return None
     planes = as_array(picture.values)
     return planes if planes.dtype == np.uint8 else None

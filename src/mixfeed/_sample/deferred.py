@@ -20,8 +20,8 @@ class Unconverted(NamedTuple):
     def convert(self) -> torch.Tensor:
         images = self.format.convert(self.levels)
         for image, (height, width) in zip(images, self.sizes):
-            if (height, width) != image.shape[1:]:
-                image[:, height:] = image[:, :, width:] = 0
+            if (height, width) != image.shape[-2:]:
+                image[..., height:, :] = image[..., width:] = 0
         return images
 
 

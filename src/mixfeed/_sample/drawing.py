@@ -15,7 +15,7 @@ import torch
 from mixfeed._decode.picture import Picture, Planes
 from mixfeed._sample.folding import as_folded_layer
 from mixfeed._sample.geometry import Window
-from mixfeed._sample.layers import Edited, Layer, PixelType, bits, pixel_type, root_of, type_of
+from mixfeed._sample.layers import Edited, Layer, PixelType, as_picture, bits, clip_in, pixel_type, root_of, type_of
 from mixfeed._sample.operations import FILTERS
 from mixfeed._sample.outlines import box_around_polygons
 from mixfeed._sample.renderer import Renderer
@@ -48,11 +48,13 @@ def filter_of(kind: Raster) -> int | None:
 
 
 def draw_values(kind: Raster, layer: Layer, renderer: Renderer | None = None) -> torch.Tensor:
-    """An image or a map as (C, h, w). No format is applied."""
+    """An image or a map as (C, h, w), or (T, C, h, w) for a clip. No format is applied."""
     pixels = pixels_of(kind, layer)
-    values = torch.empty((pixels.channels, layer.height, layer.width), dtype=pixels.dtype, device="cpu")
+    values = torch.empty(
+        (*_frames_of(layer), pixels.channels, layer.height, layer.width), dtype=pixels.dtype, device="cpu"
+    )
     with _rendering(renderer) as renderer:
-        renderer.values(layer, bits(values), pixels, filter_of(kind), 0)
+        renderer.values(layer, bits(values), pixels, filter_of(kind), kind.fill)
     return values
 
 
@@ -61,20 +63,20 @@ def draw_image(kind: Raster, layer: Layer) -> torch.Tensor:
     if layer.format is None:
         return draw_values(kind, layer)
     channels, dtype = pixel_type("image", [layer])
-    image = torch.empty((channels, layer.height, layer.width), dtype=dtype, device="cpu")
+    image = torch.empty((*_frames_of(layer), channels, layer.height, layer.width), dtype=dtype, device="cpu")
     with _rendering(None) as renderer:
         renderer.image(layer, bits(image), dtype)
     return image
 
 
-def draw_bitmaps(bitmaps: Any, size: tuple[int, int], renderer: Renderer | None = None) -> np.ndarray:
-    """Objects' masks as bool (n, h, w), from a list of drawables or from such an array."""
+def draw_bitmaps(bitmaps: Any, size: tuple[int, ...], renderer: Renderer | None = None) -> np.ndarray:
+    """Objects' masks as bool (n, h, w), from a list of drawables or from such an array. Tracks are (n, T, h, w)."""
     if isinstance(bitmaps, np.ndarray):
         return bitmaps
-    out = np.empty((len(bitmaps), *size), bool)
+    out = np.empty((len(bitmaps), *(_frames_of(bitmaps[0]) if bitmaps else size[:-2]), *size[-2:]), bool)
     with _rendering(renderer) as renderer:
         for drawable, canvas in zip(bitmaps, out):
-            renderer.bitmap(drawable, canvas[None])
+            renderer.bitmap(drawable, canvas)
     return out
 
 
@@ -85,7 +87,13 @@ def drawn(kind: Raster, value: Any, renderer: Renderer | None = None) -> Any:
         return draw_bitmaps(value, (value[0].height, value[0].width), renderer) if holds_pixels else value
     if type(value.source) is Edited and value.shows_only_source:
         return _instead_of(value, _with_drawn_parts(kind, value.source, renderer))
-    return _instead_of(value, Planes(draw_values(kind, value, renderer)))
+    return _instead_of(value, as_picture(draw_values(kind, value, renderer)))
+
+
+def _frames_of(drawable: Any) -> tuple[int, ...]:
+    """The axis that a clip has before a still's."""
+    clip = clip_in(drawable)
+    return () if clip is None else (clip.length,)
 
 
 def is_wasteful(kind: Raster, value: Any) -> bool:
@@ -118,14 +126,22 @@ def keep_decoded(drawable: Any) -> None:
 def had_pixels(bitmap: Any) -> bool:
     """Whether an object's mask was given with any pixel. One that has been drawn since is taken to have had some."""
     given = root_of(bitmap)
+    if given is None:
+        return False
     if type(given) is Outline:
         return bool(given.shape)
     return type(given) is not Planes or bool(given.values.any())
 
 
 def boxes_around(bitmaps: Any) -> np.ndarray:
-    """float32 (n, 4) XYXY, tight around each mask's pixels. An empty mask gives zeros."""
+    """float32 (n, 4) XYXY, tight around each mask's pixels, or (n, T, 4) for tracks. An empty mask gives zeros."""
+    if len(bitmaps) and (np.ndim(bitmaps[0]) == 3 if isinstance(bitmaps, np.ndarray) else clip_in(bitmaps[0])):
+        return np.stack([boxes_around(frames) for frames in draw_bitmaps(bitmaps, _size_of(bitmaps[0]))])
     return np.array([_box_around(bitmap) for bitmap in bitmaps], np.float32).reshape(-1, 4)
+
+
+def _size_of(bitmap: Any) -> tuple[int, int]:
+    return bitmap.shape[-2:] if isinstance(bitmap, np.ndarray) else (bitmap.height, bitmap.width)
 
 
 def _box_around(bitmap: Any) -> tuple[float, float, float, float]:

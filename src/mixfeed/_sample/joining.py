@@ -8,10 +8,19 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import MixfeedError
-from mixfeed._decode.picture import Planes
 from mixfeed._sample.drawing import draw_bitmaps, draw_values
 from mixfeed._sample.geometry import NO_MAP, Rectangle, Window
-from mixfeed._sample.layers import Composite, Edited, Layer, Paste, as_tensor, pixel_type, planes_of, scaled_region
+from mixfeed._sample.layers import (
+    Composite,
+    Edited,
+    Layer,
+    Paste,
+    as_picture,
+    as_tensor,
+    pixel_type,
+    scaled_region,
+    workable,
+)
 from mixfeed._sample.sample import Sample
 from mixfeed.fields._kind import Kind, Raster
 from mixfeed.fields._nested import Nested
@@ -31,6 +40,12 @@ def editable_images(sample: Sample) -> dict[str, Edited]:
     return images
 
 
+def check_same_length(samples: Sequence[Sample]) -> None:
+    lengths = [sample.length if sample.schema.is_clip else "a still" for sample in samples]
+    if len(set(lengths)) > 1:
+        raise MixfeedError(f"Clips that are mixed must have one length, not {lengths}. Pick their frames first.")
+
+
 def join_objects(sample: Sample, others: Sequence[Sample]) -> None:
     """Add the others' objects, tags and the like. All samples must have been flushed, and have one size."""
     everyone = [sample, *others]
@@ -40,7 +55,10 @@ def join_objects(sample: Sample, others: Sequence[Sample]) -> None:
             if count:
                 one.check_none_is_per_object(count)
     if any(one.visibility is not None for one in everyone):
-        shares = [np.ones(count) if one.visibility is None else one.visibility for one, count in zip(everyone, counts)]
+        shares = [
+            np.ones((count, *one.shape[:-2])) if one.visibility is None else one.visibility
+            for one, count in zip(everyone, counts)
+        ]
         sample.visibility = np.concatenate(shares)
     joined = {}
     for name, kind in _all_kinds(everyone).items():
@@ -51,15 +69,26 @@ def join_objects(sample: Sample, others: Sequence[Sample]) -> None:
             holders = [one for one in holders if one.schema[name] is kind]
         if holders and (kind.per_object or not isinstance(kind, Raster)):
             joined[name] = kind, kind.join([one.values[name] for one in holders])
+    if "tracks" in joined and sample.schema.is_clip:
+        joined["tracks"] = joined["tracks"][0], _distinct_tracks([one.values.get("tracks", ()) for one in everyone])
     for name, (kind, value) in joined.items():
         sample.put(name, kind, value)
     lefts, tops, rights, bottoms = zip(*(one.placement.content for one in everyone))
     sample.place(sample.placement._replace(content=Rectangle(min(lefts), min(tops), max(rights), max(bottoms))))
 
 
+def _distinct_tracks(tracks: Sequence[Any]) -> np.ndarray:
+    """Each clip's numbers go on from the highest before them, so that no two tracks share one."""
+    joined = np.empty(0, np.int64)
+    for own in tracks:
+        joined = np.append(joined, np.asarray(own, np.int64) + (joined.max() + 1 if len(joined) else 0))
+    return joined
+
+
 def join_tiles(sample: Sample, others: Sequence[Sample], fill: tuple[int, ...]) -> None:
     """Each sample is a tile, padded to the size of the canvas. Only the tiles' content is drawn."""
     tiles = [sample, *others]
+    check_same_length(tiles)
     for tile in tiles:
         tile.flush(folds=True)
     for name, kind in _all_kinds(tiles).items():
@@ -88,7 +117,7 @@ def paste_over(sample: Sample, other: Sample, where: Any) -> None:
     covered[where] = True
     values = sample.values
     for name in sample.schema.bitmaps:
-        values[name] = draw_bitmaps(values[name], sample.size) & ~covered
+        values[name] = draw_bitmaps(values[name], sample.shape) & ~covered
     for name, raster in sample.schema.maps.items():
         values[name] = _pasted_layer(raster, values[name], other.values.get(name), covered)
     for name, kind in sample.schema.points.items():
@@ -97,10 +126,10 @@ def paste_over(sample: Sample, other: Sample, where: Any) -> None:
 
 def _pasted_layer(kind: Raster, own: Layer, other: Layer | None, covered: np.ndarray) -> Layer:
     under = draw_values(kind, own)
-    values = planes_of(Planes(under))
-    over = own.fill if other is None else planes_of(Planes(draw_values(kind, other)))
+    values = workable(under)
+    over = own.fill if other is None else workable(draw_values(kind, other))
     np.copyto(values, over, "unsafe", covered)
-    return Layer(Planes(as_tensor(values, under.dtype)), Window(*covered.shape), fill=own.fill)
+    return Layer(as_picture(as_tensor(values, under.dtype)), Window(*covered.shape), fill=own.fill)
 
 
 def _all_kinds(samples: Sequence[Sample]) -> dict[str, Kind]:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from mixfeed._base.errors import MixfeedError
+from mixfeed._decode.clip import Clip
 from mixfeed._decode.picture import Picture, Planes
 from mixfeed._sample.geometry import Warp, Window
 from mixfeed._sample.operations import FloatFormat
@@ -77,7 +78,7 @@ class Composite(NamedTuple):
     fill: tuple[int, ...]
 
 
-Drawable = Picture | Planes | Outline | Layer | Composite
+Drawable = Picture | Planes | Clip | Outline | Layer | Composite
 
 
 def root_of(drawable: Any) -> Any:
@@ -91,14 +92,46 @@ def root_of(drawable: Any) -> Any:
             return drawable
 
 
-def with_pictures(drawable: Any, change: Callable[[Any], Any]) -> Any:
-    """The same stack of layers, with ``change(picture)`` in place of each picture at its bottom."""
-    if type(drawable) is Layer:
-        source = with_pictures(drawable.source, change)
-        return Layer(source, drawable.window, drawable.operations, drawable.format, drawable.fill, drawable.table)
-    if type(drawable) is Composite:
-        return drawable._replace(pieces=[with_pictures(piece, change) for piece in drawable.pieces])
+def with_roots(drawable: Any, change: Callable[[Any], Any]) -> Any:
+    """The same stack of layers, with ``change(root)`` in place of each picture or clip at its bottom.
+
+    What shows only roots that become None is None too.
+    """
+    kind = type(drawable)
+    if kind is Layer:
+        source = with_roots(drawable.source, change)
+        return source and Layer(
+            source, drawable.window, drawable.operations, drawable.format, drawable.fill, drawable.table
+        )
+    if kind is Composite:
+        pieces = [piece for old in drawable.pieces if (piece := with_roots(old, change))]
+        return drawable._replace(pieces=pieces) if pieces else None
+    if kind is Edited:
+        edits = (edit._replace(other=edit.other and with_roots(edit.other, change)) for edit in drawable.edits)
+        return Edited(with_roots(drawable.base, change), tuple(edits), drawable.type)
     return change(drawable)
+
+
+def with_pictures(drawable: Any, change: Callable[[Any], Any]) -> Any:
+    """The same, with each frame of a clip changed."""
+
+    def changed(root: Any) -> Any:
+        return root.map(lambda frame: with_pictures(frame, change)) if type(root) is Clip else change(root)
+
+    return with_roots(drawable, changed)
+
+
+def frame_of(drawable: Any, number: int) -> Any:
+    """One frame of a clip's stack. None if the field has no value there."""
+    return drawable and with_roots(drawable, lambda clip: clip.frame(number))
+
+
+def clip_in(drawable: Any) -> Clip | None:
+    """The clip at the bottom of a stack, or None under a still."""
+    root = root_of(drawable)
+    while type(root) is Edited:
+        root = root_of(root.base)
+    return root if type(root) is Clip else None
 
 
 CORE_DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "int32", "int64", "float32", "float64")))
@@ -113,10 +146,13 @@ class PixelType(NamedTuple):
 
 
 RGB = PixelType(3, torch.uint8)
+_NO_PIXELS = PixelType(1, torch.float32)
 
 
 def type_of(picture: Any) -> PixelType:
-    """That of an image's picture."""
+    """That of an image's picture. A clip's frames are opened to tell."""
+    if type(picture) is Clip:
+        return next((type_of(root_of(frame)) for frame in picture.frames() if frame is not None), _NO_PIXELS)
     return RGB if isinstance(picture, Picture) else PixelType(picture.channels, torch_dtype(picture.dtype))
 
 
@@ -164,18 +200,22 @@ def planes_of(picture: Any) -> np.ndarray:
     """A decoded picture as (C, h, w), in its working dtype. It is a view where that is possible."""
     if isinstance(picture, Picture):
         return as_planes(picture.whole())
-    values = picture.values
-    if isinstance(values, torch.Tensor):
-        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
-    return _workable(values)
+    return workable(picture.values)
+
+
+def as_picture(values: Any) -> Planes | Clip:
+    """From (C, h, w) values, or from a clip's (T, C, h, w)."""
+    return Planes(values) if values.ndim == 3 else Clip.of([Planes(frame) for frame in values], values.shape[-2:])
 
 
 def as_planes(pixels: np.ndarray) -> np.ndarray:
     """The same for a decoder's (h, w, 3) or (h, w) pixels."""
-    return _workable(pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1))
+    return workable(pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1))
 
 
-def _workable(values: np.ndarray) -> np.ndarray:
+def workable(values: Any) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
     if values.dtype == bool:
         return values.view(np.uint8)
     dtype = working_dtype(values.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +11,22 @@ from mixfeed._base.errors import MixfeedError
 from mixfeed._decode.picture import Planes
 from mixfeed._sample.drawing import drawn, had_pixels, is_wasteful
 from mixfeed._sample.geometry import NO_MAP, Affine, Rectangle, Warp, Window
-from mixfeed._sample.layers import Layer, PendingOperation, with_pictures
+from mixfeed._sample.layers import Layer, PendingOperation, clip_in, frame_of, with_pictures, with_roots
 from mixfeed._sample.operations import FloatFormat
 from mixfeed._sample.renderer import Renderer
 from mixfeed.fields._arrays import as_array, has_rows
 from mixfeed.fields._kind import Kind, Motion, Points, Raster, Size
+from mixfeed.fields._rasters import as_drawables
 from mixfeed.fields._schema import Schema
 
 _UNCUT = 1 - 1e-6
+_EVERYWHERE = Rectangle(-1e9, -1e9, 1e9, 1e9)
+
+
+PICK_FRAMES = (
+    "The chain picks no frames, so whole video files would be decoded. Begin it with RandomFrames or UniformFrames, or "
+    "use source.as_clips() or source.as_frames()."
+)
 
 
 class _Extent(NamedTuple):
@@ -75,6 +84,22 @@ class Pending:
         return self.window.y.size, self.window.x.size
 
     @property
+    def length(self) -> int:
+        """The number of frames. 1 for a still."""
+        return len(self.values["frames"]) if self.schema.is_clip else 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size, after the length if this is a clip."""
+        return (self.length, *self.size) if self.schema.is_clip else self.size
+
+    @property
+    def flushed_size(self) -> Size:
+        """The size as of the last flush."""
+        image = self.values[self.schema.image_name]
+        return image.height, image.width
+
+    @property
     def views(self) -> list[Any]:
         """The samples that stand in the image's place, on which later transforms run."""
         return self.values["views"] if self.schema.has_views else []
@@ -98,14 +123,17 @@ class Pending:
         self._placement = placement or Placement(NO_MAP, Rectangle(0, 0, width, height))
         self._stages = []
 
+    def remove(self, names: Collection[str]) -> None:
+        """Remove these fields."""
+        self.schema = self.schema.without(tuple(names))
+        self.values = {name: value for name, value in self.values.items() if name not in names}
+        if "" not in self.schema.leaders:
+            self.visibility = None
+
     def put(self, name: str, kind: Kind, value: Any) -> None:
         """Add or replace a field, whose value describes the sample as of the last flush."""
         self.schema = self.schema.with_kind(name, kind)
         self.values[name] = value
-
-    def remove(self, name: str) -> Any:
-        self.schema = self.schema.with_kind(name, None)
-        return self.values.pop(name)
 
     def count_objects(self, group: str = "") -> int:
         names = self.schema.objects.get(group, ())
@@ -134,9 +162,41 @@ class Pending:
         if not group and self.visibility is not None:
             self.visibility = self.visibility[objects]
 
+    def begin_frames(self, length: int) -> None:
+        """Give a new clip the fields that all clips have."""
+        values = self.values
+        values["frames"] = np.asarray(values.get("frames", np.arange(length)), np.int64)
+        for name, axis in self.schema.frame_axes.items():
+            if name in values and axis and not len(values[name]) and isinstance(values[name], np.ndarray):
+                values[name] = np.empty((0, length, *values[name].shape[2:]), values[name].dtype)
+            lengths = {len(row) for row in values.get(name, ())} if axis else {len(values[name])}
+            if lengths - {length}:
+                raise MixfeedError(f"{name!r} has {lengths.pop()} frames, but the clip has {length}.")
+        leader = self.schema.leaders.get("")
+        if leader is not None:
+            values.setdefault("tracks", np.arange(len(values[leader])))
+            is_there = self.schema.points[leader].keep(values[leader], _EVERYWHERE)
+            values["visible"] = is_there & np.asarray(values.get("visible", True), bool).reshape(
+                -1, length if "visible" in values else 1
+            )
+            self.visibility = None
+            self._begin_objects()
+            self.check_objects()
+            self.hide(values["visible"], "")
+
+    def hide(self, stays: np.ndarray, group: str) -> None:
+        """Take tracks out of the frames where the bool (n, T) array is false. One that is then in no frame goes."""
+        values = self.values
+        leader = self.schema.leaders[group]
+        if not group:
+            stays = values["visible"] = stays & values["visible"]
+        for name in {leader, "boxes" if self.schema.points[leader].sets_boxes and not group else leader}:
+            values[name] = values[name] * stays.reshape(*stays.shape, *[1] * (values[name].ndim - 2)) + 0
+        self.select(np.flatnonzero(stays.any(axis=1)), group)
+
     def track_visibility(self) -> None:
         if self.visibility is None and "" in self.schema.leaders:
-            self.visibility = np.ones(len(self.values[self.schema.leaders[""]]))
+            self.visibility = np.ones(self.values[self.schema.leaders[""]].shape[: 1 + self.schema.is_clip])
 
     def present_visibility(self) -> np.ndarray:
         """``visibility``, as the pending stage will leave it."""
@@ -163,12 +223,23 @@ class Pending:
     def finish(self) -> None:
         """Hand over the last stage. The sample is then ready for a ``Table``, and takes no more work."""
         self._move_fields(self.window, self.format)
+        if self.schema.is_clip:  # a frame that cannot be read must fail now, as its own row
+            for name in (*self.schema.images, *self.schema.maps):
+                with_roots(self.values[name], _opened)
         if self.schema.has_views:
             for view in self.views:
                 view.finish()
 
+    def check_frames_are_picked(self) -> None:
+        """For when a loader is about to draw the sample."""
+        for sample in self.views or [self]:
+            clip = clip_in(sample.values[sample.schema.image_name]) if sample.schema.is_clip else None
+            if clip is not None and clip.must_be_picked:
+                raise MixfeedError(PICK_FRAMES)
+
     def draw_now(self, renderer: Renderer | None = None) -> None:
         """Draw all that needs decoding, so that the sample can be used twice and cannot fail later."""
+        self.check_frames_are_picked()
         self.flush()
         for name, kind in self.schema.rasters.items():
             self.values[name] = drawn(kind, self.values[name], renderer)
@@ -184,11 +255,11 @@ class Pending:
             view.shrink()
 
     def may_be_cut_off(self) -> np.ndarray:
-        """bool (n,), for a finished sample that tracks visibility: the objects with a mask that has been cut."""
+        """bool (n,) or (n, T), for a finished sample that tracks visibility: the masks that have been cut."""
         assert self.visibility is not None
         masks = next((self.values[name] for name, kind in self.schema.bitmaps.items() if not kind.group), None)
         is_cut = (self.visibility < _UNCUT) & (masks is not None)
-        is_cut[is_cut] = [had_pixels(masks[number]) for number in np.flatnonzero(is_cut)]  # type: ignore[index]
+        is_cut[is_cut] = [had_pixels(_mask_at(masks, *place)) for place in np.argwhere(is_cut).tolist()]
         return is_cut
 
     def _begin_objects(self) -> None:
@@ -236,7 +307,9 @@ class Pending:
             if kind.sets_boxes and not group:
                 self.values["boxes"] = np.asarray(kind.bounds(self.values[name], content), np.float32)
             stays = kind.keep(self.values[name], content)
-            if np.count_nonzero(stays) < len(stays):
+            if stays.ndim == 2:
+                self.hide(stays, group)
+            elif np.count_nonzero(stays) < len(stays):
                 self.select(np.flatnonzero(stays), group)
 
     def _moved_points(self, kind: Points, value: Any, stage: Window | Warp) -> tuple[np.ndarray, np.ndarray]:
@@ -249,6 +322,17 @@ class Pending:
         points = matrix.project(points)
         motion = Motion(stage.bounds, matrix.determinant < 0, self.values)
         return np.asarray(kind.from_points(value, points, motion), np.float32), points
+
+
+def _opened(clip: Any) -> Any:
+    clip.frames()
+    return clip
+
+
+def _mask_at(masks: Any, number: int, frame: int | None = None) -> Any:
+    if frame is None:
+        return masks[number]
+    return masks[number, frame] if isinstance(masks, np.ndarray) else frame_of(masks[number], frame)
 
 
 def did_not_follow(name: str) -> str:
@@ -281,8 +365,6 @@ def mapped(kind: Raster, planes: Planes, linear: np.ndarray) -> Planes:
 
 
 def moved_bitmaps(value: Any, stage: Window | Warp) -> Any:
-    if isinstance(value, np.ndarray):
-        if not len(value) or stage.shows_all_of(Planes(value)):
-            return value if len(value) else []
-        value = [Planes(bitmap[None]) for bitmap in value]
-    return [Layer(drawable, stage) for drawable in value]
+    if isinstance(value, np.ndarray) and len(value) and stage.shows_all_of(_Extent(*value.shape[-2:])):
+        return value
+    return [Layer(drawable, stage) for drawable in as_drawables(value)]

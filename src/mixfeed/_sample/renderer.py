@@ -28,6 +28,7 @@ from mixfeed._sample.layers import (
     as_planes,
     as_tensor,
     bits,
+    frame_of,
     planes_of,
     root_of,
     type_of,
@@ -125,16 +126,24 @@ class Renderer:
             next(iter(self._encoded.values())).decoding.seconds += program.decoding_seconds
         return self._failures
 
-    # What a row draws. Each `out` is (C, H, W), and the layer goes into its top left.
+    # What a row draws. Each `out` is (C, H, W), or (T, C, H, W) for a clip, and the layer goes into its top left.
 
     def image(self, layer: Layer | None, out: np.ndarray, dtype: torch.dtype, converts: bool = True) -> None:
         """``out`` holds ``dtype``, and is padded with 0."""
+        if out.ndim == 4:
+            for number, frame in enumerate(out):
+                self.image(frame_of(layer, number), frame, dtype, converts)
+            return
         self._pad(layer, out, _ZERO)
         if layer is not None:
             self._finish(layer, self._destination(layer, out), dtype, converts)
 
     def values(self, layer: Layer | None, out: np.ndarray, pixels: PixelType, filter: int | None, fill: float) -> None:
         """A layer's values, with no conversion to floats. ``out`` holds ``pixels``, and is padded with ``fill``."""
+        if out.ndim == 4:
+            for number, frame in enumerate(out):
+                self.values(frame_of(layer, number), frame, pixels, filter, fill)
+            return
         medium = _medium_of(pixels, filter)
         if out.dtype != CORE_DTYPES[medium.type] or pixels.dtype in HALVES or out.strides[2] != out.itemsize:
             values = np.zeros(out.shape, CORE_DTYPES[medium.type])
@@ -145,8 +154,12 @@ class Renderer:
             self._paint(layer, self._destination(layer, out), medium)
 
     def bitmap(self, drawable: Drawable, out: np.ndarray) -> None:
-        """One object's mask. ``out`` is bool."""
-        self._paint_bitmap(drawable, self._program.destination(out))
+        """One object's mask. ``out`` is bool (H, W), or (T, H, W) for a track."""
+        if out.ndim == 3:
+            for number, frame in enumerate(out):
+                self.bitmap(frame_of(drawable, number) or Outline([], *frame.shape), frame)
+        else:
+            self._paint_bitmap(drawable, self._program.destination(out[None]))
 
     def _pad(self, layer: Layer | None, out: np.ndarray, fill: Sequence[float]) -> None:
         if layer is None or out.shape[1:] != (layer.height, layer.width):
@@ -218,7 +231,7 @@ class Renderer:
         kind = type(drawable)
         if id(drawable) in self._images:
             return self._images[id(drawable)][0]
-        if kind is EncodedPicture:
+        if hasattr(kind, "add_to"):  # it is still encoded
             image = drawable.add_to(program)
             self._encoded[image] = drawable
         elif kind not in (Layer, Edited, Outline):

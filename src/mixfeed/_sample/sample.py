@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 from mixfeed._base.arguments import check_choice
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._sample.drawing import draw_bitmaps, draw_values, keep_decoded
+from mixfeed._sample.frames import pick
 from mixfeed._sample.geometry import Affine, Rectangle, Warp, Window
-from mixfeed._sample.layers import Layer
+from mixfeed._sample.layers import Layer, clip_in
 from mixfeed._sample.operations import (
     FILTERS,
     OPERATIONS,
@@ -26,6 +27,7 @@ from mixfeed._sample.operations import (
 )
 from mixfeed._sample.pending import Pending, moved_bitmaps, moved_map
 from mixfeed.fields._arrays import as_array, is_array
+from mixfeed.fields._frames import OverFrames, clip_of_maps, convert_frames
 from mixfeed.fields._infer import plain_kind
 from mixfeed.fields._kind import Interpolation, Points, Raster, Size
 
@@ -46,13 +48,27 @@ class Sample(Pending):
 
     @property
     def boxes(self) -> np.ndarray | None:
-        """float32 ``(n, 4)`` XYXY around the objects, or None if there is no such field. A crop leaves some empty."""
+        """float32 ``(n, 4)`` XYXY around the objects, or ``(n, T, 4)`` in a clip. None if there is no such field.
+
+        A crop leaves some empty.
+        """
         name = self.schema.leaders.get("")
         if name is None:
             return None
         kind = self.schema.points[name]
         moved, _ = self._moved_points(kind, self.values[name], self.window)
         return _read_only(kind.bounds(moved, self.window.bounds))
+
+    @property
+    def length(self) -> int:
+        """The number of frames. 1 for a still."""
+        return super().length
+
+    @property
+    def times(self) -> np.ndarray | None:
+        """float64 ``(T,)``: the second at which each frame is shown. None unless it comes from a video file."""
+        clip = clip_in(self.values[self.schema.image_name])
+        return None if clip is None else clip.times
 
     @property
     def affine(self) -> np.ndarray:
@@ -76,7 +92,7 @@ class Sample(Pending):
         if not isinstance(kind, Raster):
             return value
         if kind.per_object:
-            return draw_bitmaps(moved_bitmaps(value, self.window), self.size)
+            return draw_bitmaps(moved_bitmaps(value, self.window), self.shape)
         keep_decoded(value)
         if kind.is_image:
             value = Layer(value, self.window.scaled(kind.upscale), self.operations, None, None)
@@ -96,7 +112,12 @@ class Sample(Pending):
             raise MixfeedError(
                 f"{name!r} must keep its size, {self.size}. Use crop or resize, which all fields follow."
             )
-        self.put(name, kind, kind.convert(name, value, self.size))
+        if self.schema.is_clip and isinstance(kind, Raster):
+            value = value if kind.per_object else clip_of_maps(value, self.length, self.size) or value
+            self.put(name, kind, convert_frames(kind, name, value, self.size, self.length))
+        else:
+            kind = OverFrames(kind) if self.schema.is_clip and isinstance(kind, Points) else kind
+            self.put(name, kind, kind.convert(name, value, self.size))
         self.check_objects()
         if isinstance(kind, Points):
             self.move_points(self.window)  # which clips them
@@ -218,13 +239,28 @@ class Sample(Pending):
             raise MixfeedError(f"recolour({operation!r}) takes {count} numbers as further arguments, not {parameters}.")
         self.operations.append((OPERATIONS[operation], parameters))
 
+    def pick_frames(self, numbers: ArrayLike) -> None:
+        """Keep these frames, in this order. They count from 0, and may repeat. A still becomes a clip."""
+        chosen = np.asarray(numbers)
+        if chosen.ndim != 1 or not chosen.size or chosen.dtype.kind not in "iu":
+            raise MixfeedError(f"pick_frames takes a list of whole numbers, not {numbers!r}.")
+        if chosen.min() < 0 or chosen.max() >= self.length:
+            raise MixfeedError(f"pick_frames was given {chosen.tolist()}, but the clip has {self.length} frames.")
+        pick(self, chosen)
+
     def keep_objects(self, objects: ArrayLike) -> None:
-        """Drop all other objects from every field. Give their numbers, or a bool for each object."""
+        """Drop all other objects from every field. Give their numbers, or a bool for each object.
+
+        In a clip, bool ``(n, T)`` takes tracks out of single frames.
+        """
         chosen = np.asarray(objects)
         count = self.count_objects()
-        if chosen.dtype == bool and chosen.shape != (count,):
+        if chosen.dtype == bool and self.schema.is_clip and chosen.shape == (count, self.length):
+            self.hide(chosen, "")
+        elif chosen.dtype == bool and chosen.shape != (count,):
             raise MixfeedError(f"keep_objects needs a bool for each of the {count} objects, not {chosen.shape}.")
-        self.select(np.arange(count)[chosen] if chosen.size else np.arange(0), "")
+        else:
+            self.select(np.arange(count)[chosen] if chosen.size else np.arange(0), "")
 
 
 def _read_only(value: Any) -> Any:

@@ -13,6 +13,7 @@ from mixfeed._base.errors import MixfeedError
 from mixfeed._decode.picture import Planes
 from mixfeed._sample.deferred import Unconverted
 from mixfeed._sample.drawing import filter_of, pixels_of
+from mixfeed._sample.frames import lengthen
 from mixfeed._sample.geometry import Window
 from mixfeed._sample.layers import (
     HALVES,
@@ -30,10 +31,11 @@ from mixfeed._sample.renderer import Progress, Renderer
 from mixfeed._sample.sample import Sample
 from mixfeed._sample.stacking import Allocate, allocate_new, stack_items
 from mixfeed.fields._arrays import has_rows, is_array, is_tensor
+from mixfeed.fields._frames import PerFrame
 from mixfeed.fields._kind import Kind, Plain, Points, Raster
 from mixfeed.fields._labels import Label, SoftLabel
 from mixfeed.fields._nested import Nested
-from mixfeed.fields._rasters import Views
+from mixfeed.fields._rasters import Views, as_drawables
 from mixfeed.fields._schema import Absent, join_kinds
 
 
@@ -78,8 +80,21 @@ class Table:
         placed: bool = False,
         earlier: Table | None = None,
     ) -> None:
-        self._samples = samples
+        examples = examples or {}
         self._schemas = list(dict.fromkeys([sample.schema for sample in samples]))
+        self._frames: tuple[int, ...] = ()
+        """The axis that clips have before a still's."""
+        expected_frames = examples.get("frames")
+        if any(schema.is_clip for schema in self._schemas) or (
+            expected_frames and expected_frames.kind.frame_axis == 0
+        ):
+            length = max(sample.length for sample in samples)
+            self._frames = (max(length, len(expected_frames.value)) if expected_frames else length,)
+            samples = [as_clip(sample, *self._frames) for sample in samples]
+            self._schemas = list(dict.fromkeys([sample.schema for sample in samples]))
+        self._samples = samples
+        self._views: list[Table] = []
+        self._placed = placed
         self._allocate = allocate
         self._convert_later = convert_later
         self._multiple = pad_to_multiple
@@ -90,7 +105,6 @@ class Table:
         sizes = _pairs([sample.size for sample in samples])
         height, width = sizes.max(axis=0).tolist()
         self._size = _rounded_up(height, pad_to_multiple), _rounded_up(width, pad_to_multiple)
-        examples = examples or {}
         self.kinds = self._kinds(examples)
         self._columns = {name: self._column(name, kind, examples.get(name)) for name, kind in self.kinds.items()}
         self._columns["size"] = torch.from_numpy(sizes)
@@ -112,7 +126,8 @@ class Table:
             except Exception as error:
                 renderer.fail(error)
         failures = renderer.run()
-        self._rendered = set(range(len(self._samples))) - failures.keys()
+        for table in (self, *self._views):
+            table._rendered = set(range(len(self._samples))) - failures.keys()
         return failures
 
     def complete(self) -> dict[str, Any]:
@@ -121,6 +136,11 @@ class Table:
             for row, sample in enumerate(self._samples):
                 self._drop_cut_off_objects(row, sample)
                 self._pack(row, sample)
+        if self._views:
+            fields = [table.complete() for table in self._views]
+            self._columns["views"] = [own.pop(table._image_name) for own, table in zip(fields, self._views)]
+            if self._placed or any(len(table.kinds) > 1 for table in self._views):
+                self._columns["view_fields"] = fields
         nested = [f"{name}." for name, kind in self.kinds.items() if isinstance(kind, Nested)]
         return {name: column for name, column in self._columns.items() if not str(name).startswith(tuple(nested))}
 
@@ -137,8 +157,7 @@ class Table:
         values = [sample.values.get(name) for sample in self._samples]
         example: Any = next((value for value in values if value is not None), expected and expected.value)
         if isinstance(kind, Views):
-            by_view = [[view.values["image"] for view in views] for views in zip(*values)]
-            return [self._images(name, kind.image, layers, layers[0]) for layers in by_view]
+            return self._lay_out_views(values)
         if isinstance(kind, Raster):
             if kind.per_object:
                 return self._bitmaps([[] if value is None else value for value in values])
@@ -147,12 +166,26 @@ class Table:
         if isinstance(column, np.ndarray):
             return _tensor(column)
         if kind.per_object or isinstance(kind, Points):
+            if kind.frame_axis == 1:  # a row without objects may not tell how many frames it has
+                column = [value if len(value) else _no_tracks(value, *self._frames) for value in column]
             return [_own_copy(value) for value in column]
         stacks = isinstance(kind, Plain) and kind.stacks and (expected is None or expected.stacks)
         return stack_items(column, self._allocate) if stacks and can_stack(column) else column
 
+    def _lay_out_views(self, rows: Sequence[Any]) -> None:
+        """Each view is a table of its own, and is drawn with this one."""
+        options: dict[str, Any] = {"convert_later": self._convert_later, "pad_to_multiple": self._multiple}
+        for number, views in enumerate(zip(*rows)):
+            earlier = self._earlier._views[number] if self._earlier else None
+            self._views.append(Table(views, self._allocate, placed=self._placed, earlier=earlier, **options))
+            self._drawers += self._views[-1]._drawers
+
+    @property
+    def _image_name(self) -> str:
+        return self._schemas[0].image_name
+
     def _images(self, name: str, kind: Raster, layers: Sequence[Layer | None], example: Layer) -> Any:
-        """(B, C, H, W), padded with 0."""
+        """(B, C, H, W) or (B, T, C, H, W), padded with 0."""
         present = [layer for layer in layers if layer is not None]
         if not present:
             present = [Layer(example.source, Window(*self._size).scaled(kind.upscale), format=example.format)]
@@ -163,7 +196,7 @@ class Table:
             return self._values(kind, layers, pixels, "chw", (height, width))
         later = _common_rgb_format(present) if self._convert_later else None
         dtype = torch.uint8 if later else dtype
-        tensor, done = self._image_memory((len(layers), channels, height, width), dtype)
+        tensor, done = self._image_memory((len(layers), *self._frames, channels, height, width), dtype)
         memory = bits(tensor)
 
         def draw(renderer: Renderer, row: int) -> None:
@@ -194,9 +227,9 @@ class Table:
     ) -> torch.Tensor:
         """Stacked, with each row in the order of ``axes`` and padded with its own fill."""
         lengths = {"c": pixels.channels, "h": size[0], "w": size[1]}
-        tensor = self._allocate((len(layers), *(lengths[axis] for axis in axes)), pixels.dtype)
+        tensor = self._allocate((len(layers), *self._frames, *(lengths[axis] for axis in axes)), pixels.dtype)
         memory = bits(tensor)
-        memory = memory[:, None] if axes == "hw" else np.moveaxis(memory, axes.index("c") + 1, 1)
+        memory = memory[..., None, :, :] if axes == "hw" else np.moveaxis(memory, axes.index("c") - 3, -3)
         filter = filter_of(kind)
 
         def draw(renderer: Renderer, row: int) -> None:
@@ -209,14 +242,14 @@ class Table:
 
     def _bitmaps(self, rows: Sequence[Sequence[Any]]) -> list[torch.Tensor]:
         """For each row, bool (n, H, W). An array that is this already is not copied."""
-        is_ready = [isinstance(row, np.ndarray) and row.shape[1:] == self._size for row in rows]
+        is_ready = [isinstance(row, np.ndarray) and row.shape[1:] == (*self._frames, *self._size) for row in rows]
         counts = [0 if ready else len(row) for row, ready in zip(rows, is_ready)]
-        memory = self._allocate((sum(counts), *self._size), torch.bool).numpy()
+        memory = self._allocate((sum(counts), *self._frames, *self._size), torch.bool).numpy()
         outs = np.split(memory, np.cumsum(counts)[:-1])
 
         def draw(renderer: Renderer, row: int) -> None:
-            for bitmap, out in zip(rows[row], outs[row]):
-                renderer.bitmap(Planes(bitmap[None]) if isinstance(bitmap, np.ndarray) else bitmap, out[None])
+            for bitmap, out in zip(() if is_ready[row] else as_drawables(rows[row]), outs[row]):
+                renderer.bitmap(bitmap, out)
 
         self._drawers.append(draw)
         return [_tensor(np.ascontiguousarray(row) if ready else out) for row, ready, out in zip(rows, is_ready, outs)]
@@ -239,10 +272,18 @@ class Table:
         if name is None or sample.visibility is None:
             return
         masks = self._columns[name][row].numpy()
-        lost = [number for number in np.flatnonzero(sample.may_be_cut_off()) if _is_blank(masks[number])]
-        if lost:
-            sample.check_none_is_per_object(len(masks))
-            kept = np.delete(np.arange(len(masks)), lost)
+        is_lost = sample.may_be_cut_off()
+        is_lost[is_lost] = [_is_blank(masks[tuple(place)]) for place in np.argwhere(is_lost)]
+        if is_lost.any():
+            stays = ~is_lost
+            if sample.schema.is_clip:
+                self._columns["visible"][row] &= torch.from_numpy(stays)
+                for field in {sample.schema.leaders[""], "boxes"} & self._columns.keys():
+                    self._columns[field][row][torch.from_numpy(is_lost)] = 0
+                stays = self._columns["visible"][row].numpy().any(axis=1)
+            if not stays.all():
+                sample.check_none_is_per_object(len(masks))
+            kept = np.flatnonzero(stays)
             for field in sample.schema.objects[""]:
                 self._columns[field][row] = sample.schema[field].select(self._columns[field][row], kept)
 
@@ -259,20 +300,42 @@ def render(sample: Sample, *, placed: bool = False) -> dict[str, Any]:
     table = Table([sample], placed=placed)
     for error in table.render().values():
         raise error
+    return _row_of(sample, table.complete())
+
+
+def _row_of(sample: Sample, columns: Mapping[str, Any]) -> dict[str, Any]:
+    """From the columns of a table that has only this sample."""
     kinds = sample.schema.kinds
-    return {
-        name: _row_of(kinds[name], column, sample.values[name]) if name in kinds else column[0]
-        for name, column in table.complete().items()
-        if name in sample.values or name not in kinds  # a shard's sample may lack a member that others have
-    }
+    row = {}
+    for name, column in columns.items():
+        if name == "view_fields" and sample.views:
+            row[name] = [_row_of(view, fields) for view, fields in zip(sample.views, column)]
+        elif name not in kinds:
+            row[name] = column[0]
+        elif name in sample.values:  # a shard's sample may lack a member that others have
+            row[name] = _value_of(kinds[name], column, sample.values[name])
+    return row
 
 
-def _row_of(kind: Kind, column: Any, value: Any) -> Any:
-    """The sample's own value, from a column of one row."""
+def _value_of(kind: Kind, column: Any, value: Any) -> Any:
     if isinstance(kind, Views):
         return [view[0] for view in column]
-    is_untouched = isinstance(kind, Plain) and not kind.per_object and not isinstance(kind, (Nested, SoftLabel))
+    is_untouched = (
+        isinstance(kind, Plain) and not kind.per_object and not isinstance(kind, (Nested, SoftLabel, PerFrame))
+    )
     return value if is_untouched and not (type(kind) is Label and type(value) is int) else column[0]
+
+
+def as_clip(sample: Sample, length: int) -> Sample:
+    """A finished sample with its last frame repeated up to this length. A still is a clip of one frame."""
+    if not sample.schema.is_clip or sample.length != length:
+        sample = sample.copy()
+        lengthen(sample, length)
+    return sample
+
+
+def _no_tracks(value: Any, length: int = 0) -> Any:
+    return np.empty((0, length, *value.shape[2:]), value.dtype) if isinstance(value, np.ndarray) else value
 
 
 def can_stack(values: Sequence[Any]) -> bool:

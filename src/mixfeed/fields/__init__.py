@@ -9,6 +9,7 @@ Example:
 from mixfeed.fields._boxes import Boxes
 from mixfeed.fields._depth import Depth
 from mixfeed.fields._flow import Flow
+from mixfeed.fields._frames import PerFrame
 from mixfeed.fields._keypoints import Keypoints
 from mixfeed.fields._kind import Kind, Motion, PerObject, Plain, Points, Raster
 from mixfeed.fields._oriented_boxes import OrientedBoxes
@@ -26,6 +27,7 @@ __all__ = [
     "Mask",
     "Motion",
     "OrientedBoxes",
+    "PerFrame",
     "PerObject",
     "Plain",
     "Points",

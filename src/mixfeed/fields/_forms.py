@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import PIL.Image
 
+from mixfeed._decode.clip import Clip
 from mixfeed._decode.picture import Picture, Planes
 from mixfeed.fields._arrays import Axes, axes_of, dtype_of, has_rows, is_array, is_raster, shape_of, torchvision_type
 from mixfeed.fields._kind import Kind, Plain, Points, Size
@@ -94,7 +95,9 @@ def count_objects(values: Mapping[str, Any], kinds: Mapping[str, Kind]) -> int |
 def _form_of(name: Any, value: Any, size: Size, count: int | None, is_declared: bool) -> Form:
     if value is None:
         return NONE
-    if isinstance(value, (Picture, Planes)):
+    if isinstance(value, Clip) and value.example is not None:
+        return _form_of(name, value.example, size, None, is_declared)
+    if isinstance(value, (Picture, Planes, Clip)):
         axes: Axes | None = "hw" if (value.height, value.width) == size else None
         return Form("file", 3, axes=axes, multiple=value.height // size[0])
     looks_spatial = not is_declared and _looks_spatial(name, value, size)

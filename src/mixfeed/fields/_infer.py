@@ -5,6 +5,7 @@ It is inferred once, and again only when the forms change.
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from mixfeed.fields._boxes import FORMATS, Boxes
 from mixfeed.fields._depth import Depth
 from mixfeed.fields._flow import Flow
 from mixfeed.fields._forms import Form, Forms, forms_of
+from mixfeed.fields._frames import PerFrame
 from mixfeed.fields._keypoints import Keypoints
 from mixfeed.fields._kind import Kind, PerObject, Plain, Points, Raster, Size
 from mixfeed.fields._labels import AbsentClasses, Classes, ClassList, Label, Listed, Lists, SoftLabel
@@ -30,7 +32,7 @@ IMAGE = Photo()
 KINDS: dict[str, Kind] = {
     "image": IMAGE,
     "target": IMAGE,
-    "views": Views(IMAGE),
+    "views": Views(),
     "boxes": Boxes(),
     "oriented_boxes": OrientedBoxes(),
     "classes": Classes(),
@@ -79,6 +81,7 @@ class FirstImage(NamedTuple):
     kind: Kind
     channels: int
     """As the user gave them."""
+    is_clip: bool = False
 
 
 def infer_schema(first: FirstImage, values: Mapping[str, Any], size: Size, declared: Declared, use: Use) -> Schema:
@@ -125,6 +128,7 @@ class _Inference:
     def __init__(self, first: FirstImage, forms: Forms, declared: Declared, use: Use) -> None:
         self._declared = declared
         self._channels = first.channels
+        self._is_clip = first.is_clip
         self._forms = dict(forms)
         self._use = use
         self._is_as_given = use.from_function and not use.moves
@@ -141,7 +145,8 @@ class _Inference:
             form.is_empty_target or (form.type == "none" and name in self._declared.kinds)
             for name, form in self._forms.items()
         )
-        return Schema(self._kinds, (), self._declared, self._meant, self._unsure, is_partial, self._warnings)
+        schema = Schema(self._kinds, (), self._declared, self._meant, self._unsure, is_partial, self._warnings)
+        return dataclasses.replace(schema.over_frames, warnings=self._warnings) if self._is_clip else schema
 
     def _kind(self, name: str, form: Form) -> Kind:
         known = self._declared.kinds.get(name)
@@ -155,10 +160,10 @@ class _Inference:
         kind = known or self._recognised(name, form, self._forms)
         if kind is None:
             return self._unrecognised(name, form)
-        kind = _fitted(kind, form)
-        if self._is_as_given:
+        kind = _fitted(kind, form, self._is_clip)
+        if self._is_as_given and not (self._is_clip and isinstance(kind, Raster)):
             stand_in = _as_given(name, kind, form)
-        elif self._use.to_function and known is None and type(kind) is Boxes and not form.box_format:
+        elif self._use.to_function and known is None and type(kind) is Boxes and not (form.box_format or self._is_clip):
             stand_in = AsGiven(np.float32, always_converts=True)  # the function may be what makes them corners
         else:
             stand_in = kind
@@ -183,7 +188,7 @@ class _Inference:
             return IMAGE
         if form.type != "Mask":
             return None
-        if form.ndim == 3 and name != "mask" and ("masks" in name or has_objects):
+        if form.ndim == 3 + self._is_clip and name != "mask" and ("masks" in name or has_objects):
             return KINDS["instance_masks"]
         return self._declared.mask if _accepts(self._declared.mask, form) else Dense("nearest")
 
@@ -196,7 +201,9 @@ class _Inference:
             return Dense("nearest") if form.number == "f" else self._declared.mask
         if name == "target" and form.is_raster and self._is_picture(form):
             return IMAGE
-        if name == "masks" and form.holds_masks:
+        if self._is_clip and name in ("frames", "visible", "tracks") and form.has_rows:
+            return _PER_OBJECT if name == "tracks" else PerFrame(per_object=name == "visible")
+        if name == "masks" and (form.holds_masks or (self._is_clip and form.ndim == 4)):
             return KINDS["instance_masks"]
         if name in _TORCHVISION_PER_OBJECT and form.has_row_per_object:
             return _PER_OBJECT
@@ -253,6 +260,10 @@ class _Inference:
 
     def _nested(self, name: str, forms: Forms) -> Nested:
         moves = self._use.moves
+        if self._is_clip:
+            raise MixfeedError(
+                f"In a clip, {name!r} cannot hold the objects. Give 'boxes' and the rest as the item's own keys."
+            )
         if not moves and (self._use.from_function or self._use.to_function):
             self._meant[name] = _UNDECLARED
             return Nested()
@@ -322,12 +333,12 @@ def _accepts(kind: Kind, form: Form) -> bool:
     return form.is_raster if isinstance(kind, Raster) else True
 
 
-def _fitted(kind: Kind, form: Form) -> Kind:
+def _fitted(kind: Kind, form: Form, is_clip: bool = False) -> Kind:
     """The kind, with what only a value tells."""
     if isinstance(kind, Keypoints):
         is_empty = form.ndim == 1
         centre = 0.5 if form.type == "KeyPoints" else kind.centre
-        return kind.replace(per_object=form.ndim == 3 or is_empty, centre=centre)
+        return kind.replace(per_object=form.ndim == 3 + is_clip or is_empty, centre=centre)
     if isinstance(kind, Image):
         return kind if form.multiple == kind.upscale else kind.replace(upscale=form.multiple)
     if isinstance(kind, Raster) and not (kind.per_object or type(kind).axes) and form.type != "file":

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mixfeed._base.errors import BadFile, MixfeedError
 from mixfeed._base.log import warn
+from mixfeed._decode.clip import Clip
 from mixfeed._decode.encoded import Decoding, EncodedPicture
 from mixfeed._decode.picture import Picture, Planes
 from mixfeed._storage.files import Extent
 from mixfeed._storage.url import is_url
 from mixfeed.fields._arrays import dtype_of, is_raster, shape_of, torchvision_type
+from mixfeed.fields._frames import clip_of_images
 from mixfeed.fields._infer import IMAGE, NAMED_MAPS
 from mixfeed.fields._kind import Kind, Raster
 from mixfeed.fields._rasters import Image, Mask
 
 _OTHER_IMAGE_KEYS = ("img", "jpg", "jpeg", "png", "webp", "picture", "photo", "rgb")
 _MASK = Mask()
+_FILES = (str, os.PathLike, bytes, bytearray, memoryview)
 
 
 def image_key(values: Mapping[str, Any], kinds: Mapping[str, Kind]) -> str | None:
@@ -34,7 +38,7 @@ def image_key(values: Mapping[str, Any], kinds: Mapping[str, Kind]) -> str | Non
 
 
 def is_picture(value: Any) -> bool:
-    return is_raster(value) or isinstance(value, Picture)
+    return is_raster(value) or isinstance(value, (Picture, Clip))
 
 
 def as_values(item: Any, kinds: Mapping[str, Kind] = {}) -> dict[str, Any] | None:
@@ -82,6 +86,15 @@ def with_image(item: Any, kinds: Mapping[str, Kind], decoding: Decoding | None) 
     return values
 
 
+def with_frames(item: Any) -> Any:
+    """What a function made of a clip, with its frames as a ``Clip`` again."""
+    if not isinstance(item, Mapping):
+        return item
+    if isinstance(item.get("views"), (list, tuple)):
+        return {**item, "views": [clip_of_images(view) or view for view in item["views"]]}
+    return {**item, "image": clip_of_images(item["image"]) or item["image"]} if "image" in item else item
+
+
 def _has_ending(value: Any) -> bool:
     return isinstance(value, str) and os.path.splitext(value)[1][1:].isalpha()
 
@@ -91,7 +104,11 @@ def _is_mask(raster: Any) -> bool:
 
 
 def _opened(value: Any, kind: Raster, decoding: Decoding | None, takes_text: bool = True) -> Any:
-    """A file's bytes or path as a picture. Any other value is returned."""
+    """A file's bytes or path as a picture, and an image's frames as a clip. Any other value is returned."""
+    if isinstance(value, (list, tuple)) and any(isinstance(frame, _FILES) for frame in value):
+        return _clip_of_files(value, kind, decoding) if takes_text or not isinstance(value[0], str) else value
+    if kind.is_image and (isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) == 4):
+        return clip_of_images(value) or value
     name = "The encoded image"
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:  # Hugging Face's Image(decode=False)
         name = value["path"] or name
@@ -104,6 +121,13 @@ def _opened(value: Any, kind: Raster, decoding: Decoding | None, takes_text: boo
             raise MixfeedError("A dataset of your own can give a local path or bytes, but not a URL. Fetch it first.")
         return _picture(Extent(path).read(), path, kind, decoding)
     return value
+
+
+def _clip_of_files(files: Sequence[Any], kind: Raster, decoding: Decoding | None) -> Clip:
+    """Beside the frames that are picked, only the first is read, which tells the size."""
+    opened = functools.cache(lambda place: _opened(files[place], kind, decoding))
+    first = opened(next(place for place, file in enumerate(files) if isinstance(file, _FILES)))
+    return Clip(len(files), (first.height, first.width), lambda places: [opened(place) for place in places])
 
 
 def _picture(data: np.ndarray, name: str, kind: Raster, decoding: Decoding | None) -> Picture | Planes:

@@ -49,9 +49,11 @@ class Kind:
         per_object: Whether a value has a row for each object. A row goes when its object does.
         group: Fields that describe the same objects share a group.
         in_fractions: Whether a source gives coordinates as fractions of the image's width and height.
+        frame_axis: In a clip, the axis along which a value that is no raster has its frames, if it has any.
     """
 
     per_object = False
+    frame_axis: int | None = None
     group = ""
     in_fractions = False
 

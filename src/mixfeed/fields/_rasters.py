@@ -12,6 +12,7 @@ from pycocotools import mask as coco_mask
 from mixfeed._base.arguments import check_choice, check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.log import warn
+from mixfeed._decode.clip import Clip
 from mixfeed._decode.picture import Picture, Planes, Undecodable
 from mixfeed._decode.pillow import to_rgb
 from mixfeed.fields._arrays import as_array, fits, has_rows, is_array, is_raster, is_tensor, plain_tensor, wrong_size
@@ -45,8 +46,8 @@ class Image(Raster):
 
     def picture(self, name: str, value: Any) -> Picture | Planes:
         """The value's pixels, whatever their size."""
-        if isinstance(value, (Picture, Planes)):
-            return value
+        if isinstance(value, (Picture, Planes, Clip)):
+            return value  # type: ignore[return-value]
         if isinstance(value, np.ndarray) and value.shape[2:] == (3,) and value.dtype == np.uint8 and value.size:
             return Picture(value)
         if not is_raster(value):
@@ -231,7 +232,7 @@ class InstanceMasks(Raster):
     def join(self, values: Sequence[Any]) -> Any:
         if all(isinstance(value, np.ndarray) for value in values):
             return np.concatenate(values)
-        return [Planes(one[None]) if isinstance(one, np.ndarray) else one for value in values for one in value]
+        return [drawable for value in values for drawable in as_drawables(value)]
 
     def can_collate(self, other: Kind) -> bool:
         return isinstance(other, InstanceMasks)
@@ -253,6 +254,15 @@ class InstanceMasks(Raster):
         if self.in_fractions:
             polygons = [(np.reshape(polygon, (-1, 2)) * size[::-1]).ravel() for polygon in polygons]
         return Outline(polygons, *size)
+
+
+def as_drawables(bitmaps: Any) -> list[Any]:
+    """Objects' masks as a list, from that or from a bool (n, h, w) or (n, T, h, w) array."""
+    if not isinstance(bitmaps, np.ndarray):
+        return bitmaps
+    if bitmaps.ndim == 3:
+        return [Planes(bitmap[None]) for bitmap in bitmaps]
+    return [Clip.of(as_drawables(track), track.shape[1:]) for track in bitmaps]
 
 
 def _is_nested_bitmap(mask: Any, size: Size) -> bool:
@@ -277,6 +287,3 @@ def _compressed(name: str, runs: Mapping[str, Any], size: Size) -> dict[str, Any
 
 class Views(Kind):
     """Several views of one image, which stand in its place. A batch has a ``(B, C, h, w)`` tensor for each."""
-
-    def __init__(self, image: Image) -> None:
-        self.image = image

@@ -11,8 +11,9 @@ from typing import Any, get_args
 from mixfeed._base.arguments import check_choice
 from mixfeed._base.errors import MixfeedError
 from mixfeed.fields._boxes import Boxes
+from mixfeed.fields._frames import OverFrames, PerFrame, for_stills
 from mixfeed.fields._keypoints import Keypoints
-from mixfeed.fields._kind import Interpolation, Kind, Plain, Points, Raster
+from mixfeed.fields._kind import Interpolation, Kind, PerObject, Plain, Points, Raster
 from mixfeed.fields._labels import Label, SoftLabel
 from mixfeed.fields._nested import Nested
 from mixfeed.fields._rasters import Image, Mask, Views
@@ -62,6 +63,7 @@ class Schema(Mapping[str, Kind]):
         meant: For each field that is passed on as it was given: the kind that it would have under geometry.
         unsure: The undeclared fields with rows, which may or may not be one for each object.
         is_partial: Whether a target is empty, and so does not show which fields its dataset has.
+        is_clip: Whether the rasters and the points have frames.
         warnings: What each sample of this schema warns of.
     """
 
@@ -72,11 +74,12 @@ class Schema(Mapping[str, Kind]):
     unsure: Sequence[str] = ()
     is_partial: bool = False
     warnings: Sequence[str] = ()
+    is_clip: bool = False
 
     def __post_init__(self) -> None:
         self.kinds = kinds = dict(self.kinds)
         if any(isinstance(kind, Points) and kind.sets_boxes and not kind.group for kind in kinds.values()):
-            kinds["boxes"] = _BOXES
+            kinds["boxes"] = _TRACKED_BOXES if self.is_clip else _BOXES
         self.rasters = rasters = {name: kind for name, kind in kinds.items() if isinstance(kind, Raster)}
         for name, raster in rasters.items():
             _check_raster(name, raster)
@@ -98,7 +101,11 @@ class Schema(Mapping[str, Kind]):
             if kind.per_object:
                 self.objects.setdefault(kind.group, []).append(name)
         self.nested = {name: kind for name, kind in kinds.items() if isinstance(kind, Nested)}
+        self.frame_axes = {name: kind.frame_axis for name, kind in kinds.items() if kind.frame_axis is not None}
         self.has_views = isinstance(kinds.get("views"), Views)
+        moving = (*rasters, *self.points, *self.nested, *self.frame_axes, *self.placed)
+        self.moving = tuple(name for name, kind in kinds.items() if name in moving or kind.per_object)
+        """All that geometry may change, with the fields that go along with objects."""
         self.scale = max((kind.upscale for kind in self.images.values()), default=1)
         """How many times the first image's size the largest one has."""
         self.leaders: dict[str, str] = {}
@@ -106,7 +113,7 @@ class Schema(Mapping[str, Kind]):
         for name, kind in sorted(self.points.items(), key=lambda item: (not item[1].sets_boxes, item[0] != "boxes")):
             if kind.has_bounds:
                 self.leaders.setdefault(kind.group, name)
-        self._variants: dict[tuple[str, Kind | None], Schema] = {}
+        self._variants: dict[tuple[Any, ...], Schema] = {}
 
     def __getitem__(self, name: str) -> Kind:
         return self.kinds[name]
@@ -125,18 +132,43 @@ class Schema(Mapping[str, Kind]):
     def __eq__(self, other: object) -> bool:
         return self is other
 
-    def with_kind(self, name: str, kind: Kind | None) -> Schema:
-        """The schema with one field added or changed, or with None, removed."""
+    def with_kind(self, name: str, kind: Kind) -> Schema:
+        """The schema with one field added or changed."""
         if self.kinds.get(name) is kind:
             return self
-        variant = self._variants.get((name, kind))
-        if variant is None:
-            if len(self._variants) >= _MOST_VARIANTS:
-                self._variants.clear()
-            changed = {**self.kinds, name: kind}
-            variant = self._with_kinds({name: kind for name, kind in changed.items() if kind is not None})
-            self._variants[name, kind] = variant
+        return self._variants.get((name, kind)) or self._variant((name, kind), {**self.kinds, name: kind})
+
+    def without(self, names: tuple[str, ...]) -> Schema:
+        known = self._variants.get(names)
+        if known is not None:
+            return known
+        return self._variant(names, {name: kind for name, kind in self.kinds.items() if name not in names})
+
+    def _variant(self, key: tuple[Any, ...], kinds: dict[str, Kind]) -> Schema:
+        """Rows that are changed alike go on sharing a schema."""
+        if len(self._variants) >= _MOST_VARIANTS:
+            self._variants.clear()
+        variant = self._variants[key] = self._with_kinds(kinds, self.is_clip and "frames" in kinds)
         return variant
+
+    @functools.cached_property
+    def over_frames(self) -> Schema:
+        """The schema of a clip whose frames have this one."""
+        kinds = {name: OverFrames(kind) if isinstance(kind, Points) else kind for name, kind in self.kinds.items()}
+        kinds["frames"] = _FRAMES
+        if "" in self.leaders:
+            kinds["visible"] = _VISIBLE
+            kinds["tracks"] = _TRACKS
+        return self._with_kinds(kinds, is_clip=True)
+
+    @functools.cached_property
+    def of_one_frame(self) -> Schema:
+        """The schema of a still that is taken from a clip of this one."""
+        kinds = {name: for_stills(kind) for name, kind in self.kinds.items() if name not in ("frames", "visible")}
+        for name, kind in kinds.items():
+            if isinstance(kind, PerFrame):
+                kinds[name] = _TRACKS if kind.per_object else _FRAME
+        return self._with_kinds(kinds | {"frame": _FRAME}, is_clip=False)
 
     @functools.cached_property
     def as_declared(self) -> Declared:
@@ -149,17 +181,26 @@ class Schema(Mapping[str, Kind]):
         before = self.declared
         kinds = {name: kind if "." in name else kind.delivered() for name, kind in before.kinds.items()}
         for name, kind in {**self.kinds, **self.meant}.items():
-            if "." not in str(name) and type(kind) not in (Undeclared, Label, Absent, Nested):
+            if (
+                "." not in str(name)
+                and kind not in (_FRAMES, _VISIBLE)
+                and type(kind) not in (Undeclared, Label, Absent, Nested)
+            ):
                 kinds[name] = kind.delivered()
         return Declared(kinds, before.mask, before.keypoints)
 
-    def _with_kinds(self, kinds: dict[str, Kind]) -> Schema:
+    def _with_kinds(self, kinds: dict[str, Kind], is_clip: bool) -> Schema:
         meant = {name: kind for name, kind in self.meant.items() if name in kinds}
         unsure = [name for name in self.unsure if kinds.get(name) is self.kinds[name]]
-        return Schema(kinds, self.texts, self.declared, meant, unsure, self.is_partial)
+        return Schema(kinds, self.texts, self.declared, meant, unsure, self.is_partial, is_clip=is_clip)
 
 
 _BOXES = Boxes()
+_TRACKED_BOXES = OverFrames(_BOXES)
+_FRAME = Plain()
+_FRAMES = PerFrame()
+_VISIBLE = PerFrame(per_object=True)
+_TRACKS = PerObject()
 _MOST_VARIANTS = 64
 
 

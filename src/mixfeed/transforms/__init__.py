@@ -25,6 +25,7 @@ from mixfeed.transforms._crops import (
     RandomZoomOut,
 )
 from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._frames import RandomFrames, UniformFrames
 from mixfeed.transforms._libraries import OnImage
 from mixfeed.transforms._mixing import CopyPaste, CutMix, MixUp, Mosaic
 from mixfeed.transforms._objects import SanitizeBoxes
@@ -63,6 +64,7 @@ __all__ = [
     "RandomCrop",
     "RandomDihedral",
     "RandomErasing",
+    "RandomFrames",
     "RandomGrayscale",
     "RandomHSV",
     "RandomHorizontalFlip",
@@ -86,5 +88,6 @@ __all__ = [
     "ToLuma",
     "Transform",
     "TrivialAugmentWide",
+    "UniformFrames",
     "Views",
 ]

@@ -79,7 +79,7 @@ class Chain:
         for place, step in enumerate(steps):
             if type(item) is not Sample:
                 item = self._adopted(item, declared, steps, place, beyond)
-            if step.runs_user_code:
+            if step.runs_user_code or step.inner:
                 draw.ahead = ahead_of(steps[place + 1 :], beyond)
             count = 0 if done is None else len(done)
             if type(item) is not Sample:

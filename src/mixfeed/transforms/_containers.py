@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 from mixfeed._base.arguments import TransformLists, Transforms, check_int, check_number, check_probability, is_sequence
 from mixfeed._base.errors import MixfeedError
-from mixfeed._sample.adoption import view_of
 from mixfeed._sample.drawing import keep_decoded
 from mixfeed._sample.sample import Sample
-from mixfeed.fields import _rasters
+from mixfeed._sample.views import as_view
+from mixfeed.fields._infer import KINDS
 from mixfeed.transforms._chain import VIEWS_STAND_ALONE, Chain, views_of
 from mixfeed.transforms._draw import Draw
 from mixfeed.transforms._step import Step, every_step
@@ -120,8 +119,9 @@ class Views(Container):
     """Several augmented views from one decode: a list of transforms for each.
 
     The batch gets ``views``, a list with one ``(B, 3, h, w)`` tensor per view, in place of ``image``. Transforms
-    before this one are shared by the views, and those after it run on each view. Boxes, masks and ``size`` stay as
-    they were before it. A view's list may hold ``Views`` too, whose views then stand in its place.
+    before this one are shared by the views, and those after it run on each view. ``view_fields`` has each view's own
+    boxes, masks, ``size``, ``content`` and ``affine``. If any view has geometry of its own, the fields that move are
+    only there. A view's list may hold ``Views`` too, whose views then stand in its place.
 
     Example:
         ``[Views([[RandomResizedCrop(224)]] * 2 + [[RandomResizedCrop(96)]] * 8), Normalize()]``
@@ -134,26 +134,17 @@ class Views(Container):
         self.views = views
         self.needs_levels = True
         self.makes_views = True
-        self.moves = False
+        self._may_move = self.moves or any(step.takes_any_item for step in every_step([self]))
         if self.mixes or any(chain.partners for chain in self._chains):
             raise MixfeedError(VIEWS_STAND_ALONE)
 
     def apply(self, sample: Sample, draw: Draw) -> None:
         if sample.operations:
             sample.flush()
-        name, kind = next(iter(sample.schema.images.items()))
-        picture = sample.remove(name)
         if self.runs_user_code:  # each view that is drawn early would decode it again
-            keep_decoded(picture)
-        views = []
-        for chain in self._chains:
-            view = view_of(picture, kind)
-            view.window = sample.window.copy()
-            views += views_of(chain.run(view, draw.branch()))
-        sample.put("views", _views_kind(kind), views)
-
-
-@functools.lru_cache(maxsize=64)
-def _views_kind(image: Any) -> _rasters.Views:
-    """One kind for all rows lets them share a schema."""
-    return _rasters.Views(image)
+            keep_decoded(sample.values[sample.schema.image_name])
+        shared = as_view(sample)
+        views = [view for chain in self._chains for view in views_of(chain.run(shared.copy(), draw.branch()))]
+        may_move = self._may_move or draw.ahead.moves
+        sample.remove(sample.schema.moving if may_move else [sample.schema.image_name])
+        sample.put("views", KINDS["views"], views)

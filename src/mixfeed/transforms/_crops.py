@@ -241,11 +241,11 @@ class RandomIoUCrop(Transform):
             if least_overlap >= 1:
                 return
             windows = self._windows(*sample.size, draw)
-            is_inside, overlaps = _overlaps(windows, boxes)
+            is_inside, overlaps = _overlaps(windows, boxes.reshape(-1, 4))
             good = np.flatnonzero((is_inside & (overlaps >= least_overlap)).any(axis=1))
             if len(good):
                 left, top, right, bottom = windows[good[0]].tolist()
-                sample.keep_objects(is_inside[good[0]])
+                sample.keep_objects(is_inside[good[0]].reshape(len(boxes), -1).any(axis=1))
                 sample.crop(top, left, bottom - top, right - left)
                 return
 

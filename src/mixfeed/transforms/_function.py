@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from mixfeed._sample.sample import Sample
 from mixfeed._sample.table import render
 from mixfeed.fields._arrays import has_rows, is_raster, is_tensor, plain_tensor, shape_of, wrong_size
 from mixfeed.fields._infer import Use
-from mixfeed.fields._items import as_values
+from mixfeed.fields._items import as_values, with_frames
 from mixfeed.fields._kind import Points
 from mixfeed.transforms._draw import Draw
 from mixfeed.transforms._step import Step
@@ -49,22 +50,28 @@ class Function(Foreign):
         return returned
 
     def run(self, sample: Sample, draw: Draw) -> Any:
+        sample.check_frames_are_picked()
         declared = sample.schema.passed_on
         given = render(sample)
         before = _Before(sample, given)
         returned = self.call(given)
-        values = as_values(returned, declared.kinds)
+        has_frames = any(one.schema.is_clip for one in (sample, *sample.views))
+        values = as_values(with_frames(returned) if has_frames else returned, declared.kinds)
         if values is None:
             return returned
-        after = dict(values)
-        result = adopt(values, declared, Use(draw.ahead.moves, draw.ahead.is_function, from_function=True))
+        after = dict(returned if isinstance(returned, Mapping) else values)
+        use = Use(draw.ahead.moves, draw.ahead.is_function, from_function=True)
+        result = adopt(values, declared, use, [view.schema.passed_on for view in sample.views])
+        for number, view in enumerate(result.views):
+            view.original_size = sample.original_size
+            view.place(sample.views[number].placement if before.has_same_view(number, after) else None)
         result.original_size = sample.original_size
         if before.has_same_image(after) and result.size == sample.size:
             result.place(sample.placement)
         else:
             result.place()
             before.check_none_is_left_behind(repr(self), after, result)
-        if sample.visibility is not None and result.count_objects() == len(sample.visibility):
+        if sample.visibility is not None and (result.count_objects(), *result.shape[:-2]) == sample.visibility.shape:
             result.visibility = sample.visibility
         if draw.ahead.is_built_in:
             make_grey_rgb(result)
@@ -77,7 +84,8 @@ class _Before:
     def __init__(self, sample: Sample, given: dict[str, Any]) -> None:
         self._size = sample.size
         self._image_name = next(iter(sample.schema.images), None)
-        self._pixels = None if self._image_name is None else bits(given[self._image_name]).copy()
+        self._pixels = None if self._image_name is None else np.array(_pixels_of(given[self._image_name]))
+        self._views = [np.array(_pixels_of(view)) for view in given["views"]] if sample.views else []
         self._kinds = sample.schema.placed
         self._targets = {name: given[name] for name in self._kinds if name in given}
         self._marks = {name: self._mark_of(name, value) for name, value in self._targets.items()}
@@ -88,6 +96,10 @@ class _Before:
             return True
         pixels = _pixels_of(after.get(self._image_name))
         return pixels is not None and are_equal(pixels, self._pixels)
+
+    def has_same_view(self, number: int, after: dict[str, Any]) -> bool:
+        pixels = _pixels_of(after["views"][number])
+        return pixels is not None and len(after["views"]) == len(self._views) and are_equal(pixels, self._views[number])
 
     def check_none_is_left_behind(self, function: str, after: dict[str, Any], result: Sample) -> None:
         if not self._targets:
@@ -125,8 +137,8 @@ class _Before:
 
 
 def _pixels_of(image: Any) -> np.ndarray | None:
-    is_plain = is_tensor(image) and image.ndim == 3 and image.is_cpu and image.layout == torch.strided
-    return bits(plain_tensor(image)) if is_plain else None
+    is_plain = is_tensor(image) and image.ndim >= 3 and image.is_cpu and image.layout == torch.strided
+    return bits(plain_tensor(image).flatten(0, -3)) if is_plain else None
 
 
 def are_equal(first: np.ndarray, second: np.ndarray) -> bool:

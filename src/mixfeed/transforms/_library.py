@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from mixfeed._base.seeding import seed_generators
 from mixfeed._decode.picture import Planes
 from mixfeed._sample.adoption import make_grey_rgb
 from mixfeed._sample.drawing import draw_bitmaps, draw_image, draw_values
+from mixfeed._sample.frames import put_frames, take_frame
 from mixfeed._sample.geometry import Rectangle, Window
 from mixfeed._sample.layers import Layer
 from mixfeed._sample.pending import mapped
@@ -22,9 +24,9 @@ from mixfeed._sample.sample import Sample
 from mixfeed.fields._arrays import as_array, fits, torchvision_type
 from mixfeed.fields._boxes import Boxes
 from mixfeed.fields._infer import AsGiven
-from mixfeed.fields._kind import Motion
+from mixfeed.fields._kind import Motion, PerObject
 from mixfeed.fields._rasters import Photo
-from mixfeed.transforms._draw import Draw
+from mixfeed.transforms._draw import Ahead, Draw
 from mixfeed.transforms._function import Foreign
 
 # Libraries move only some dtypes. Each of these holds all the values of the other.
@@ -36,6 +38,12 @@ _STAND_IN_DTYPES = {
 }
 # Points that go along with a sample's own, as shares of its size. The first three tell the map, and the rest check it.
 _LANDMARKS = np.array([[0.5, 0.5], [0.625, 0.5], [0.5, 0.625], [0.125, 0.125], [0.875, 0.75]])
+
+
+_NOT_FOR_FRAMES = re.compile("IoU|BBox|NonEmpty|MaskDropout|Temporal")  # these look at the targets, or pick frames
+_TRACK_ROWS = "the rows of the tracks"
+_ROWS = PerObject()
+_CONVERTED_BOXES = AsGiven(np.float32)
 
 
 @dataclass
@@ -71,6 +79,34 @@ class Library(Foreign):
 
     def run(self, sample: Sample, draw: Draw) -> Sample:
         key = draw.bits()
+        if sample.schema.is_clip:
+            self._run_on_frames(sample, key, draw.ahead)
+        else:
+            self._run_on_still(sample, key, draw.ahead)
+        return sample
+
+    def _run_on_frames(self, clip: Sample, key: int, ahead: Ahead) -> None:
+        """Each frame is a still that gets the same seed."""
+        for name in (type(leaf).__name__ for leaf in leaves(self.transform)):
+            if _NOT_FOR_FRAMES.search(name):
+                raise MixfeedError(f"{name} would not treat a clip's frames alike. Use mixfeed's own transform.")
+        stays_in_place = self.moves_nothing(clip)
+        size = clip.size
+        clip.flush(converts=True)
+        clip.draw_now()
+        stills = [clip.copy() for _ in range(clip.length)]
+        for number, still in enumerate(stills):
+            still.put(_TRACK_ROWS, _ROWS, np.arange(clip.count_objects()))
+            take_frame(still, number)
+            self._run_on_still(still, key, ahead._replace(moves=True))
+        tracks = [still.values[_TRACK_ROWS] for still in stills]
+        put_frames(clip, stills, tracks)
+        clip.earlier_format = None
+        clip.place(clip.placement if stays_in_place and clip.size == size else None)
+        if "" in clip.schema.leaders:
+            clip.move_points(clip.window)
+
+    def _run_on_still(self, sample: Sample, key: int, ahead: Ahead) -> None:
         size = sample.size
         stays_in_place = self.moves_nothing(sample)
         sample.flush(converts=True)
@@ -90,10 +126,9 @@ class Library(Foreign):
             if not fits((picture.height, picture.width), sample.size, sample.schema.images[name].upscale):
                 raise MixfeedError(f"{self!r} changed the pair's scale. Crop and resize pairs with mixfeed's own.")
         if packing:
-            packing.unpack(moved, repr(self), keeps_format=not draw.ahead.moves)
-        if draw.ahead.is_built_in:
+            packing.unpack(moved, repr(self), keeps_format=not ahead.moves)
+        if ahead.is_built_in:
             make_grey_rgb(sample)
-        return sample
 
     def _move_image(self, sample: Sample, name: str, targets: Targets, key: int) -> Targets:
         kind = sample.schema.images[name]
@@ -211,9 +246,6 @@ class _Packing:
             sample.put(leader, _CONVERTED_BOXES, moved.boxes)
         else:
             sample.select(np.flatnonzero(stays), "")
-
-
-_CONVERTED_BOXES = AsGiven(np.float32)
 
 
 def leaves(transform: Any) -> Iterator[Any]:

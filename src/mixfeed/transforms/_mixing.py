@@ -11,11 +11,12 @@ from mixfeed._base.arguments import check_int, check_number, check_positive, che
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.drawing import boxes_around, draw_bitmaps
 from mixfeed._sample.geometry import BLACK
-from mixfeed._sample.joining import editable_images, join_objects, join_tiles, paste_over
+from mixfeed._sample.joining import check_same_length, editable_images, join_objects, join_tiles, paste_over
 from mixfeed._sample.layers import Blend
 from mixfeed._sample.operations import check_fill
 from mixfeed._sample.sample import Sample
 from mixfeed.fields._arrays import as_array
+from mixfeed.fields._kind import LEAST_SIDE
 from mixfeed.fields._labels import NO_LABEL, Label, Shares, SoftLabel, is_whole
 from mixfeed.transforms._arguments import is_coloured
 from mixfeed.transforms._draw import Draw
@@ -118,10 +119,14 @@ class CopyPaste(Transform):
 
     def check(self, sample: Sample) -> None:
         masks_of(sample, "CopyPaste")
+        if sample.schema.is_clip:
+            raise MixfeedError("CopyPaste takes stills, not clips. Use CutMix, or put it before the frames are picked.")
 
     def apply(self, sample: Sample, draw: Draw) -> None:
         if not draw.chance(self.p):
             return
+        if sample.schema.is_clip:
+            self.check(sample)
         partner = draw.partner()
         partner.crop(0, 0, *sample.size, BLACK if partner.size != sample.size else None)
         partner.flush()
@@ -202,6 +207,7 @@ class Mixer(Transform):
         if draw.context.mate is None:  # the sample is itself only a partner
             return
         mate = draw.context.mate.copy()
+        check_same_length([sample, mate])
         if mate.size != sample.size:
             raise MixfeedError(
                 f"{type(self).__name__} needs rows of one size, but has {sample.size} and {mate.size}. "
@@ -260,10 +266,11 @@ class CutMix(Mixer):
         boxes = sample.boxes
         if boxes is not None:
             low, high = (columns.start, rows.start), (columns.stop, rows.stop)
-            hidden_sides = (boxes[:, 2:].clip(low, high) - boxes[:, :2].clip(low, high)) / (boxes[:, 2:] - boxes[:, :2])
+            sides = np.maximum(boxes[..., 2:] - boxes[..., :2], LEAST_SIDE)
+            hidden_sides = (boxes[..., 2:].clip(low, high) - boxes[..., :2].clip(low, high)) / sides
             if sample.visibility is not None:
-                sample.visibility = sample.visibility * (1 - hidden_sides.prod(axis=1))
-            sample.keep_objects(~((boxes[:, :2] >= low) & (boxes[:, 2:] <= high)).all(axis=1))
+                sample.visibility = sample.visibility * (1 - hidden_sides.prod(axis=-1))
+            sample.keep_objects(~((boxes[..., :2] >= low) & (boxes[..., 2:] <= high)).all(axis=-1))
         if not all(size):
             mate.keep_objects([])
         elif mate.count_objects():  # cut them to the rectangle, and leave them where they are

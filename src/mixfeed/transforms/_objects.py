@@ -13,6 +13,7 @@ from mixfeed._sample.drawing import boxes_around
 from mixfeed._sample.sample import Sample
 from mixfeed._sample.table import render
 from mixfeed.fields import Boxes, Kind, PerObject
+from mixfeed.fields._frames import for_stills
 from mixfeed.fields._kind import LEAST_SIDE
 from mixfeed.fields._labels import Listed
 from mixfeed.fields._schema import Schema
@@ -54,7 +55,7 @@ class SanitizeBoxes(Transform):
         boxes = sample.boxes
         if boxes is None:
             return
-        stays = ((boxes[:, 2:] - boxes[:, :2]) * sample.scale >= max(self.min_size, LEAST_SIDE)).all(axis=1)
+        stays = ((boxes[..., 2:] - boxes[..., :2]) * sample.scale >= max(self.min_size, LEAST_SIDE)).all(axis=-1)
         if self.min_visibility:
             stays &= sample.present_visibility() >= self.min_visibility
         sample.keep_objects(stays)
@@ -63,7 +64,7 @@ class SanitizeBoxes(Transform):
 def set_boxes(sample: Sample, objects: np.ndarray, boxes: np.ndarray) -> None:
     """Give these objects of a flushed sample new upright boxes. Those of another kind keep their own shape."""
     name = sample.schema.leaders.get("")
-    if name is not None and isinstance(sample.schema[name], Boxes):
+    if name is not None and isinstance(for_stills(sample.schema[name]), Boxes) and len(objects):
         sample.values[name] = sample.values[name].copy()
         sample.values[name][objects] = boxes
 
@@ -86,6 +87,8 @@ class SetMasksAside(Transform):
 
     def apply(self, sample: Sample, draw: Draw) -> None:
         kinds = {**sample.schema.maps, **sample.schema.bitmaps}
+        if kinds and sample.schema.is_clip:
+            raise MixfeedError("original_masks takes stills, not clips. Leave it out, and resize the predictions.")
         drawn = render(Sample(Schema({**kinds}), {name: sample.values[name] for name in kinds}, *sample.size))
         for name, kind in kinds.items():
             sample.put(name, _aside(kind.per_object, kind.group), drawn[name])

@@ -21,6 +21,7 @@ class Step:
     """Whether it asks how much of each box the steps before it have left."""
     makes_float = False
     makes_views = False
+    picks_frames = False
     mixes = False
     """Whether it uses the neighbouring row."""
     runs_user_code = False
