@@ -163,7 +163,7 @@ SECTIONS = {
         Example(
             "Views",
             "T.Views([[T.RandomResizedCrop(150, (0.4, 1))]] * 2 + [[T.RandomResizedCrop(70, (0.05, 0.3))]] * 3)",
-            "One row gives several images, one for each list. Views have no boxes or masks of their own.",
+            "One row gives several images, one for each list. Each has its own boxes and masks.",
         ),
         Example("OnImage", "T.OnImage(ImageOps.invert)", "Any function of a Pillow image runs, if it moves nothing."),
     ],
@@ -184,7 +184,7 @@ INTRODUCTION = f"""\
 
 # Gallery of transforms
 
-Every transform in `mixfeed.transforms` is shown here on one generated scene of {WIDTH} by {HEIGHT} pixels.
+Every transform of stills in `mixfeed.transforms` is shown here on one generated scene of {WIDTH} by {HEIGHT} pixels.
 Each picture has the scene on the left, and then up to three different results of the call above it, all at their true
 size. Boxes are coloured by class, and the edges of instance masks are white. Captions give the width and then the
 height, whereas a size in a call has the height first.
@@ -319,7 +319,9 @@ def results_of(example, scenes):
     # Each batch holds all the scenes in order, so row 0 is the first scene at every step.
     loader = mf.Loader(mf.Part(scenes, shuffle=False), global_batch_size=SCENES, **options)
     if example.name == "Views":
-        return [(as_picture(view[0]), f"view {number}") for number, view in enumerate(loader.batch(0)["views"])]
+        batch = loader.batch(0)
+        views = [{**fields, "image": view} for view, fields in zip(batch["views"], batch["view_fields"])]
+        return [(panel_of(view)[0], f"view {number}") for number, view in enumerate(views)]
     results = []
     for step in range(STEPS_TRIED):
         panel = panel_of(loader.batch(step))

@@ -1,5 +1,7 @@
 """Clips from a user's own dataset: picking frames, and fields that follow in every frame."""
 
+import re
+
 import albumentations as A
 import numpy as np
 import pytest
@@ -7,13 +9,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from support import picture, plain, run, save
+from support import ROOT, picture, plain, python, run, save
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import mixfeed as mf
 from mixfeed import fields as F
 from mixfeed import transforms as T
+from mixfeed._export.colours import class_colour
 
 LENGTH, HEIGHT, WIDTH = 9, 48, 64
 FRAMES = np.stack([picture(HEIGHT, WIDTH, seed) for seed in range(LENGTH)])
@@ -237,3 +240,26 @@ def test_each_view_may_pick_its_own_frames(ending):
     ]
     assert np.array_equal(batch["views"][1][0, 0].permute(1, 2, 0), tracks()["image"][8, ::-1])
     assert second["affine"].tolist() == [[[1, 0, 0], [0, -1, 48]]]
+
+
+def test_a_preview_is_a_strip_of_frames_in_which_each_track_keeps_its_colour():
+    item = {key: value for key, value in tracks().items() if key in ("boxes", "classes")}
+    sheet = np.asarray(mf.preview(run({**item, "image": np.zeros_like(FRAMES)}, [Frame(0, 4, 8)])))
+    strip = sheet[:, sheet[20].min(axis=1) < 250]  # without the paper between the panels
+    colours = [{*map(tuple, panel.reshape(-1, 3).tolist())} for panel in np.array_split(strip, 3, axis=1)]
+    first, second = map(class_colour, (0, 1))
+    assert [(first in own, second in own) for own in colours] == [(True, False), (True, True), (True, True)]
+
+
+def test_a_clip_s_boxes_go_back_to_the_original_and_detectors_refuse_it():
+    batch = run(tracks(), [Frame(3, 4), T.Resize(24), T.RandomVerticalFlip(1), T.ToFloat()])
+    assert mf.to_original(batch, batch["boxes"])[0].tolist() == tracks()["boxes"][:, 3:5].tolist()
+    for export in (mf.to_detr, mf.to_torchvision):
+        with pytest.raises(mf.MixfeedError, match="as_frames"):
+            export(batch)
+
+
+def test_the_example_learns_a_task_that_needs_the_frames_order(tmp_path):
+    printed = python(ROOT / "examples/train_video.py", tmp_path, warm=True).stdout
+    in_order, reversed_ = map(int, re.findall(r"(\d+)%", printed))
+    assert in_order > 90 and reversed_ < 10

@@ -45,6 +45,7 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
     if not ({"image", "boxes", "size"} <= keys and {"classes", "labels"} & keys):
         held = f"has {list(batch)}" if isinstance(batch, Mapping) else f"is a {type(batch).__name__}"
         raise MixfeedError(f"to_torchvision needs a batch with 'image', 'boxes' and 'classes'. This one {held}.")
+    _refuse_clips("to_torchvision", batch)
     if batch["image"].is_floating_point() and _is_looked_at("to_torchvision's images", batch["image"]):
         _check_not_normalised(batch["image"])
     corners = corners_of("to_torchvision", batch)
@@ -65,6 +66,11 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
             target["keypoints"] = batch["keypoints"][row]
         targets.append(target)
     return images, targets
+
+
+def _refuse_clips(caller: str, batch: Mapping[str, Any]) -> None:
+    if batch["image"].ndim == 5:
+        raise MixfeedError(f"{caller} takes stills, not clips. To train on a video's frames, use source.as_frames().")
 
 
 def _check_not_normalised(images: torch.Tensor) -> None:
@@ -112,6 +118,7 @@ def to_detr(batch: Mapping[str, Any]) -> dict[str, Any]:
         ``loss = model(**to_detr(batch)).loss``, or ``Loader(coco, ..., output=to_detr)``
     """
     require_keys("to_detr", batch, "image", "size", "original_size")
+    _refuse_clips("to_detr", batch)
     images = batch["image"]
     if not images.is_floating_point():
         raise MixfeedError(f"to_detr needs float images, not {images.dtype}. End the chain with Normalize or ToFloat.")
@@ -178,7 +185,9 @@ def _int64_on(device: torch.device, values: Any) -> torch.Tensor:
     return torch.as_tensor(values).to(device, torch.int64, non_blocking=device.type == "cuda")
 
 
-def to_original(batch: Mapping[str, Any], boxes: torch.Tensor | Sequence[Any]) -> list[torch.Tensor]:
+def to_original(
+    batch: Mapping[str, Any], boxes: torch.Tensor | Sequence[Any], view: int | None = None
+) -> list[torch.Tensor]:
     """Each row's boxes, moved back through ``batch["affine"]`` and clipped to the original image.
 
     No box is dropped, so scores and classes still line up. One that lies wholly on padding comes back with no area.
@@ -187,6 +196,8 @@ def to_original(batch: Mapping[str, Any], boxes: torch.Tensor | Sequence[Any]) -
     Args:
         batch: The batch in whose pixels the boxes are.
         boxes: XYXY in pixels: a ``(B, n, 4)`` tensor, or a list with an ``(n, 4)`` tensor or array for each row.
+            A clip's may be ``(n, T, 4)``.
+        view: The view in whose pixels they are, if the batch has views.
 
     Returns:
         For each row, ``(n, 4)`` XYXY in the original's pixels, on its boxes' device. They are float32, unless they were
@@ -199,20 +210,27 @@ def to_original(batch: Mapping[str, Any], boxes: torch.Tensor | Sequence[Any]) -
         If ``Resize`` has halved the only row, ``to_original(batch, [[[5, 5, 20, 10]]])`` holds ``[[10, 10, 40, 20]]``.
     """
     require_keys("to_original", batch, "affine", "original_size")
-    matrices = [[*first, *second] for first, second in values_of(batch["affine"])]
+    views = batch.get("view_fields", ())
+    if (views or view is not None) and view not in range(len(views)):
+        raise MixfeedError(f"The batch has {len(views)} views. Say which one the boxes lie in, as with view=0.")
+    affine = (batch if view is None else views[view])["affine"]
+    matrices = [[*first, *second] for first, second in values_of(affine)]
     sizes = values_of(batch["original_size"])
     if len(boxes) != len(matrices):
         raise MixfeedError(f"The batch has {len(matrices)} rows, but boxes has {len(boxes)}. Give (n, 4) for each row.")
     rows = [_as_boxes(given, row) for row, given in enumerate(boxes)]
-    _check_pixels("to_original", _boxes_to_check("to_original", rows))
-    return [_moved(rows[row], _inverse(matrices[row], row), *sizes[row]) for row in range(len(sizes))]
+    _check_pixels("to_original", _boxes_to_check("to_original", [own.reshape(-1, 4) for own in rows]))
+    return [
+        _moved(own.reshape(-1, 4), _inverse(matrices[row], row), *sizes[row]).reshape(own.shape)
+        for row, own in enumerate(rows)
+    ]
 
 
 def _as_boxes(given: Any, row: int) -> torch.Tensor:
     boxes = torch.as_tensor(given)
     if boxes.shape == (0,):
         boxes = boxes.reshape(0, 4)
-    if boxes.ndim != 2 or boxes.shape[1] != 4:
+    if boxes.ndim not in (2, 3) or boxes.shape[-1] != 4:
         raise MixfeedError(f"Row {row}'s boxes must be (n, 4) XYXY, not {tuple(boxes.shape)}.")
     return boxes if boxes.dtype == torch.float64 else boxes.float()  # bfloat16 has steps of 4 pixels beyond 512
 

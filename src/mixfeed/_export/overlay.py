@@ -25,6 +25,10 @@ _FONT_SIZE = 11
 _GAP = 2
 
 
+Names = Sequence[str] | Mapping[int, str]
+"""By label."""
+
+
 class Panel(NamedTuple):
     """An image of ``size``, which is its height and width, enlarged ``zoom`` times."""
 
@@ -41,7 +45,7 @@ def zoomed(pixels: np.ndarray, zoom: float, resampling: Image.Resampling | None 
     return Image.fromarray(pixels).resize((max(1, round(width * zoom)), max(1, round(height * zoom))), resampling)
 
 
-def draw_targets(panel: Panel, fields: Mapping[str, Any], names: Sequence[str]) -> list[int]:
+def draw_targets(panel: Panel, fields: Mapping[str, Any], names: Names) -> list[int]:
     """Returns the classes that found no room for their names."""
     labels = [int(label) for label in _rows_of(fields, "classes", "labels")]
     affine = fields.get("affine")
@@ -147,12 +151,13 @@ class Tag(NamedTuple):
     label: int
 
 
-def class_name(names: Sequence[str], label: int) -> str:
+def class_name(names: Names, label: int) -> str:
     """The label itself, if it has no name."""
-    return names[label] if 0 <= label < len(names) else str(label)
+    has_name = label in names if isinstance(names, Mapping) else 0 <= label < len(names)
+    return names[label] if has_name else str(label)
 
 
-def draw_tags(picture: Image.Image, tags: list[Tag], boxes: list[Rectangle], names: Sequence[str]) -> list[int]:
+def draw_tags(picture: Image.Image, tags: list[Tag], boxes: list[Rectangle], names: Names) -> list[int]:
     """Draw those that cover no other tag, and little of any box. Returns the classes of which none was drawn."""
     taken: list[Rectangle] = []
     named = set()
@@ -170,7 +175,7 @@ def draw_tags(picture: Image.Image, tags: list[Tag], boxes: list[Rectangle], nam
     return sorted({tag.label for tag in tags} - named)
 
 
-def draw_key(labels: list[int], names: Sequence[str], width: int) -> Image.Image:
+def draw_key(labels: list[int], names: Names, width: int) -> Image.Image:
     """Lines of tags on a clear ground. With no labels, it has no height."""
     tags = []
     left, top = 0.0, _GAP
@@ -186,7 +191,7 @@ def draw_key(labels: list[int], names: Sequence[str], width: int) -> Image.Image
     return key
 
 
-def _drawn_name(names: Sequence[str], label: int) -> str:
+def _drawn_name(names: Names, label: int) -> str:
     return printable(class_name(names, label)).replace("\n", " ")
 
 

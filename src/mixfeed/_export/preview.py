@@ -13,8 +13,9 @@ from PIL import Image, ImageDraw, ImageFont
 from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.text import printable
-from mixfeed._export.colours import field_as_rgb, images_as_rgb
+from mixfeed._export.colours import field_as_rgb
 from mixfeed._export.overlay import Panel, class_name, draw_key, draw_targets, zoomed
+from mixfeed._export.shots import is_stack, rows_of, shots_of
 
 # In pixels. A sheet holds a cell for each row of the batch, and a cell holds a panel for each of the row's images.
 _SHEET_WIDTH = 1280
@@ -38,6 +39,7 @@ def preview(
 ) -> Image.Image:
     """Draw a batch with its labels, boxes of any angle, masks, keypoints, pairs or views.
 
+    A clip is a strip of up to eight numbered frames, in which each track keeps its colour.
     A notebook shows the result by itself.
 
     Float images are mapped back to colours by their range: 0 to 1, -1 to 1, or ImageNet's normalisation. Any other
@@ -55,39 +57,55 @@ def preview(
     if not isinstance(batch, Mapping):
         raise MixfeedError(f"preview needs a dict with 'image' or 'views', not a {type(batch).__name__}.")
     stacks: list[Any] = list(batch.get("views") or [batch.get("image")])
-    if not all(map(_is_stack, stacks)):
+    if not all(map(is_stack, stacks)):
         raise MixfeedError(f"preview needs 'image' or 'views' as (B, C, H, W). This batch has {list(batch)}.")
-    is_pair = _is_stack(batch.get("target"))
+    batch_size = len(stacks[0])
+    count = min(check_int("limit", limit, least=1), batch_size)
+    rows = rows_of(batch, batch_size, count)
+    if "views" in batch:
+        fields_by_stack = [rows_of(own, batch_size, count) for own in batch.get("view_fields") or [{}] * len(stacks)]
+    else:
+        fields_by_stack = [rows]
+    shots = [shot for stack, fields in zip(stacks, fields_by_stack) for shot in shots_of(stack, fields)]
+    is_pair = is_stack(batch.get("target"))
     if is_pair:
-        stacks.append(batch["target"])
-    count = min(check_int("limit", limit, least=1), len(stacks[0]))
-    columns = {key: value for key, value in batch.items() if key != "views" and _has_rows(value, len(stacks[0]))}
-    rows = [{key: column[row] for key, column in columns.items()} for row in range(count)]
-    size = tuple(stacks[0].shape[2:])
-    dense = [_dense_fields(fields, size) for fields in rows]
-    pictures = [images_as_rgb(stack[:count]) for stack in stacks]
+        shots += shots_of(batch["target"], [{}] * count)
+    pictures = [shot.pictures for shot in shots]
+    dense = [_dense_fields(fields, pictures[0].shape[1:3]) for fields in shots[0].fields]
     side = _panel_side(pictures, further_panels=max(map(len, dense)))
     # A pair's input is drawn as large as its target, so that any shift between them shows.
     longest = max(max(stack.shape[1:3]) for stack in pictures)
     zooms = [side / (max(stack.shape[1:3]) if is_pair else longest) for stack in pictures]
-
     cells = []
     for row, fields in enumerate(rows):
         names = (classes.get(fields.get("source", "")) if isinstance(classes, Mapping) else classes) or ()
-        panels = [zoomed(stack[row], zoom) for stack, zoom in zip(pictures, zooms)]
-        unnamed = [] if "views" in batch else draw_targets(Panel(panels[0], size, zooms[0]), fields, names)
+        panels = []
+        unnamed = set()
+        for shot, zoom in zip(shots, zooms):
+            panels.append(zoomed(shot.pictures[row], zoom))
+            unnamed.update(_draw_over(Panel(panels[-1], shot.pictures.shape[1:3], zoom), shot.fields[row], names))
         panels += [_dense_panel(key, planes, max(panels[0].size)) for key, planes in dense[row].items()]
-        cells.append(_cell(panels, _caption(fields, names), unnamed, names))
+        cells.append(_cell(panels, _caption(fields, names), sorted(unnamed), names))
     return _sheet(cells)
 
 
-def _is_stack(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.ndim == 4
+def _draw_over(panel: Panel, fields: dict[str, Any], names: Sequence[str]) -> list[int]:
+    """Returns the classes that found no room for their names."""
+    if "frames" not in fields:
+        return draw_targets(panel, fields, names)
+    unnamed = draw_targets(panel, {"mask": fields.get("mask")}, names)
+    # Each track is drawn as a class of its own, so that it has one colour in all frames.
+    tracks = [int(track) for track in fields.get("tracks", ())]
+    labels = [class_name(names, int(label)) for label in fields.get("classes", ())] or [""] * len(tracks)
+    titles = {track: f"{label} #{track}".strip() for track, label in zip(tracks, labels)}
+    draw_targets(panel, {**fields, "mask": None, "classes": tracks}, titles)
+    _write(panel.picture, str(int(fields["frames"])), top=panel.picture.height - _LINE_HEIGHT - 1)
+    return unnamed
 
 
-def _has_rows(value: Any, count: int) -> bool:
-    is_column = isinstance(value, list) or (isinstance(value, torch.Tensor) and value.ndim > 0)
-    return is_column and len(value) == count
+def _write(picture: Image.Image, text: str, top: int = 1) -> None:
+    font = ImageFont.load_default(_FONT_SIZE)
+    ImageDraw.Draw(picture).text((3, top), text, _PAPER, font, stroke_width=1, stroke_fill=_INK)
 
 
 def _dense_fields(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, torch.Tensor]:
@@ -106,8 +124,7 @@ def _dense_fields(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, to
 
 def _dense_panel(key: str, planes: torch.Tensor, side: int) -> Image.Image:
     panel = zoomed(field_as_rgb(str(key), planes), side / max(planes.shape[1:]), Image.Resampling.NEAREST)
-    font = ImageFont.load_default(_FONT_SIZE)
-    ImageDraw.Draw(panel).text((3, 1), str(key), _PAPER, font, stroke_width=1, stroke_fill=_INK)
+    _write(panel, str(key))
     return panel
 
 

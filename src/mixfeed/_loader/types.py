@@ -27,6 +27,14 @@ class Batch(TypedDict):
     """``(B, 3, H, W)`` RGB. It is uint8 unless the chain has ``ToFloat`` or ``Normalize``."""
     views: list[torch.Tensor]
     """After ``Views``, one ``(B, 3, h, w)`` for each view, in place of ``image``."""
+    view_fields: list[dict[str, Any]]
+    """For each view, its own ``size``, ``content``, ``affine``, the fields that move, and ``objects``."""
+    frames: torch.Tensor
+    """For clips, whose ``image`` is ``(B, T, 3, H, W)``: int64 ``(B, T)``, each frame's place in its video."""
+    visible: list[torch.Tensor]
+    """For each clip, bool ``(n, T)``: the frames that each track is in. ``boxes`` are then ``(n, T, 4)``."""
+    tracks: list[torch.Tensor]
+    """For each clip, int64 ``(n,)``: each track's number."""
     source: list[str]
     """The name of each row's part."""
     index: torch.Tensor
