@@ -6,13 +6,11 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from mixfeed._base.errors import BadFile, MixfeedError
+from mixfeed._base.errors import BadFile, MixfeedError, SourceError
 from mixfeed._decode.cache import entry_key
-from mixfeed._decode.encoded import Decoding, EncodedPicture
+from mixfeed._decode.encoded import Decoding
 from mixfeed._decode.picture import Picture
-from mixfeed._sample.adoption import adopt, make_grey_rgb
+from mixfeed._sample.adoption import adopt, clip_sample, make_grey_rgb
 from mixfeed._sample.sample import Sample
 from mixfeed._storage.files import Read, reader_of
 from mixfeed.fields import Raster
@@ -20,9 +18,8 @@ from mixfeed.fields._arrays import fits
 from mixfeed.fields._infer import Use
 from mixfeed.fields._items import read_planes
 from mixfeed.fields._rasters import Misfit
-from mixfeed.sources._records import Entry, FieldMistake, LocatedFile
-
-_NO_BYTES = np.empty(0, np.uint8)
+from mixfeed.sources._pictures import open_pictures
+from mixfeed.sources._records import ClipFiles, Entry, FieldMistake, LocatedFile
 
 _Files = Mapping[str, LocatedFile]
 
@@ -31,6 +28,13 @@ def open_record(entry: Entry, read: Read, decoding: Decoding) -> Sample:
     """The sample of a record, which it consumes."""
     record = entry.record
     schema = entry.schema
+    if entry.cuts:
+        sample = open_record(entry._replace(cuts=()), read, decoding)
+        for cut in entry.cuts:
+            cut(sample)
+        return sample
+    if entry.disk_cache:
+        read = functools.partial(read, cache=entry.disk_cache)  # type: ignore[call-arg]
     files = entry.files()
     if files:
         _read_files(entry, files, read, decoding)
@@ -38,12 +42,14 @@ def open_record(entry: Entry, read: Read, decoding: Decoding) -> Sample:
         entry.complete(record, files)
     name = schema.image_name
     try:
-        if name not in files:
+        if name not in files or entry.needs_checks:
+            if clips := entry.clips():
+                return _sample_of_clips(entry, clips, read, decoding)
             record[name] = schema.images[name].picture(name, record[name])
         image = record[name]
         if entry.needs_checks or len(schema.images) > 1 or schema.targets:
             return _sample_with_targets(entry, files, name)
-    except BadFile:
+    except (BadFile, SourceError):
         raise
     except MixfeedError as error:
         raise FieldMistake(str(error)) from error
@@ -53,53 +59,34 @@ def open_record(entry: Entry, read: Read, decoding: Decoding) -> Sample:
 def _read_files(entry: Entry, files: _Files, read: Read, decoding: Decoding) -> None:
     """Put each file's picture or parsed value in its place in the record."""
     cache = entry.cache
+    rasters = entry.schema.rasters
     picture_files = entry.picture_files(files)
-    if entry.disk_cache:
-        read = functools.partial(read, cache=entry.disk_cache)  # type: ignore[call-arg]
-    key = entry_key(entry.row, decoding.reduces)
     if len(files) > 1:
-        read = reader_of(entry.blobs_to_read(cache is not None and cache.holds(key)), read)
-    if cache is None:
-        pictures = _open_pictures(entry, picture_files, read, decoding)
-    elif decoding.reduces:
-        kept = cache.pictures(key, lambda: _with_files(_open_pictures(entry, picture_files, read, decoding)))
-        kept_bytes = kept[len(picture_files) :]
-        pictures = [_reducible(*each, decoding) for each in zip(kept, kept_bytes, picture_files.values())]
-    else:
-        pictures = cache.pictures(key, lambda: _open_pictures(entry, picture_files, read, decoding))
-    entry.record.update(zip(picture_files, pictures))
+        is_cached = cache is not None and cache.holds(entry_key(entry.row, decoding.reduces))
+        read = reader_of(entry.blobs_to_read(is_cached), read)
+    with_kinds = [(rasters[name], file) for name, file in picture_files.items()]
+    entry.record.update(zip(picture_files, open_pictures(entry, entry.row, with_kinds, read, decoding)))
     if len(picture_files) == len(files):
         return
     for name, file in files.items():
         if file.parse:
             entry.record[name] = file.parse(read(file.blob).tobytes(), str(file.blob))
         elif name not in picture_files:
-            entry.record[name] = read_planes(entry.schema.rasters[name], read(file.blob), file.blob)
+            entry.record[name] = read_planes(rasters[name], read(file.blob), file.blob)
 
 
-def _open_pictures(entry: Entry, files: _Files, read: Read, decoding: Decoding) -> list[Picture]:
-    pictures: list[Picture] = []
-    mask_size = None
-    for name, file in reversed(list(files.items())):  # a mask's size tells whether its image is to be turned upright
-        is_mask = not entry.schema.rasters[name].is_image
-        labels = file.to_values or is_mask
-        size = mask_size or file.annotated_size
-        picture = EncodedPicture(read(file.blob), file.blob, labels, size, decoding, None, entry.interpretation)
-        if is_mask:
-            mask_size = picture.height, picture.width
-        pictures.append(picture)
-    return pictures[::-1]
-
-
-def _with_files(pictures: list[Any]) -> list[Picture]:
-    """The pictures, and then each one's bytes as a line of values. A reduced decode cannot be had from the pixels."""
-    return pictures + [Picture((picture.data if picture.is_reducible else _NO_BYTES)[None]) for picture in pictures]
-
-
-def _reducible(picture: Picture, data: Picture, file: LocatedFile, decoding: Decoding) -> Picture:
-    if type(picture) is EncodedPicture or not data.width:
-        return picture
-    return EncodedPicture(data.whole()[0].copy(), file.blob, decoding=decoding, pixels=picture.whole())
+def _sample_of_clips(entry: Entry, clips: Mapping[str, ClipFiles], read: Read, decoding: Decoding) -> Sample:
+    record = entry.record
+    schema = entry.schema
+    if not entry.is_clip:
+        raise FieldMistake(f"{next(iter(clips))!r} has a file for each frame, so {schema.image_name!r} needs one too.")
+    for name, clip in clips.items():
+        record[name] = clip.open(schema.rasters[name], entry, read, decoding)
+    if not entry.needs_checks:
+        return clip_sample(schema, record)
+    sample = adopt(record, schema.as_declared, Use())
+    make_grey_rgb(sample)
+    return sample
 
 
 def _sample_with_targets(entry: Entry, files: _Files, image_name: str) -> Sample:

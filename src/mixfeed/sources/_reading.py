@@ -27,8 +27,9 @@ from mixfeed.fields._labels import NO_LABEL
 from mixfeed.fields._rasters import IGNORE_INDEX
 from mixfeed.fields._schema import Declared, Schema
 from mixfeed.sources._labels import LabelColumn, as_label_column, as_labels
-from mixfeed.sources._records import Entry, FieldMistake, InMemory, LocatedFile, Record, check_record, check_schema
+from mixfeed.sources._records import ClipFiles, Entry, FieldMistake, InMemory, LocatedFile, Record, check_schema
 from mixfeed.sources._surveys import doubt_depth, may_be_deep, read_sizes, size_in_header, spread_rows
+from mixfeed.sources._user_records import check_record
 
 if TYPE_CHECKING:
     from mixfeed._sample.sample import Sample
@@ -59,6 +60,8 @@ class Readable(abc.ABC):
     _decoded_cache: DecodedCache | None = None
     _disk_cache: DiskCache | None = None
     _is_prepared = False
+    _caches_frames = False
+    """Whether the decoded cache has an entry for each frame, and not for each row."""
 
     @property
     @abc.abstractmethod
@@ -163,6 +166,16 @@ class Readable(abc.ABC):
         sizes = as_size_column(self._attribute_or_none("sizes"), len(self))
         return as_size_column(self._own_sizes(), len(self)) if sizes is None else sizes
 
+    def _length_column(self) -> np.ndarray | None:
+        """Each sample's number of frames, which is 1 for a still. None for a source of stills."""
+        given = self._given_column("lengths")
+        if given is None:
+            return self._lengths_in_records if self._checks_records and self.schema is not None else None
+        lengths = np.asarray(given)
+        if lengths.shape != (self._record_count,) or lengths.dtype.kind not in "iu":
+            raise self._wrong_column("lengths", "a number of frames")
+        return lengths
+
     def _attribute_or_none(self, name: Literal["labels", "sizes"]) -> Any:
         return getattr(self, name) if self._is_overridden(name) else vars(self).get(name)
 
@@ -206,6 +219,13 @@ class Readable(abc.ABC):
         nothing: Any = NO_LABEL if name == "label" else []
         return as_label_column([nothing if value is None else value for value in values], self._record_count)
 
+    @cached_property
+    def _lengths_in_records(self) -> np.ndarray | None:
+        name = self._checked_schema.image_name
+        entries = map(self._named_entry, track(range(self._record_count), "Counting frames"))
+        lengths = np.array([entry.record[name].length if entry.is_clip else 0 for entry in entries])
+        return np.maximum(lengths, 1) if lengths.any() else None
+
     def _sizes_in_headers(self) -> np.ndarray:
         """0 for an image whose header cannot be read."""
 
@@ -221,6 +241,8 @@ class Readable(abc.ABC):
         entry = self._named_entry(row)
         name, kind = next(iter(entry.schema.images.items()))
         image = entry.record[name]
+        if isinstance(image, ClipFiles):
+            return size_in_header(image.first_file(), self._interpretation.exif)
         if type(image) is not LocatedFile:
             picture = kind.picture(name, image)
             return picture.height, picture.width
@@ -282,7 +304,8 @@ class Readable(abc.ABC):
         if self._is_prepared:
             return
         schema = self._checked_schema
-        entries = self._usable_entries(spread_rows(self._record_count))
+        entries = list(self._usable_entries(spread_rows(self._record_count)))
+        self._caches_frames |= any(entry.clips() for entry in entries)
         deep = [blob for entry in entries for blob in entry.image_blobs() if may_be_deep(blob)]
 
         def build(build_log: BuildLog) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -296,7 +319,8 @@ class Readable(abc.ABC):
 
     def _make_caches(self) -> None:
         if self._cache_bytes and self._decoded_cache is None:
-            self._decoded_cache = DecodedCache(self._cache_bytes, self._record_count)
+            most_entries = self._cache_bytes if self._caches_frames else self._record_count
+            self._decoded_cache = DecodedCache(self._cache_bytes, most_entries)
         if self._disk_cache_bytes and self._disk_cache is None and self._locations.any_remote:
             name, version = self._disk_cache_key()
             self._disk_cache = DiskCache(cache_name(name), version, self._disk_cache_bytes)
@@ -326,13 +350,16 @@ class Readable(abc.ABC):
         for entry in self._usable_entries(rows):
             is_cached = entry.cache is not None and entry.cache.holds(entry_key(entry.row, reduces))
             wanted += [(blob, entry.disk_cache) for blob in joined(entry.blobs_to_read(is_cached))]
+            for name, clip in entry.clips().items():
+                wanted += [(blob, entry.disk_cache) for blob in clip.needed_to_open(entry.schema.rasters[name])]
         return Downloads(wanted)
 
     def _forget_download(self, row: int) -> None:
         """A sample that proved bad may have been a server's passing fault, so the next try asks the server again."""
         for entry in self._usable_entries([row]):
             if entry.disk_cache is not None:
-                for blob in joined(entry.blobs_to_read(is_cached=False)):
+                of_clips = (blob for clip in entry.clips().values() for blob in clip.every_file())
+                for blob in (*joined(entry.blobs_to_read(is_cached=False)), *of_clips):
                     entry.disk_cache.spoil(blob)
 
     def _load_sample(self, row: int, transform: Callable[[Sample], Sample] = lambda sample: sample) -> dict[str, Any]:

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import abc
 import json
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mixfeed._base.arguments import PathOrUrl
-from mixfeed._base.errors import BadFile, MixfeedError, SourceError, nearest
+from mixfeed._base.errors import BadFile, MixfeedError, SourceError
 from mixfeed._base.text import decode
 from mixfeed._decode.cache import DecodedCache
+from mixfeed._decode.clip import Clip
+from mixfeed._decode.encoded import Decoding
 from mixfeed._decode.picture import Interpretation, ToValues
-from mixfeed._storage import files as storage
 from mixfeed._storage.downloads import DiskCache
-from mixfeed._storage.files import Blob, Extent
-from mixfeed._storage.locations import Locations
+from mixfeed._storage.files import Blob, Extent, Read
 from mixfeed._storage.url import is_url, split_credentials
 from mixfeed.fields import Image, PerObject, Plain, Points, Raster
 from mixfeed.fields._infer import KINDS
 from mixfeed.fields._kind import Kind
 from mixfeed.fields._schema import Schema
+
+if TYPE_CHECKING:
+    from mixfeed._sample.sample import Sample
 
 Record = dict[str, Any]
 """Values by field name."""
@@ -91,6 +95,27 @@ class LocatedFile(File):
         self.parse = parse
 
 
+class ClipFiles(abc.ABC):
+    """The files of a raster that has ``length`` frames."""
+
+    length: int
+
+    @abc.abstractmethod
+    def open(self, kind: Raster, entry: Entry, read: Read, decoding: Decoding) -> Clip:
+        """Read as little as can be. ``read`` uses the disk cache. The record's first image is opened first."""
+
+    @abc.abstractmethod
+    def first_file(self) -> Blob:
+        """For messages, sizes and surveys."""
+
+    def every_file(self) -> Iterable[Blob]:
+        return [self.first_file()]
+
+    def needed_to_open(self, kind: Raster) -> list[Blob]:
+        """What ``open`` will read, which may be fetched ahead."""
+        return []
+
+
 @dataclass(frozen=True, eq=False)
 class InMemory:
     """A blob whose bytes the record holds itself."""
@@ -143,6 +168,17 @@ class Entry(NamedTuple):
     """Makes the fields that come out of a picture, once that is open. It is also given the record's files."""
     needs_checks: bool
     """False for a format's own values, which were checked when its index was built."""
+    cuts: tuple[Callable[[Sample], None], ...] = ()
+    """What makes a piece, such as one frame, of the sample."""
+
+    @property
+    def is_clip(self) -> bool:
+        return isinstance(self.record[self.schema.image_name], (ClipFiles, Clip))
+
+    def clips(self) -> dict[str, ClipFiles]:
+        """In the schema's order, so the first image comes first."""
+        values = ((name, self.record.get(name)) for name in self.schema.rasters)
+        return {name: value for name, value in values if isinstance(value, ClipFiles)}
 
     def files(self) -> dict[str, LocatedFile]:
         return {name: value for name, value in self.record.items() if type(value) is LocatedFile}
@@ -153,9 +189,10 @@ class Entry(NamedTuple):
         return {name: file for name, file in files.items() if file.parse is None and name not in own_files}
 
     def image_blobs(self) -> list[Blob]:
-        """The files of the record's images, of which the first sets the sample's size."""
+        """The files of the record's images, of which the first sets the sample's size. Of a clip, its first file."""
         images = (self.record.get(name) for name in self.schema.images)
-        return [image.blob for image in images if type(image) is LocatedFile]
+        stored = (image for image in images if isinstance(image, (LocatedFile, ClipFiles)))
+        return [image.blob if isinstance(image, LocatedFile) else image.first_file() for image in stored]
 
     def blobs_to_read(self, is_cached: bool) -> list[Blob]:
         """``is_cached`` says that the record's pictures are in memory already."""
@@ -199,70 +236,3 @@ def _usual_kind(name: str, kind: Kind) -> Kind:
     if type(kind) is Plain and isinstance(KINDS.get(name), Plain):
         return KINDS[name]
     return KINDS["classes"] if type(kind) is PerObject and name == "classes" else kind
-
-
-def check_record(record: Any, schema: Schema, locations: Locations, optional: Collection[str] = ()) -> Record:
-    """A copy of a user's record, in the schema's order and with its files located. It may lack ``optional`` fields."""
-    kinds = schema.kinds
-    if not isinstance(record, Mapping):
-        raise FieldMistake(f"A record must be a dict with the schema's fields, not a {type(record).__name__}.")
-    if record.keys() != kinds.keys():
-        leader = schema.points.get(schema.leaders.get("", ""))
-        _check_names(record, kinds, [*optional, "boxes"] if leader and leader.sets_boxes else optional)
-    image_name = next(iter(schema.images))
-    if record[image_name] is None:
-        raise FieldMistake(f"The record's {image_name!r} is None, but every sample needs its image.")
-    return {name: _located(name, record[name], kind, locations) for name, kind in kinds.items() if name in record}
-
-
-def _check_names(record: Mapping[Any, Any], kinds: Mapping[str, Kind], optional: Collection[str]) -> None:
-    lacking = [name for name in kinds if name not in record and name not in optional]
-    for name in record:
-        if name not in kinds:
-            advice = nearest(name, lacking) if lacking else "Give it a kind there, if only fields.Plain()."
-            raise FieldMistake(f"The record has {name!r}, which the source's schema lacks. {advice}")
-    if lacking:
-        raise FieldMistake(f"The record lacks {lacking[0]!r}, which is in the schema. Give None if a sample has none.")
-
-
-def _located(name: str, value: Any, kind: Kind, locations: Locations) -> Any:
-    """Each form of a file as a ``LocatedFile``. Any other value is returned."""
-    if type(value) is LocatedFile:
-        return value
-    if kind.per_object or not isinstance(kind, Raster):
-        if isinstance(value, File):
-            raise FieldMistake(f"{name!r} is a File, but {kind!r} reads no files. Give its values.")
-        return value
-    if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:  # Hugging Face's Image(decode=False)
-        value = value["bytes"] or value["path"]
-    if isinstance(value, (bytes, bytearray, memoryview)):
-        return LocatedFile(InMemory(value, f"The encoded {name}"))
-    if isinstance(value, (str, os.PathLike)):
-        value = File(value)
-    return LocatedFile(_blob_of(name, value, locations)) if isinstance(value, File) else value
-
-
-def _blob_of(name: str, file: File, locations: Locations) -> Blob:
-    if not isinstance(file.path, (str, os.PathLike)):
-        raise FieldMistake(f"The File of {name!r} needs a path or a URL, not a {type(file.path).__name__}.")
-    path = _locate(f"The path of {name!r}", os.fspath(file.path), locations)
-    start = file.start
-    stop = file.stop
-    if stop is None and start == 0:
-        return storage.file_at(path)
-    are_whole = all(isinstance(offset, (int, np.integer)) for offset in (start, 0 if stop is None else stop))
-    if not are_whole or start < 0 or (stop is not None and stop <= start):
-        raise FieldMistake(f"{name!r} is {file!r}, but start and stop must be byte offsets, with start below stop.")
-    return Extent(path, start=int(start), stop=None if stop is None else int(stop))
-
-
-def _locate(what: str, path: str, locations: Locations) -> str:
-    if ".zip/" in path.lower() or path.startswith("file:"):
-        return locations.enter(what, path)
-    if not is_url(path):
-        return path if path.startswith("/") else locations.locate(what, path)
-    # Locations remembers each URL that it is given, so it is given only the server's.
-    public, user, query = split_credentials(path)
-    scheme, _, rest = public.partition("://")
-    server = locations.locate(what, f"{scheme}://{user}{rest.partition('/')[0]}{query}")
-    return storage.beside(server, public)
