@@ -14,7 +14,7 @@ from mixfeed._batch.failures import Substitutes, Unusable, may_be_bad_sample, ma
 from mixfeed._batch.feed import Feed
 from mixfeed._batch.heartbeat import Heartbeat
 from mixfeed._decode.clip import Clip
-from mixfeed._decode.encoded import EncodedPicture
+from mixfeed._decode.picture import Picture
 from mixfeed._plan.job import Job
 from mixfeed._sample.layers import root_of
 from mixfeed._sample.renderer import Progress, Renderer
@@ -252,4 +252,4 @@ def _as_sample(item: Any) -> Sample:
 def _pictures_in(item: Any) -> list[Any]:
     item = item.values if type(item) is Sample else item
     values = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple) else [item]
-    return [picture for picture in map(root_of, values) if type(picture) in (EncodedPicture, Clip)]
+    return [root for root in map(root_of, values) if isinstance(root, (Picture, Clip)) and hasattr(root, "owner")]

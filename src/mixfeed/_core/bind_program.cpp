@@ -5,6 +5,7 @@
 
 #include "program.hpp"
 #include "python.hpp"
+#include "yuv.hpp"
 
 namespace mixfeed {
 namespace {
@@ -56,8 +57,8 @@ Image image_of(const Array& array) {
 // A program, and the arrays that it refers to.
 struct Bound {
   Program program;
-  std::vector<nb::ndarray<nb::ro>> arrays, supplied;
-  int supplied_row = -1;
+  std::vector<nb::ndarray<nb::ro>> arrays;
+  std::vector<std::pair<Id, nb::ndarray<nb::ro>>> supplied;
 
   Bound() = default;
   Bound(const Bound&) = delete;
@@ -155,15 +156,20 @@ void bind_running(nb::class_<Bound>& type) {
   type.def(
       "supply",
       [](Bound& self, const Pixels& pixels, int top, int left, int reduction) {
-        // A picture serves one row, so earlier rows' can go.
-        if (std::exchange(self.supplied_row, self.program.row()) != self.program.row()) self.supplied.clear();
-        self.supplied.emplace_back(pixels);
-        self.program.supply({image_of(pixels), top, left, reduction});
+        std::erase_if(self.supplied, [&](auto& entry) { return !self.program.holds(entry.first); });
+        self.supplied.emplace_back(self.program.supply({image_of(pixels), top, left, reduction}), pixels);
       },
       nb::arg().noconvert(), nb::arg(), nb::arg(), nb::arg());
   type.def("abandon_row", [](Bound& self, int row) { self.program.abandon_row(row); });
   type.def_prop_ro("row", [](const Bound& self) { return self.program.row(); });
   type.def_prop_ro("decoding_seconds", [](const Bound& self) { return self.program.decoding_seconds; });
+}
+
+void yuv_to_rgb(const Pixels& luma, const Pixels& blue, const Pixels& red, std::array<int, 2> shifts,
+                const decltype(Yuv::matrix)& matrix, int shown_width, RegionFields region, const WritablePixels& out) {
+  Yuv frame{{image_of(luma), image_of(blue), image_of(red)}, shifts[0], shifts[1], matrix, shown_width};
+  Image rgb = image_of(out);
+  without_gil([&] { to_rgb(frame, record_of<Region>(region), rgb); });
 }
 
 }  // namespace
@@ -174,6 +180,8 @@ void bind_program(nb::module_& module) {
   bind_images(type);
   bind_commands(type);
   bind_running(type);
+  module.def("yuv_to_rgb", yuv_to_rgb, nb::arg().noconvert(), nb::arg().noconvert(), nb::arg().noconvert(), nb::arg(),
+             nb::arg(), nb::arg(), nb::arg(), nb::arg().noconvert());
 }
 
 }  // namespace mixfeed

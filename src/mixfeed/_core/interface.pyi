@@ -70,3 +70,18 @@ class PngRows:
     @property
     def missing(self) -> int: ...
     def feed(self, piece: bytes, /) -> bool: ...
+
+# Video
+
+def yuv_to_rgb(
+    luma: np.ndarray,
+    blue: np.ndarray,
+    red: np.ndarray,
+    shifts: tuple[int, int],
+    matrix: Sequence[Sequence[float]],
+    shown_width: int,
+    region: Region,
+    out: np.ndarray,
+    /,
+) -> None:
+    """yuv.hpp explains it. The planes are (1, h, w), and ``out`` is (3, h, w)."""

@@ -137,7 +137,7 @@ std::optional<Program::Request> Program::run(Heartbeat* heartbeat) {
   return request_ = std::nullopt;
 }
 
-void Program::supply(const Patch& patch) {
+Program::Id Program::supply(const Patch& patch) {
   require(request_.has_value(), "no pixels were asked for");
   Slot& picture = slots_[request_->picture];
   require(patch.reduction == 1 || patch.reduction == picture.reduction, "the pixels have another scale");
@@ -147,7 +147,7 @@ void Program::supply(const Patch& patch) {
               patch.region().contains(picture.needed.reduced(patch.reduction)),
           "the pixels do not cover what was asked for");
   picture.patch = patch;
-  request_.reset();
+  return std::exchange(request_, std::nullopt)->picture;
 }
 
 void Program::abandon_row(int row) {

@@ -55,7 +55,9 @@ class Program {
   // heartbeat no longer wants.
 
   std::optional<Request> run(Heartbeat* heartbeat);
-  void supply(const Patch& patch);
+  // Answers the request, and returns its picture. The caller keeps the pixels alive for as long as `holds` says.
+  Id supply(const Patch& patch);
+  bool holds(Id picture) const { return slots_[picture].patch.pixels.data; }
   // The row at which running stopped.
   int row() const { return next_ < commands_.size() ? commands_[next_].row : static_cast<int>(rows_.size()) - 1; }
   // Drops what is left of a row's commands.

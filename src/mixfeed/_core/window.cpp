@@ -4,8 +4,6 @@
 #include <numbers>
 #include <vector>
 
-#include "convolve.hpp"
-
 namespace mixfeed {
 namespace {
 
@@ -38,29 +36,6 @@ double response(double distance, int radius) {
   }
   double angle = std::max(std::numbers::pi * distance, 1e-9);
   return 3 * std::sin(angle) * std::sin(angle / 3) / (angle * angle);
-}
-
-// Source pixels are counted from `axis.low`. All output pixels have as many taps, which keeps branches predictable.
-Taps taps_of(const Axis& axis, Filter filter) {
-  int radius = radius_on(axis, filter);
-  double stretch = std::max(axis.step, 1.0), support = radius * stretch, per_pixel = 1 / stretch;
-  Taps taps{whole_within(std::ceil(2 * support), 1, axis.high - axis.low), std::vector<int>(axis.count), {}};
-  taps.weights.resize(size_t(axis.count) * taps.count);
-  for (int i = 0; i < axis.count; ++i) {
-    double centre = axis.start + ((axis.is_flipped ? axis.count - 1 - i : i) + 0.5) * axis.step;
-    int first = whole_within(radius ? centre - support + 0.5 : centre, axis.low, axis.high - taps.count);
-    taps.firsts[i] = first - axis.low;
-    double *weights = &taps.weights[size_t(i) * taps.count], total = 0;
-    for (int tap = 0; tap < taps.count; ++tap)
-      total += weights[tap] = response(std::abs(first + tap + 0.5 - centre) * per_pixel, radius);
-    if (total < 0.1) {  // no filter, or a centre so far outside the source that the filter misses it
-      std::fill_n(weights, taps.count, 0.0);
-      total = weights[whole_within(centre - first, 0, taps.count - 1)] = 1;
-    }
-    double scale = 1 / total;
-    for (int tap = 0; tap < taps.count; ++tap) weights[tap] *= scale;
-  }
-  return taps;
 }
 
 // Whether to resample down the columns before resampling across the rows.
@@ -124,6 +99,28 @@ void check_axis(const Axis& axis, int source_length, int out_length) {
 }
 
 }  // namespace
+
+Taps taps_of(const Axis& axis, Filter filter) {
+  int radius = radius_on(axis, filter);
+  double stretch = std::max(axis.step, 1.0), support = radius * stretch, per_pixel = 1 / stretch;
+  Taps taps{whole_within(std::ceil(2 * support), 1, axis.high - axis.low), std::vector<int>(axis.count), {}};
+  taps.weights.resize(size_t(axis.count) * taps.count);
+  for (int i = 0; i < axis.count; ++i) {
+    double centre = axis.start + ((axis.is_flipped ? axis.count - 1 - i : i) + 0.5) * axis.step;
+    int first = whole_within(radius ? centre - support + 0.5 : centre, axis.low, axis.high - taps.count);
+    taps.firsts[i] = first - axis.low;
+    double *weights = &taps.weights[size_t(i) * taps.count], total = 0;
+    for (int tap = 0; tap < taps.count; ++tap)
+      total += weights[tap] = response(std::abs(first + tap + 0.5 - centre) * per_pixel, radius);
+    if (total < 0.1) {  // no filter, or a centre so far outside the source that the filter misses it
+      std::fill_n(weights, taps.count, 0.0);
+      total = weights[whole_within(centre - first, 0, taps.count - 1)] = 1;
+    }
+    double scale = 1 / total;
+    for (int tap = 0; tap < taps.count; ++tap) weights[tap] *= scale;
+  }
+  return taps;
+}
 
 bool Axis::resamples() const { return step != 1 || start != std::floor(start); }
 

@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "convolve.hpp"
 #include "copy.hpp"
 #include "image.hpp"
 
@@ -30,6 +31,9 @@ struct Axis {
   // The source pixel under the centre of this pixel of content, counted as if the axis were not flipped.
   int nearest_to(int place) const;
 };
+
+// Source pixels are counted from `axis.low`. All output pixels have as many taps, which keeps branches predictable.
+Taps taps_of(const Axis& axis, Filter filter);
 
 // If `is_transposed`, `y` runs along the source's columns.
 struct Window {

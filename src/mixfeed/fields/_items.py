@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +15,8 @@ from mixfeed._base.log import warn
 from mixfeed._decode.clip import Clip
 from mixfeed._decode.encoded import Decoding, EncodedPicture
 from mixfeed._decode.picture import Picture, Planes
-from mixfeed._storage.files import Extent
+from mixfeed._decode.video import HEAD_SIZE, VideoIndex, is_video, open_video, scan_video
+from mixfeed._storage.files import Extent, read_start
 from mixfeed._storage.url import is_url
 from mixfeed.fields._arrays import dtype_of, is_raster, shape_of, torchvision_type
 from mixfeed.fields._frames import clip_of_images
@@ -23,6 +25,7 @@ from mixfeed.fields._kind import Kind, Raster
 from mixfeed.fields._rasters import Image, Mask
 
 _OTHER_IMAGE_KEYS = ("img", "jpg", "jpeg", "png", "webp", "picture", "photo", "rgb")
+_UNNAMED = "The encoded image"
 _MASK = Mask()
 _FILES = (str, os.PathLike, bytes, bytearray, memoryview)
 
@@ -104,23 +107,58 @@ def _is_mask(raster: Any) -> bool:
 
 
 def _opened(value: Any, kind: Raster, decoding: Decoding | None, takes_text: bool = True) -> Any:
-    """A file's bytes or path as a picture, and an image's frames as a clip. Any other value is returned."""
+    """A file's bytes or path as a picture, and a video or frames as a clip. Any other value is returned."""
     if isinstance(value, (list, tuple)) and any(isinstance(frame, _FILES) for frame in value):
         return _clip_of_files(value, kind, decoding) if takes_text or not isinstance(value[0], str) else value
     if kind.is_image and (isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) == 4):
         return clip_of_images(value) or value
-    name = "The encoded image"
+    name = _UNNAMED
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:  # Hugging Face's Image(decode=False)
         name = value["path"] or name
         value = value["bytes"] or value["path"]
     if isinstance(value, (bytes, bytearray, memoryview)):
-        return _picture(np.frombuffer(bytearray(value), np.uint8), name, kind, decoding)
+        data = np.frombuffer(bytearray(value), np.uint8)
+        if _is_read_as_video(kind) and is_video(data[:HEAD_SIZE].tobytes()):
+            return _video_of_bytes(data, "The encoded video" if name is _UNNAMED else name, decoding)
+        return _picture(data, name, kind, decoding)
     if isinstance(value, os.PathLike) or (isinstance(value, str) and takes_text):
         path = os.fsdecode(value)
         if is_url(path):
             raise MixfeedError("A dataset of your own can give a local path or bytes, but not a URL. Fetch it first.")
+        if _is_read_as_video(kind) and _is_video_file(path):
+            return _video_of_file(path, decoding)
         return _picture(Extent(path).read(), path, kind, decoding)
     return value
+
+
+def _is_read_as_video(kind: Raster) -> bool:
+    """Compression would blur a mask's values."""
+    return kind.is_image and not kind.has_own_files
+
+
+def _is_video_file(path: str) -> bool:
+    """An image's usual endings save it a second read."""
+    return not path.lower().endswith((".jpg", ".jpeg", ".png")) and is_video(read_start(Extent(path), HEAD_SIZE))
+
+
+def _video_of_bytes(data: np.ndarray, name: str, decoding: Decoding | None) -> Clip:
+    index = scan_video(io.BytesIO(data.data), name)
+    return open_video(index, lambda ranges: [data[start:stop] for start, stop in ranges], name, decoding)
+
+
+def _video_of_file(path: str, decoding: Decoding | None) -> Clip:
+    def read_ranges(ranges: list[tuple[int, int]]) -> list[np.ndarray]:
+        return [Extent(path, start=start, stop=stop).read() for start, stop in ranges]
+
+    status = os.stat(path)
+    index = _scanned(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return open_video(VideoIndex.from_bytes(index), read_ranges, path, decoding)
+
+
+@functools.lru_cache(maxsize=1024)
+def _scanned(path: str, version: tuple[int, ...]) -> bytes:
+    with open(path, "rb") as file:
+        return scan_video(file, path).to_bytes()
 
 
 def _clip_of_files(files: Sequence[Any], kind: Raster, decoding: Decoding | None) -> Clip:
