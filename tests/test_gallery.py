@@ -18,7 +18,7 @@ def gallery():
 def test_every_public_transform_has_an_example(gallery):
     examples = [example for section in gallery.SECTIONS.values() for example in section]
     assert sorted(example.name for example in examples) == sorted(
-        {*T.__all__} - {"Draw", "Sample", "Transform", "RandomFrames", "UniformFrames"}
+        {*T.__all__} - {"Draw", "Sample", "Transform", "MiddleTarget", "RandomFrames", "UniformFrames"}
     ), "Add it to scripts/gallery.py."
     assert all(f"T.{example.name}(" in example.call for example in examples)
 

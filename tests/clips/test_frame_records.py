@@ -20,7 +20,8 @@ class Videos(Source):
     def __init__(self, root, **options):
         super().__init__(**options)
         self.root = root
-        self.schema = dict(image=fields.Image(), target=fields.Image(), mask=fields.Mask(), boxes=fields.Boxes())
+        self.schema = {"image": fields.Image(), "target": fields.Image()}
+        self.schema |= {"mask": fields.Mask(), "boxes": fields.Boxes()}
 
     def __len__(self):
         return 2

@@ -95,7 +95,7 @@ def _find_clips(values: dict[str, Any], declared: Declared, length: int, size: S
     """Beside a clip, make a ``Clip`` of each other value that has a picture for each frame."""
     for name, value in values.items():
         kind = declared.kinds.get(name) or KINDS.get(name)
-        if kind is None and "masks" in str(name):
+        if (kind is None and "masks" in str(name)) or getattr(kind, "is_of_middle_frame", False):
             continue
         if kind is None or (isinstance(kind, Raster) and not kind.per_object):
             is_image = isinstance(kind, Image) or torchvision_type(value) == "Video"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from mixfeed._sample.layers import Layer, frame_of, with_roots
 from mixfeed._sample.pending import Pending
 from mixfeed.fields._arrays import has_rows
 from mixfeed.fields._frames import for_stills, repeated, take_frames
-from mixfeed.fields._kind import Points
+from mixfeed.fields._kind import Points, Raster
 from mixfeed.fields._rasters import Outline, as_drawables
 
 
@@ -55,6 +56,29 @@ def pick(sample: Pending, numbers: np.ndarray) -> None:
         sample.visibility = sample.visibility[:, numbers]
     if "visible" in schema.frame_axes:
         sample.select(np.flatnonzero(values["visible"].any(axis=1)), "")
+
+
+def keep_middle(sample: Pending, name: str) -> None:
+    """Put an image's middle frame in all its places, so that no other is read. A batch has it once."""
+    if sample.schema.is_clip:
+        middle = np.full(sample.length, sample.length // 2)
+        sample.values[name] = with_roots(sample.values[name], lambda clip: clip.pick(middle))
+    sample.schema = sample.schema.with_kind(name, _of_middle_frame(sample.schema.images[name]))
+
+
+@functools.lru_cache(maxsize=64)  # rows that get the same kind go on sharing a schema
+def _of_middle_frame(kind: Raster) -> Raster:
+    return kind.replace(is_of_middle_frame=True)
+
+
+def check_middle_stays(sample: Pending, numbers: Sequence[int] | np.ndarray) -> None:
+    """For frames that are about to be picked."""
+    for name, kind in sample.schema.images.items():
+        if kind.is_of_middle_frame and numbers[len(numbers) // 2] != sample.length // 2:
+            raise MixfeedError(
+                f"{name!r} is known only for the middle one of {sample.length} frames, but another would become the "
+                f"middle. Pick all {sample.length}, or if the chain has MiddleTarget, put that after the picking."
+            )
 
 
 def lengthen(sample: Pending, length: int) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from mixfeed._base.arguments import check_choice
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._sample.drawing import draw_bitmaps, draw_values, keep_decoded
-from mixfeed._sample.frames import pick
+from mixfeed._sample.frames import check_middle_stays, pick
 from mixfeed._sample.geometry import Affine, Rectangle, Warp, Window
 from mixfeed._sample.layers import Layer, clip_in
 from mixfeed._sample.operations import (
@@ -246,6 +246,7 @@ class Sample(Pending):
             raise MixfeedError(f"pick_frames takes a list of whole numbers, not {numbers!r}.")
         if chosen.min() < 0 or chosen.max() >= self.length:
             raise MixfeedError(f"pick_frames was given {chosen.tolist()}, but the clip has {self.length} frames.")
+        check_middle_stays(self, chosen)
         pick(self, chosen)
 
     def keep_objects(self, objects: ArrayLike) -> None:

@@ -22,6 +22,7 @@ from mixfeed._sample.layers import (
     PixelType,
     bits,
     distinct_kinds,
+    frame_of,
     pixel_type,
     torch_dtype,
     working_dtype,
@@ -186,6 +187,10 @@ class Table:
 
     def _images(self, name: str, kind: Raster, layers: Sequence[Layer | None], example: Layer) -> Any:
         """(B, C, H, W) or (B, T, C, H, W), padded with 0."""
+        frames = self._frames
+        if frames and kind.is_of_middle_frame:  # which stands in every place
+            frames = ()
+            layers = [frame_of(layer, 0) for layer in layers]
         present = [layer for layer in layers if layer is not None]
         if not present:
             present = [Layer(example.source, Window(*self._size).scaled(kind.upscale), format=example.format)]
@@ -193,10 +198,10 @@ class Table:
         height = _rounded_up(max(layer.height for layer in present), self._multiple * kind.upscale)
         width = _rounded_up(max(layer.width for layer in present), self._multiple * kind.upscale)
         if dtype not in HALVES and torch_dtype(working_dtype(dtype)) != dtype:  # the core cannot write this dtype
-            return self._values(kind, layers, pixels, "chw", (height, width))
+            return self._values(kind, layers, pixels, "chw", (height, width), frames)
         later = _common_rgb_format(present) if self._convert_later else None
         dtype = torch.uint8 if later else dtype
-        tensor, done = self._image_memory((len(layers), *self._frames, channels, height, width), dtype)
+        tensor, done = self._image_memory((len(layers), *frames, channels, height, width), dtype)
         memory = bits(tensor)
 
         def draw(renderer: Renderer, row: int) -> None:
@@ -220,14 +225,20 @@ class Table:
         axes = next((own.axes for schema in self._schemas if (own := schema.maps.get(name)) and own.axes), kind.axes)
         if axes is None or (axes == "hw" and pixels.channels > 1):
             axes = "hw" if pixels.channels == 1 else "chw"
-        return self._values(kind, layers, pixels, axes, self._size)
+        return self._values(kind, layers, pixels, axes, self._size, self._frames)
 
     def _values(
-        self, kind: Raster, layers: Sequence[Layer | None], pixels: PixelType, axes: str, size: tuple[int, int]
+        self,
+        kind: Raster,
+        layers: Sequence[Layer | None],
+        pixels: PixelType,
+        axes: str,
+        size: tuple[int, int],
+        frames: tuple[int, ...],
     ) -> torch.Tensor:
         """Stacked, with each row in the order of ``axes`` and padded with its own fill."""
         lengths = {"c": pixels.channels, "h": size[0], "w": size[1]}
-        tensor = self._allocate((len(layers), *self._frames, *(lengths[axis] for axis in axes)), pixels.dtype)
+        tensor = self._allocate((len(layers), *frames, *(lengths[axis] for axis in axes)), pixels.dtype)
         memory = bits(tensor)
         memory = memory[..., None, :, :] if axes == "hw" else np.moveaxis(memory, axes.index("c") - 3, -3)
         filter = filter_of(kind)

@@ -250,6 +250,7 @@ class Raster(Kind):
         channels: The number that a batch has if no sample has a value.
         is_image: Whether colour transforms and ``Normalize`` touch it.
         upscale: For an image: how many times the first image's size it has.
+        is_of_middle_frame: For a clip's further image: whether a batch has only the middle frame's, with no axis T.
     """
 
     interpolation: Interpolation | None = "nearest"
@@ -258,6 +259,7 @@ class Raster(Kind):
     channels = 1
     is_image = False
     upscale = 1
+    is_of_middle_frame = False
     _is_prepared = False
 
     def read(self, data: bytes) -> np.ndarray:

@@ -64,7 +64,7 @@ class Image(Raster):
         return picture
 
     def can_collate(self, other: Kind) -> bool:
-        return isinstance(other, Image)
+        return isinstance(other, Image) and other.is_of_middle_frame == self.is_of_middle_frame
 
     def _from_pillow(self, name: str, image: PIL.Image.Image) -> Picture | Planes:
         is_deep = image.mode[0] in "FI"

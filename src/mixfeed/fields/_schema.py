@@ -234,6 +234,8 @@ def _wider_kind(name: str, first: Kind, second: Kind) -> Kind:
     for kind, other in ((first, second), (second, first)):
         if kind.can_collate(other):
             return kind
+    if isinstance(first, Image) and isinstance(second, Image):
+        raise MixfeedError(f"{name!r} is the middle frame's in only some rows. Give every part's chain MiddleTarget().")
     if isinstance(first, Raster) and isinstance(second, Raster) and type(first) is type(second):
         raise MixfeedError(
             f"{name!r} has the axes {first.axes} in one row and {second.axes} in another. Transpose one in its dataset."

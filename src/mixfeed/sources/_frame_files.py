@@ -37,6 +37,20 @@ class FrameFiles(ClipFiles):
         self.file_at = file_at
         self._size = size
 
+    @classmethod
+    def named(
+        cls, names: Sequence[str], blob_of: Callable[[str], Blob], size: Sequence[int] = (0, 0), **reading: Any
+    ) -> FrameFiles:
+        """From an index, where an empty name is no file and a size of zeros is not known.
+
+        ``reading`` is passed to each ``LocatedFile``.
+        """
+
+        def file_at(place: int) -> LocatedFile | None:
+            return LocatedFile(blob_of(names[place]), **reading) if names[place] else None
+
+        return cls(len(names), file_at, (int(size[0]), int(size[1])) if size[0] else None)
+
     def open(self, kind: Raster, entry: Entry, read: Read, decoding: Decoding) -> Clip:
         size = self._size
         known: dict[int, Any] = {}

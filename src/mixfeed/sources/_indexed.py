@@ -67,7 +67,7 @@ class Indexed(Source):
             sizes = self._indexed_sizes()
             return sizes if sizes is None or sizes.all() else np.where(sizes > 0, sizes, self._sizes_in_headers())
         if name != "labels":
-            return None
+            return columns.get(name) if name == "lengths" else None
         if "labels" in columns:
             return columns["labels"]
         lists = next((lists for lists in ("classes", "tags") if len(columns.get(lists, ()))), None)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +19,16 @@ from mixfeed._index.lists import read_lines, unquote
 from mixfeed._index.matching import Match, Side, check_template, complete, fill, list_sides, strip
 from mixfeed._storage import files as storage
 from mixfeed.fields import Mask
+from mixfeed.sources._frame_files import FrameFiles
+from mixfeed.sources._frame_folders import (
+    Listed,
+    find_videos,
+    frame_columns,
+    frames_in,
+    listed_videos,
+    measure_videos,
+    pack_frames,
+)
 from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._masks import look_at_masks, mask_kind, mask_reader
 from mixfeed.sources._records import LocatedFile, Record
@@ -86,6 +97,8 @@ class MaskFolder(Masked):
         images: The folder of images, at any depth.
         masks: The folder of masks. It may be the images' own, if the templates tell them apart.
         names: A text file with a line for each image to use, such as VOC's ``ImageSets/Segmentation/train.txt``.
+        clips: Each folder of frames is a sample, as in DAVIS and YouTube-VOS, and ``names`` lists folders. ``mask`` is
+            ``(T, H, W)``, and is all ``ignore_index`` in a frame that has none.
         template: A mask's name, with ``{}`` for its image's. Endings are left out of both.
         image_template: The part of an image's name that stands for ``{}``, such as ``"{}_sat"``.
         colours: For masks that are painted: each label's ``(red, green, blue)`` or ``"#rrggbb"``, as a list; or a
@@ -109,6 +122,7 @@ class MaskFolder(Masked):
         masks: PathOrUrl,
         *,
         names: PathOrUrl | None = None,
+        clips: bool = False,
         template: str = "{}",
         image_template: str = "{}",
         colours: Any = None,
@@ -127,6 +141,7 @@ class MaskFolder(Masked):
         listing = None if names is None else self._locations.file("MaskFolder's names", names)
         templates = check_template("image_template", image_template), check_template("template", template)
         check_choice("missing", missing, ("error", "skip"))
+        self._caches_frames = self._gives_clips = check_flag("clips", clips)
         space = check_classes(classes)
         self._to_values, painted_classes = mask_reader(colours, channel)
         kind = mask_kind(
@@ -137,10 +152,25 @@ class MaskFolder(Masked):
         )
         self._set_labels(kind)
 
-        key = ["MaskFolder", self._images, self._masks, listing, templates, missing]
+        key = ["MaskFolder", self._images, self._masks, listing, templates, missing, *(["clips"] if clips else [])]
         self._open(self._images, key, lambda build_log: self._build(listing, templates, missing, build_log))
         self.classes = space.names if space else painted_classes
-        look_at_masks(self, lambda row: Masked.record(self, row)["mask"])
+        look_at_masks(self, self._first_mask)
+
+    def record(self, index: int) -> Record:
+        if not self._gives_clips:
+            return super().record(index)
+        frames, masks = (frames_in(self._rows[name], index) for name in ("frames", "masks"))
+        size = self._index.columns["sizes"][index]
+        return {
+            "image": FrameFiles.named(frames, functools.partial(storage.file_in, self._images), size),
+            "mask": FrameFiles.named(masks, functools.partial(storage.file_in, self._masks), to_values=self._to_values),
+            "id": self._names.string(index),
+        }
+
+    def _first_mask(self, row: int) -> LocatedFile:
+        mask = MaskFolder.record(self, row)["mask"]
+        return LocatedFile(mask.first_file(), to_values=self._to_values) if self._gives_clips else mask
 
     def _build(
         self, listing: str | None, templates: tuple[str, str], missing: Missing, build_log: BuildLog
@@ -154,11 +184,49 @@ class MaskFolder(Masked):
             core = image and strip(image_template, bare(image))
             return core and masks.find(fill(template, core), ".png")
 
+        if self._gives_clips:
+            return self._index_videos(sides, listing, image_template, mask_of, missing, build_log)
         chosen = _chosen(images, listing, image_template, build_log)
         matches = (Match(image, mask_of(image), called) for image, called in chosen)
         advice = "Check template=, or name the images to use with names="
+        if all("/" in name for name in images.names):
+            advice = f"If the folders are videos, pass clips=True. {advice}"
         pairs = complete(matches, sides, listed=bool(listing), missing=missing, advice=advice, build_log=build_log)
         return self._indexed(pairs)
+
+    def _index_videos(
+        self,
+        sides: tuple[Side, Side],
+        listing: str | None,
+        image_template: str,
+        mask_of: Callable[[str], str | None],
+        missing: Missing,
+        build_log: BuildLog,
+    ) -> tuple[Columns, dict[str, Any]]:
+        """A frame needs no mask, but a video needs one, and each mask needs its frame."""
+        images, masks = sides
+        videos = find_videos(images.place, images.names, "image_template", image_template, build_log)
+        chosen = [Listed(video, None, f"{images.place}/{video}") for video in videos]
+        if listing:
+            chosen = listed_videos(listing, Side(images.place, list(videos)), build_log)
+        own_masks = {video: [mask_of(frame) or "" for frame in videos[video]] for video, _, _ in chosen if video}
+        claimed = {mask for own in own_masks.values() for mask in own}
+
+        def matches() -> Iterator[Match]:
+            for video, _, called in chosen:
+                yield Match(video, video if video and any(own_masks[video]) else None, called)
+            for mask in masks.names:
+                if mask not in claimed and (not listing or mask.rpartition("/")[0] in own_masks):
+                    yield Match(None, mask, f"{masks.place}/{mask}")
+
+        advice = "Check template=, or name the videos to use with names="
+        pairs = complete(matches(), sides, listed=True, missing=missing, advice=advice, build_log=build_log)
+        names = [video for video, _ in pairs]
+        frames = [videos[name] for name in names]
+        blob_of = functools.partial(storage.file_in, self._images)
+        columns = pack_strings("names", names) | pack_frames("masks", map(own_masks.__getitem__, names))
+        columns |= frame_columns(frames, measure_videos(frames, blob_of, self._interpretation.exif, build_log))
+        return columns, {"identity": identity_of(columns, "names", "lengths")}
 
 
 def _chosen(images: Side, listing: str | None, template: str, build_log: BuildLog) -> list[tuple[str | None, str]]:

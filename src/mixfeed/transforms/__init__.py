@@ -25,7 +25,7 @@ from mixfeed.transforms._crops import (
     RandomZoomOut,
 )
 from mixfeed.transforms._draw import Draw
-from mixfeed.transforms._frames import RandomFrames, UniformFrames
+from mixfeed.transforms._frames import MiddleTarget, RandomFrames, UniformFrames
 from mixfeed.transforms._libraries import OnImage
 from mixfeed.transforms._mixing import CopyPaste, CutMix, MixUp, Mosaic
 from mixfeed.transforms._objects import SanitizeBoxes
@@ -50,6 +50,7 @@ __all__ = [
     "Draw",
     "GaussianBlur",
     "Letterbox",
+    "MiddleTarget",
     "MixUp",
     "Mosaic",
     "Normalize",

@@ -9,6 +9,7 @@ import numpy as np
 
 from mixfeed._base.arguments import check_flag, check_int, check_number, check_positive, is_sequence
 from mixfeed._base.errors import MixfeedError
+from mixfeed._sample.frames import keep_middle
 from mixfeed._sample.sample import Sample
 from mixfeed.transforms._draw import Draw
 from mixfeed.transforms._transform import Transform
@@ -113,3 +114,25 @@ class UniformFrames(_Picker):
         else:
             numbers = (2 * segments + 1) * length // (2 * self.count)
         sample.pick_frames(numbers)
+
+
+class MiddleTarget(Transform):
+    """Keep only the middle frame of a pair's ``target``, as EDVR is trained. Its other frames are never read.
+
+    A batch's ``target`` is then ``(B, 3, H, W)``, and belongs to ``frames[:, T // 2]``.
+
+    Example:
+        ``[RandomFrames(5), MiddleTarget(), RandomCrop(256)]``
+    """
+
+    moves = False
+    crops = False
+    needs_levels = False
+
+    def check(self, sample: Sample) -> None:
+        if "target" not in sample.schema.images or sample.schema.image_name == "target":
+            raise MixfeedError("MiddleTarget needs pairs, with an image called 'target', such as Paired gives.")
+
+    def apply(self, sample: Sample, draw: Draw) -> None:
+        self.check(sample)
+        keep_middle(sample, "target")

@@ -13,11 +13,12 @@ import msgspec
 import numpy as np
 
 from mixfeed._base import text as _text
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import SourceError, with_remedy
 from mixfeed._index.index import BuildLog
 from mixfeed._index.lists import read_annotations
 from mixfeed._index.matching import Finder
 from mixfeed.sources._annotated import Images, OwnClasses
+from mixfeed.sources._coco.tracks import read_track_file, with_frames_as_images
 from mixfeed.sources._objects import LONGEST_SIDE
 
 Id = int | float | str
@@ -84,16 +85,19 @@ class File(msgspec.Struct):
         return bool(self.annotations and self.annotations[0].segments_info)
 
 
-def read_file(path: str, build_log: BuildLog, object_keys: Sequence[str] = (), image_keys: Sequence[str] = ()) -> File:
-    """The content of a file, with these further keys kept for ``extra_field``."""
+def read_file(
+    path: str, build_log: BuildLog, object_keys: Sequence[str] = (), image_keys: Sequence[str] = (), clips: bool = False
+) -> File:
+    """The content of a file, with these further keys kept for ``extra_field``. With ``clips``, images are frames."""
     fields = [
         ("images", list[_with_keys(Image, image_keys)]),  # type: ignore[misc]
         ("annotations", list[_with_keys(Annotation, object_keys)] | None, None),  # type: ignore[misc]
+        *([("videos", list[Image] | None, None)] if clips else []),
     ]
     decoder = msgspec.json.Decoder(msgspec.defstruct("File", fields, bases=(File,)), strict=False)  # type: ignore[arg-type]
     for attempt in _repairs(read_annotations(path, build_log), path, build_log.encoding):
         try:
-            return decoder.decode(attempt)  # type: ignore[return-value]
+            return _decode(decoder, attempt, clips)
         except msgspec.ValidationError as error:
             raise SourceError(
                 f"it is JSON, but not in the COCO format: {error}. "
@@ -104,6 +108,34 @@ def read_file(path: str, build_log: BuildLog, object_keys: Sequence[str] = (), i
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             failure = error
     raise SourceError(f"it is not valid JSON: {_explain(failure, attempt)}. Mend it, or export it again.") from failure
+
+
+def _decode(decoder: msgspec.json.Decoder[Any], data: bytes, clips: bool) -> File:
+    try:
+        file = decoder.decode(data)
+    except msgspec.ValidationError:
+        tracks = read_track_file(data)
+        if tracks is None:
+            raise
+        if not clips:
+            problem = "it lists videos and their tracks, as YouTube-VIS does."
+            advice = "Pass clips=True; for a still of each frame, then call as_frames()."
+            raise with_remedy(SourceError(f"{problem} {advice}"), clips=True) from None
+        file = decoder.decode(with_frames_as_images(tracks))
+    if clips and file.videos:
+        _inherit(file.images, file.videos)
+    return file
+
+
+def _inherit(frames: Sequence[Image], videos: Sequence[Image]) -> None:
+    """TAO writes once, for each video, what holds for all of its frames."""
+    by_id = {canonical(video.id): video for video in videos}
+    for frame in frames:
+        id = extra_field(frame, "video_id")
+        video = by_id.get(canonical(id)) if isinstance(id, (int, float, str)) else None
+        for key in ("height", "width", *_LVIS_KEYS.values()) if video else ():
+            if getattr(frame, key) is None:
+                setattr(frame, key, getattr(video, key))
 
 
 def extra_field(entry: Image | Annotation, key: str) -> Any:
@@ -226,15 +258,15 @@ class _RowsById(dict):
     """Each entry's row, whichever way its id is spelt. An unknown id gives -1."""
 
     def __init__(self, entries: Sequence[Any]) -> None:
-        super().__init__((_canonical(entry.id), row) for row, entry in enumerate(entries))
+        super().__init__((canonical(entry.id), row) for row, entry in enumerate(entries))
 
     def __missing__(self, id: Id | None) -> int:
-        row = -1 if id is None else self.get(_canonical(id), -1)
+        row = -1 if id is None else self.get(canonical(id), -1)
         self[id] = row
         return row
 
 
-def _canonical(id: Id) -> int | str:
+def canonical(id: Id) -> int | str:
     """One spelling for 7, 7.0 and "7"."""
     if isinstance(id, str):
         return int(id) if id.isascii() and id.isdigit() and len(id) < 100 else id
@@ -245,7 +277,7 @@ def _in_id_order(entries: Sequence[Any], kind: str, field: str, build_log: Build
     """Numbers come before names. Entries that share an id are merged if they agree in ``field``."""
     unique: dict[int | str, Any] = {}
     for entry in entries:
-        first = unique.setdefault(_canonical(entry.id), entry)
+        first = unique.setdefault(canonical(entry.id), entry)
         if first is entry:
             continue
         if getattr(first, field) != getattr(entry, field):

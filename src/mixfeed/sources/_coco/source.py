@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
@@ -21,7 +22,9 @@ from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import training_sibling
 from mixfeed._storage import files as storage
 from mixfeed.sources._annotated import Annotated, Choices, build_index, check_field_names
+from mixfeed.sources._coco.clips import IMAGE_KEYS, OBJECT_KEYS, Videos, clip_kinds, lay_out_tracks, track_labels
 from mixfeed.sources._coco.file import (
+    File,
     Tables,
     captions_of,
     class_lists_of,
@@ -30,6 +33,9 @@ from mixfeed.sources._coco.file import (
     images_of,
     read_file,
 )
+from mixfeed.sources._frame_files import FrameFiles
+from mixfeed.sources._frame_folders import frames_in
+from mixfeed.sources._labels import LabelLists
 from mixfeed.sources._objects import (
     TURNED_NOTE,
     BadObjects,
@@ -42,6 +48,7 @@ from mixfeed.sources._objects import (
     read_boxes,
     read_segmentation,
 )
+from mixfeed.sources._records import Record
 from mixfeed.sources._source import Storage
 
 _LARGEST_COMPARED = 64 << 20  # bytes. Reading a larger training file would slow the opening of its validation file.
@@ -63,6 +70,9 @@ class Coco(Annotated):
         images: The folder that its file names are relative to. The default is the JSON file's own.
         masks: Add ``instance_masks``, bool ``(n, H, W)``.
         keypoints: Add ``keypoints``, float32 ``(n, K, 3)``: x, y and visibility.
+        clips: Each video is a sample, as in YouTube-VIS, OVIS, COCO-VID and TAO, with all its frames. Objects have a
+            row for each track and an entry for each frame, such as ``(n, T, 4)``, beside ``visible`` and ``tracks``.
+            The other arguments then leave out whole videos, and further fields have an entry for each frame.
         min_keypoints: Leave out images with fewer labelled keypoints than this.
         keep_empty: Keep images that have no object, tag or caption. By default, only an ``EvalLoader`` does.
         missing: ``"error"``, or ``"skip"`` to leave out images that are absent, and annotations of unlisted ones.
@@ -95,6 +105,7 @@ class Coco(Annotated):
         images: PathOrUrl | None = None,
         masks: bool = False,
         keypoints: bool = False,
+        clips: bool = False,
         min_keypoints: int = 0,
         keep_empty: bool | None = None,
         missing: Missing = "error",
@@ -126,25 +137,46 @@ class Coco(Annotated):
         for name in set(options.fields.values()) & set(own_fields.values()):
             raise SourceError(f"object_fields and image_fields both give {name!r}. Rename one, with a mapping.")
 
+        self._caches_frames = self._gives_clips = check_flag("clips", clips)
+        for name in {*options.fields.values(), *own_fields.values()} & {"frames", "visible", "tracks"} if clips else ():
+            raise SourceError(f"A clip has {name!r} already. Rename that field, with a mapping.")
+
         self._path = path
         self._options = options
         self._image_fields = own_fields
         self._gives_keypoints = bool(keypoints)
         self._min_keypoints = min_keypoints
         key = ["Coco", path, self._root, options, own_fields, bool(keypoints), min_keypoints]
+        key += ["clips"] if clips else []
         self._open_annotations(path, key, choices, swap)
         self.category_ids: list[int | str | None] = list(self._index.facts["category_ids"])
+        if clips:
+            self.schema = clip_kinds(self.schema, self._index)
+
+    def record(self, index: int) -> Record:
+        record = super().record(index)
+        if self._gives_clips:
+            names = frames_in(self._rows["frames"], index)
+            size = self._index.columns["sizes"][index]
+            blob_of = functools.partial(storage.file_in, self._root)
+            record["image"] = FrameFiles.named(names, blob_of, size, annotated_size=record["image"].annotated_size)
+            lay_out_tracks(record, self.schema, self._index, index)
+        return record
+
+    def column(self, name: str) -> Any:
+        labels = track_labels(self._index.columns) if name == "labels" else None
+        return super().column(name) if labels is None else LabelLists(labels)
 
     def _build(self, build_log: BuildLog) -> tuple[Columns, dict[str, Any]]:
         options = self._options
-        file = read_file(self._path, build_log, list(options.fields), list(self._image_fields))
+        file = _read(self._path, build_log, self._gives_clips, list(options.fields), list(self._image_fields))
         if file.is_panoptic:
             raise SourceError("it is a panoptic file, with `segments_info`. Read it with sources.CocoPanoptic.")
         tables = Tables(file, build_log)
         if self._choices.missing == "error":
             tables.doubt_strays()
         if self._choices.space is None:
-            _compare_with_training(self._path, classes_of(tables).names or [], build_log)
+            _compare_with_training(self._path, classes_of(tables).names or [], self._gives_clips, build_log)
         boxes = boxes_of(tables, options.style)
         images = images_of(tables, self._root)
         images.class_lists = class_lists_of(tables, boxes.is_object)
@@ -153,21 +185,32 @@ class Coco(Annotated):
         if captions:
             images.fields["captions"] = captions
         describes_whole_images = not boxes.is_object.any() and (captions or "tags" in images.class_lists)
-        objects = None if describes_whole_images and not self._min_keypoints else objects_of(tables, boxes, options)
+        videos = Videos(tables, images, self._interpretation.exif) if self._gives_clips else None
+        images = videos.as_images() if videos else images
+        has_objects = not describes_whole_images or self._min_keypoints
+        objects = objects_of(tables, boxes, options, videos) if has_objects else None
         columns, facts = build_index(images, objects, classes_of(tables), self._choices, build_log, self._min_keypoints)
         if not self._gives_keypoints:
             columns.pop("keypoints", None)
+        if videos:
+            videos.add_frames(columns)
         return columns, facts
 
 
-def _compare_with_training(path: str, names: list[str], build_log: BuildLog) -> None:
+def _read(path: str, build_log: BuildLog, clips: bool, object_keys: list[str], image_keys: list[str]) -> File:
+    if not clips:
+        return read_file(path, build_log, object_keys, image_keys)
+    return read_file(path, build_log, [*object_keys, *OBJECT_KEYS], [*image_keys, *IMAGE_KEYS], clips=True)
+
+
+def _compare_with_training(path: str, names: list[str], clips: bool, build_log: BuildLog) -> None:
     """Some tools list in each split's file only the categories that it uses, and labels count those that are listed."""
     training = training_sibling(path)
     stamp = training and storage.kind_of(training) == "file" and build_log.watch(training)
     if training and stamp and stamp.size <= _LARGEST_COMPARED:
         with contextlib.suppress(SourceError, BadFile):  # which opening that file reports
             own_log = BuildLog(build_log.encoding)
-            theirs = classes_of(Tables(read_file(training, own_log), own_log)).names or []
+            theirs = classes_of(Tables(_read(training, own_log, clips, [], []), own_log)).names or []
             doubt_shifted_labels(names, theirs, training, build_log)
 
 
@@ -239,12 +282,12 @@ def _box_around(shape: Any) -> tuple[float, ...]:
     return x, y, x + width, y + height
 
 
-def objects_of(tables: Tables, boxes: Boxes, options: ObjectOptions) -> Objects:
+def objects_of(tables: Tables, boxes: Boxes, options: ObjectOptions, videos: Videos | None = None) -> Objects:
     if boxes.in_fractions and (options.masks or options.keypoints):
         raise SourceError("its boxes are not in pixels, so its masks and keypoints may not be. Convert all to pixels.")
     rows = _without_crowds(tables, np.flatnonzero(boxes.is_object), options.crowds)
     annotations = [tables.annotations[row] for row in rows.tolist()]
-    return Objects(
+    objects = Objects(
         images=tables.image_rows[rows],
         classes=tables.classes[rows],
         boxes=boxes.corners[rows],
@@ -255,6 +298,7 @@ def objects_of(tables: Tables, boxes: Boxes, options: ObjectOptions) -> Objects:
         fields=extra_fields(annotations, options.fields, "object"),
         is_malformed=~np.isfinite(boxes.corners[rows]).all(axis=1),
     )
+    return videos.own_objects(objects, rows) if videos else objects
 
 
 def extra_fields(entries: Sequence[Any], names: Mapping[str, str], noun: str) -> dict[str, Sequence[Any]]:
