@@ -16,7 +16,7 @@ from mixfeed._decode.encoded import Decoding
 from mixfeed._decode.picture import Picture, Undecodable
 from mixfeed._decode.video_index import ReadRanges, VideoIndex
 
-__all__ = ["HEAD_SIZE", "VIDEO_ENDINGS", "VideoIndex", "is_video", "open_video", "scan_video"]
+__all__ = ["HEAD_SIZE", "VIDEO_ENDINGS", "VideoIndex", "is_video", "open_video", "require_av", "scan_video"]
 
 VIDEO_ENDINGS = frozenset(
     {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".ogv"}
@@ -45,7 +45,7 @@ def is_video(head: bytes) -> bool:
 
 def scan_video(file: BinaryIO, name: str) -> VideoIndex:
     """Read a seekable file through. Raises ``BadFile`` if it is damaged, cut, without pictures or past the limits."""
-    _require_av(name)
+    require_av(name)
     from mixfeed._decode.video_scan import scan
 
     try:
@@ -56,7 +56,7 @@ def scan_video(file: BinaryIO, name: str) -> VideoIndex:
 
 def open_video(index: VideoIndex, read_ranges: ReadRanges, name: str, decoding: Decoding | None = None) -> Clip:
     """The whole video. Nothing is read until frames have been picked and opened."""
-    _require_av(name)
+    require_av(name)
     from mixfeed._decode.video_frames import open_frames
 
     def open_places(places: list[int]) -> list[Picture]:
@@ -65,6 +65,6 @@ def open_video(index: VideoIndex, read_ranges: ReadRanges, name: str, decoding: 
     return Clip(index.length, index.size, open_places, times=index.times, must_be_picked=True)
 
 
-def _require_av(name: str) -> None:
+def require_av(name: str) -> None:
     if importlib.util.find_spec("av") is None:
         raise MixfeedError(f"{name} is a video file, which needs PyAV. Run `pip install 'mixfeed[video]'`.")
