@@ -230,17 +230,14 @@ def _split(
     return first if check_choice("take", take, ("first", "rest")) == "first" else rest
 
 
-def _map_classes(source: Any, mapping: Any, classes: Any = None) -> Source:
-    return as_source("map_classes", source).map_classes(mapping, classes)
-
-
-def _as_tags(source: Any) -> Source:
-    return as_source("as_tags", source).as_tags()
+def _method(name: str) -> Callable[..., Source]:
+    """A method of ``Source``, for any dataset. It keeps its signature, which tells the recipe's keys."""
+    method = getattr(Source, name)
+    return functools.wraps(method)(lambda source, **arguments: method(as_source(name, source), **arguments))
 
 
 VIEWS: dict[str, Callable[..., Source]] = {
     "select": _select,
     "split": _split,
-    "map_classes": _map_classes,
-    "as_tags": _as_tags,
+    **{name: _method(name) for name in ("map_classes", "as_tags", "as_frames", "as_clips")},
 }

@@ -26,7 +26,8 @@ from mixfeed._plan.factors import Labels
 from mixfeed._storage.locations import Locations
 from mixfeed.fields._labels import NO_LABEL
 from mixfeed.fields._schema import Schema
-from mixfeed.sources._labels import LabelLists, Relabelling, as_labels, view_identity
+from mixfeed.sources._labels import LabelColumn, LabelLists, Relabelling, as_labels, view_identity
+from mixfeed.sources._pieces import Cutter, Frames, Windows
 from mixfeed.sources._reading import Readable
 from mixfeed.sources._records import Entry
 from mixfeed.sources._splitting import check_groups, check_rows, first_share, ids_of_copies
@@ -112,7 +113,8 @@ class Source(Readable):
         """A value for each sample, without reading any; or None, which has them worked out from the records.
 
         Args:
-            name: ``"labels"``, for a class or a list of classes each; or ``"sizes"``, for a height and a width each.
+            name: ``"labels"``, for a class or a list of classes each; ``"sizes"``, for a height and a width each; or,
+                of clips, ``"lengths"``, for a number of frames each.
         """
         return None
 
@@ -254,6 +256,37 @@ class Source(Readable):
             raise SourceError(f"as_tags needs one label for each image, which {self._title} lacks.")
         return View(f"{self._title}.as_tags()", [self], None, Relabelling(None, list(self.classes)))
 
+    def as_frames(self) -> Source:
+        """A still for each frame of each clip, with the objects that are visible in it.
+
+        ``id`` stays the video's, and ``frame`` is the place in it.
+
+        Example:
+            ``Coco("train.json", images="JPEGImages", masks=True, clips=True).as_frames()``
+        """
+        return Pieces(f"{self._title}.as_frames()", self, Frames())
+
+    def as_clips(self, count: int, stride: int = 1, per_video: int | None = None, step: int = 1) -> Source:
+        """A sample for each window of each clip, for evaluation. ``id`` stays the video's.
+
+        A clip that is shorter than a window repeats its last frame.
+
+        Args:
+            count: The number of frames in a window.
+            stride: The distance between them, in frames.
+            per_video: Take this many windows, evenly spread from the first to the last. One is the middle window.
+            step: Otherwise, the frames from one window's start to the next's. The last ends with the clip.
+
+        Example:
+            ``VideoFolder("kinetics/val").as_clips(16, stride=4, per_video=5)``
+        """
+        per_video = None if per_video is None else check_int("per_video", per_video, least=1)
+        if per_video and step != 1:
+            raise SourceError("per_video and step are two ways to space windows. Give one of them.")
+        count = check_int("count", count, least=1)
+        windows = Windows(count, check_int("stride", stride, least=1), per_video, check_int("step", step, least=1))
+        return Pieces(f"{self._title}.as_clips({count})", self, windows)
+
     def build_block_index(self) -> dict[str, Any]:
         """Read each JPEG once, and record where its blocks begin. Loaders made afterwards decode crops quicker.
 
@@ -339,6 +372,8 @@ class View(Source):
     def column(self, name: str) -> Any:
         if name == "sizes":
             return self._of_rows([member._size_column() for member in self.members])
+        if name == "lengths":
+            return self._of_rows([member._length_column() for member in self.members])
         columns: list[Any] = [member._label_column() for member in self.members]
         if name != "labels" or any(column is None for column in columns):
             return None
@@ -426,6 +461,53 @@ class View(Source):
     def _file_of(self, row: int) -> str | None:
         member, row = self._origin(row)
         return member._file_of(row)
+
+
+class Pieces(View):
+    """Each sample of ``whole``, cut into several. ``record`` gives the whole sample's."""
+
+    def __init__(self, title: str, whole: Source, cutter: Cutter) -> None:
+        if whole._runs_user_code:
+            raise SourceError(
+                f"{title} cuts samples before they are read, which a dataset's __getitem__ does not allow. Describe "
+                "the samples in a subclass of sources.Source, with a schema and record()."
+            )
+        super().__init__(title, [whole], None)
+        self._cutter = cutter
+        self._offsets = np.append(0, np.cumsum(cutter.counts(whole)))
+
+    def __len__(self) -> int:
+        return self._offsets.item(-1)
+
+    def column(self, name: str) -> Any:
+        counts = np.diff(self._offsets)
+        if name == "sizes":
+            return self._cutter.sizes(self.members[0]._size_column(), counts)
+        if name == "lengths":
+            return self._cutter.lengths(self.members[0]._length_column(), counts)
+        return self._labels_of_pieces if name == "labels" else None
+
+    @cached_property
+    def identity(self) -> str:
+        return view_identity(f"{identity_of_source(self.members[0])} {self._cutter!r}", self._offsets, None)
+
+    @cached_property
+    def _labels_of_pieces(self) -> LabelColumn | None:
+        return self._cutter.labels(self.members[0], np.diff(self._offsets))
+
+    def _indexed_sizes(self) -> np.ndarray | None:
+        return self._cutter.sizes(self.members[0]._indexed_sizes(), np.diff(self._offsets))
+
+    def _for_evaluation(self) -> Pieces:
+        whole = self.members[0]._for_evaluation()
+        return self if whole is self.members[0] else Pieces(self._title, whole, self._cutter)
+
+    def _origin(self, row: int) -> tuple[Source, int]:
+        return self.members[0], int(self._offsets.searchsorted(row, "right")) - 1
+
+    def _entry_of(self, row: int) -> Entry:
+        whole, place = self._origin(row)
+        return self._cutter.entry(whole._entry_of(place), row - self._offsets.item(place))
 
 
 def identity_of_source(source: Source) -> str:
