@@ -74,3 +74,9 @@ def pair_crop():
     """The windows in an input of 120 pixels and in its target of 480."""
     window = anywhere(120, 120, 32, 32)
     return window, window.scaled(4)
+
+
+def sequence_crop():
+    """The windows in an input of 320 x 180 pixels and in its target of 1,280 x 720."""
+    window = anywhere(180, 320, 64, 64)
+    return window, window.scaled(4)

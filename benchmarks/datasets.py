@@ -1,7 +1,8 @@
 """The benchmarks' data: generated, or laid out from real photographs.
 
 Real data is a folder with ``imagenet/<class>/*.JPEG`` and ``coco/{annotations,train2017}``. Cityscapes and DIV2K may
-not be passed on, so street frames and pairs are always cut from the photographs at hand.
+not be passed on, so street frames, pairs and sequences are always cut from the photographs at hand. So are videos,
+unless there is a ``video/kinetics/<class>/*.mp4`` too.
 """
 
 import hashlib
@@ -25,7 +26,7 @@ COLD_FILES = 12_000
 
 
 def prepare(real):
-    """A folder with ``imagenet``, ``shards``, ``packed``, ``coco``, ``streets``, ``pairs`` and ``camera``."""
+    """A folder with ``imagenet``, ``shards``, ``packed``, ``coco``, and the others that are made below."""
     root = WORK / (hashlib.sha256(str(real.resolve()).encode()).hexdigest()[:8] if real else "generated")
     root.mkdir(parents=True, exist_ok=True)
     for name, generate in (("imagenet", _write_photos), ("coco", _write_coco)):
@@ -41,6 +42,8 @@ def prepare(real):
     _once(root / "shards", _write_shards, photos)
     _once(root / "packed", _write_packed, photos)
     _once(root / "camera", _write_camera_photos, photos)
+    _once(root / "sequences", _write_sequences, photos)
+    _once(root / "videos", _link_videos, sorted(real.glob("video/kinetics/*/*.mp4")) if real else [], photos)
     _once(root / "archive", _write_archive, photos * max(1, 1024 // len(photos)))
     return root
 
@@ -181,6 +184,47 @@ def _write_camera_photos(root, photos):
             photo = Image.open(photos[(16 * number + tile) % len(photos)]).convert("RGB")
             canvas.paste(photo.resize((1000, 750), Image.BICUBIC), (tile % 4 * 1000, tile // 4 * 750))
         _save(canvas, root / f"all/{number:02}.jpg", quality=92)
+
+
+def _collage(photos):
+    """Six photographs, 1,440 x 800 in all."""
+    tiles = [Image.open(path).convert("RGB").resize((480, 400), Image.BICUBIC) for path in photos[:6]]
+    return Image.fromarray(np.vstack([np.hstack(tiles[:3]), np.hstack(tiles[3:])]))
+
+
+def _write_sequences(root, photos):
+    """Four of 20 frames, of REDS's sizes and at PNG level 3: a window that pans over a collage."""
+    for number in range(4):
+        collage = _collage(photos[6 * number :])
+        for frame in range(20):
+            target = collage.crop((5 * frame, 2 * frame, 5 * frame + 1280, 2 * frame + 720))
+            _save(target, root / f"gt/{number:03}/{frame:08}.png", compress_level=3)
+            _save(target.reduce(4), root / f"lq/{number:03}/{frame:08}.png", compress_level=3)
+
+
+def _link_videos(root, videos, photos):
+    """Each as often as makes about 100, so that an epoch has many batches."""
+    if not videos:
+        _once(root.with_name("made-videos"), _write_videos, photos)
+        videos = sorted(root.with_name("made-videos").iterdir())
+    for number, video in enumerate(videos * max(1, 100 // len(videos))):
+        link = root / f"class-{number % 2}/{number}.mp4"
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(video.resolve())
+
+
+def _write_videos(root, photos):
+    """Three of ten seconds and 340 x 256, as Kinetics is often kept, with x264's defaults: a slow zoom and pan."""
+    import av
+
+    for number in range(3):
+        collage = _collage(photos[6 * number :])
+        with av.open(root / f"{number}.mp4", "w") as file:
+            stream = file.add_stream("libx264", rate=30, width=340, height=256)
+            for frame in range(300):
+                box = (2 * frame, frame / 2, 2.5 * frame + 510, 0.875 * frame + 384)
+                file.mux(stream.encode(av.VideoFrame.from_image(collage.resize((340, 256), Image.BILINEAR, box))))
+            file.mux(stream.encode())
 
 
 def large_coco(times=1):

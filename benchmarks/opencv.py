@@ -128,3 +128,21 @@ def pairs(data, workers):
         return pair
 
     return dataloader(Loaded(sorted(data.glob("pairs/gt/*")), load), 16, workers)
+
+
+def sequences(data, workers):
+    """REDS's recipe. It too crops before it converts."""
+
+    def load(name):
+        first = random.randint(0, 20 - 15)
+        down = random.choice([1, -1])
+        across = random.choice([1, -1])
+        axes = random.choice([(0, 3, 1, 2), (0, 3, 2, 1)])
+        pair = []
+        for side, window in zip(("lq", "gt"), crops.sequence_crop()):
+            paths = (data / f"sequences/{side}/{name}/{number:08}.png" for number in range(first, first + 15))
+            turned = np.stack([read(path)[window] for path in paths])[:, ::down, ::across].transpose(axes)
+            pair.append(torch.from_numpy(np.ascontiguousarray(turned, np.float32) / 255))
+        return pair
+
+    return dataloader(Loaded(sorted(path.name for path in data.glob("sequences/gt/*")), load), 2, workers)

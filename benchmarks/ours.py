@@ -136,5 +136,15 @@ def small_images(data, workers):
     return images(mf.sources.Arrays(*datasets.cifar()), 256, chain, workers)
 
 
+def videos(data, workers):
+    chain = [T.RandomFrames(16, stride=4), T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.Normalize()]
+    return images(mf.sources.VideoFolder(data / "videos"), 4, chain, workers)
+
+
+def sequences(data, workers):
+    source = mf.sources.Paired(data / "sequences/lq", data / "sequences/gt", scale=4, clips=True)
+    return images(source, 2, [T.RandomFrames(15), T.RandomCrop(256), T.RandomDihedral(), T.ToFloat()], workers)
+
+
 def unchanged(data, workers):
     return images(stock.torchvision_folder(data), 64, None, workers)

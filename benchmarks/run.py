@@ -51,7 +51,7 @@ class Run(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Median images per second."""
+    """Median images or clips per second."""
 
     ours: float
     peers: dict[str, float]
@@ -60,6 +60,10 @@ class Outcome(NamedTuple):
 def is_peer(contender):
     """Peers run in an environment of their own."""
     return not contender.startswith("ours.")
+
+
+def figure(rate):
+    return f"{rate:,.{int(rate < 100)}f}"
 
 
 def opencv_peers(workload):
@@ -80,6 +84,7 @@ DRAFT = {
 }
 DINO = {"DataLoader + torchvision v2": "stock.multi_crop", "DataLoader + Pillow": "stock.multi_crop_with_pillow"}
 DFINE = {"DataLoader + torchvision v2": "stock.dfine", "v2 on Pillow images": "stock.dfine_with_pillow"}
+VIDEO_READERS = {name: f"video_readers.with_{name.lower()}" for name in ("torchcodec", "decord", "PyAV")}
 FRESH_MOSAIC = {"Ultralytics, four fresh files": "yolo.mosaic_of_fresh_files"}
 W1 = Race("W1 classification", "ours.classification", FAST, 3)
 W2 = Race("W2 detection", "ours.detection", opencv_peers("detection"), 4)
@@ -111,6 +116,8 @@ RACES = {
     "w7": W7,
     "w7-index": with_index(W7, 1.8),
     "w8": Race("W8 CIFAR's recipe", "ours.small_images", {"DataLoader + Pillow": "with_pillow.small_images"}, 3),
+    "w9": Race("W9 clips of video files", "ours.videos", VIDEO_READERS, 1.5),
+    "w10": Race("W10 REDS's recipe", "ours.sequences", {"DataLoader + OpenCV": "opencv.sequences"}, 3),
     "dfine": Race("D-FINE's chain", "ours.dfine", DFINE, 3),
     "dino": Race("DINO multi-crop", "ours.multi_crop", DINO, 3),
     "unchanged": Race("An unchanged torchvision dataset", "ours.unchanged", STOCK, 1.05),
@@ -171,7 +178,7 @@ class Bench:
                 result = self.run("measure.py", run.contender, data, *settings, peer=is_peer(run.contender), **cache)
                 rates[run].append(result["rate"])
                 name = run.contender + " indexed" * run.indexed + " cold" * run.cold
-                print(f"round {number + 1}: {name} {result['rate']:.0f}/s {result['output']}", file=sys.stderr)
+                print(f"round {number + 1}: {name} {figure(result['rate'])}/s {result['output']}", file=sys.stderr)
         return {run: statistics.median(rounds) for run, rounds in rates.items()}
 
     def race(self, races):
@@ -183,9 +190,9 @@ class Bench:
             ours = rates[race.run_of(race.ours)]
             peers = {peer: rates[race.run_of(name)] for peer, name in race.peers.items()}
             ratio = ours / max(peers.values())
-            others = "; ".join(f"{peer} {rate:,.0f}" for peer, rate in peers.items())
+            others = "; ".join(f"{peer} {figure(rate)}" for peer, rate in peers.items())
             target = f"{race.target}, {self.verdict(race.title, ratio >= race.target)}" if race.target else ""
-            print(f"| {race.title} | {ours:,.0f} | {others} | {ratio:.2f} | {target} |", flush=True)
+            print(f"| {race.title} | {figure(ours)} | {others} | {ratio:.2f} | {target} |", flush=True)
             if race.target and all(map(is_peer, race.peers.values())):
                 outcomes[race.title] = Outcome(ours, peers)
         return outcomes
@@ -270,9 +277,9 @@ def draw_chart(outcomes, file):
     for row, (ours, peers) in enumerate(outcomes.values()):
         peer = max(peers, key=peers.get)
         bars = axes.barh([row - 0.19, row + 0.19], [ours / peers[peer], 1], 0.36, color=["#2563eb", "#9ca3af"])
-        axes.bar_label(bars, [f"mixfeed {ours:,.0f}/s", f"{peer} {peers[peer]:,.0f}/s"], padding=4, fontsize=9)
+        axes.bar_label(bars, [f"mixfeed {figure(ours)}/s", f"{peer} {figure(peers[peer])}/s"], padding=4, fontsize=9)
     axes.set_yticks(range(len(outcomes)), list(outcomes))
-    axes.set_xlabel("Images per second, relative to the loader compared with")
+    axes.set_xlabel("Samples per second, relative to the loader compared with")
     axes.margins(x=0.25, y=0.02)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
@@ -282,7 +289,7 @@ def draw_chart(outcomes, file):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python of an environment with benchmarks/peers.txt")
-    parser.add_argument("--data", type=Path, help="a folder with imagenet/ and coco/; the default is generated data")
+    parser.add_argument("--data", type=Path, help="a folder with imagenet/, coco/ and, optionally, video/kinetics/")
     parser.add_argument(
         "--only", nargs="+", choices=[*RACES, *PROBES], default=[*RACES, *PROBES], help="run just these"
     )
