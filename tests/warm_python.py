@@ -63,8 +63,9 @@ def supervise(client):
         return request
 
     def kill_if_abandoned():
-        if not client.recv(1):
-            os.kill(pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            if not client.recv(1):
+                os.kill(pid, signal.SIGKILL)
 
     threading.Thread(target=kill_if_abandoned, daemon=True).start()
     with contextlib.suppress(OSError):

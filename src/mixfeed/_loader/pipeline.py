@@ -216,7 +216,9 @@ class Pipeline:
             batches.stop.set()
         if isinstance(batches, ReadAhead):
             batches.ended.add_done_callback(lambda _: executor.close())  # not under the feet of the thread using it
-            batches.close(CLOSE_SECONDS)
+            if batches.close(CLOSE_SECONDS) and self._taking.acquire(blocking=False):
+                batches.take_undelivered()  # or whatever still refers to the thread would keep their memory
+                self._taking.release()
         else:
             if self._taking.acquire(timeout=CLOSE_SECONDS):  # nor under those of another thread, in take
                 self._taking.release()
