@@ -1,5 +1,6 @@
 """ImageFolder, Paired and MaskFolder with clips=True, against Pillow's reading of the same files."""
 
+import json
 import shutil
 import zipfile
 
@@ -10,10 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from support import plain, take
+from typer.testing import CliRunner
 from web_server import Server
 
 import mixfeed as mf
 from mixfeed import transforms as T
+from mixfeed._cli import app
 from mixfeed.sources import ImageFolder, MaskFolder, Paired
 
 
@@ -193,6 +196,33 @@ def test_a_set_that_holds_only_middle_targets_gives_those(vimeo):
     assert batch["target"].equal(read(*(gt / video / "im4.png" for video in batch["id"])))
     with pytest.raises(mf.MixfeedError, match="only for the middle one of 7"):
         whole(source, T.UniformFrames(2))
+    with pytest.raises(mf.MixfeedError, match="only for the middle one of 7"):
+        whole(source.as_frames())
+    with pytest.raises(mf.MixfeedError, match="only for the middle one of 7"):
+        whole(source.as_clips(3))
+
+
+def test_each_window_has_its_own_middle_target(vimeo):
+    batch = whole(Paired(*vimeo, scale=2, clips=True).select([0]).as_clips(3), T.MiddleTarget())
+    middles = batch["frames"][:, 1].tolist()
+    assert len(set(middles)) > 1 and batch["target"].equal(
+        read(*(vimeo[1] / "00001/0001" / SEPTUPLET[k] for k in middles))
+    )
+
+
+def test_a_middle_target_shares_a_batch_with_stills_but_not_with_whole_targets(vimeo):
+    def first_batch(*other_chain):
+        parts = {
+            "clips": mf.Part(Paired(*vimeo, scale=2, clips=True), transform=[T.UniformFrames(3), T.MiddleTarget()]),
+            "stills": mf.Part(Paired(*vimeo, scale=2).select([0, 1, 2]), transform=other_chain),
+        }
+        return mf.Loader(parts, global_batch_size=6, mixing="per_sample", num_workers=0).batch(0)
+
+    batch = first_batch(T.MiddleTarget())
+    names = [id if id.endswith(".png") else f"{id}/im4.png" for id in batch["id"]]
+    assert len(set(batch["source"])) == 2 and batch["target"].equal(read(*(vimeo[1] / name for name in names)))
+    with pytest.raises(mf.MixfeedError, match="Give every part's chain MiddleTarget"):
+        first_batch(T.UniformFrames(3))
 
 
 @pytest.mark.parametrize("side", [0, 1])
@@ -212,6 +242,7 @@ def test_an_unpaired_frame_is_named_or_takes_its_video_with_it(vimeo, side):
         ({"exclude": [0, 9]}, "Write numbers in quotes"),
         ({"exclude": ["00001/0001"], "clips": False}, "needs clips=True"),
         ({"meta_info": "00001/0001 6 (12,16,3)"}, "should have 6 frames and not 7"),
+        ({"meta_info": "00001/0001 n/a (12,16,3)\n00001/0002 7 (12,16,3)"}, "'00001/0001 n/a' .line 1"),
         ({"meta_info": "00001/0003 7 (12,16,3)"}, "'00001/0003' .line 1"),
         ({"meta_info": "00001/0001 7 (12,16,3)", "clips": False}, "pass clips=True"),
     ],
@@ -228,6 +259,7 @@ def test_mistakes_are_named_when_the_source_opens(vimeo, tmp_path, options, mess
     "text",
     [
         "00002/0001 7 (12,16,3)\n00001/0001 7 (12,16,3)\n",
+        "00002/0001\t7\t(12\t16\t3)\n00001/0001 7 (12,16,3) 00000001\n",
         "00002/0001\r\n\r\n00001\\0001\r\n",
         'video;frames;shape\n"00002/0001";7;(12,16,3)\n00001/0001/;7;(12,16,3)\n',
     ],
@@ -332,3 +364,45 @@ def test_real_videos_with_few_masks_of_which_some_are_too_narrow(data):
             assert np.array_equal(batch["mask"][0, 0], expected)
             assert batch["image"][0].equal(read(root / f"images/{video}/{place:05}.jpg"))
     assert seen == {853, 854}
+
+
+# The command line.
+
+
+def run(*arguments):
+    result = CliRunner().invoke(app, [*map(str, arguments)])
+    return result.exit_code, " ".join(result.output.split())
+
+
+def write_recipe(folder, source, *chain):
+    recipe = {"version": 2, "train": {"global_batch_size": 2, "source": source | {"clips": True}, "transform": chain}}
+    (folder / "recipe.yaml").write_text(json.dumps(recipe))
+    return folder / "recipe.yaml"
+
+
+def test_a_deep_check_reaches_every_frame(vos, tmp_path):
+    write_frames(vos[0] / "dog", [f"{number:05}.jpg" for number in range(20, 50)])
+    write_mask(vos[1] / "dog/00049.png", 7)
+    recipe = write_recipe(tmp_path, {"type": "MaskFolder", "images": "images", "masks": "masks"})
+    _, output = run("check", recipe, "--deep", "--json")
+    assert '"images_per_class": {"0": 2, "2": 2, "7": 1}' in output
+    (vos[0] / "dog/00040.jpg").write_bytes(b"")
+    code, output = run("check", recipe, "--deep", "--json")
+    assert code and "dog/00040.jpg" in output
+
+
+def test_a_preview_shows_a_middle_target_in_its_colours(tmp_path):
+    colour = (200, 30, 90)
+    for side, own in (("lq", (10, 140, 60)), ("gt", colour)):
+        (tmp_path / side / "video").mkdir(parents=True)
+        for name in SEPTUPLET:
+            Image.new("RGB", (32, 32), own).save(tmp_path / side / "video" / name)
+    chain = {"RandomFrames": {"count": 3}}, "MiddleTarget", "Normalize"
+    recipe = write_recipe(tmp_path, {"type": "Paired", "lq": "lq", "gt": "gt", "scale": 1}, *chain)
+    assert run("preview", recipe, "-o", tmp_path / "preview.png")[0] == 0
+    counts = {colour: count for count, colour in Image.open(tmp_path / "preview.png").convert("RGB").getcolors(2**24)}
+    assert counts[colour] > 1000 and counts[10, 140, 60] > 1000
+
+
+def test_the_block_index_covers_every_frame(vos):
+    assert ImageFolder(vos[0], clips=True).build_block_index()["files"] == 8

@@ -240,3 +240,26 @@ def test_real_files(data, tmp_path, name):
         if name != "cocovid":
             runs = coco_mask.frPyObjects(one["segmentation"], *sample["size"].tolist())
             assert np.array_equal(sample["instance_masks"][row, place], coco_mask.decode(runs).squeeze())
+
+
+def test_frames_as_stills_have_the_objects_that_are_in_them(tmp_path):
+    stills = source_of(tmp_path, youtube_vis(tmp_path)).select([0]).as_frames()
+    assert [sample["tracks"].tolist() for sample in stills] == [[41], [40, 41], [40], [], [40]]
+    assert stills[2]["boxes"].tolist() == [[4, 0, 12, 10]] and stills[2]["instance_masks"].sum() == 80
+
+
+def test_keypoints_follow_their_tracks(tmp_path):
+    file = coco_vid(youtube_vis(tmp_path))
+    for annotation in file["annotations"]:
+        annotation["keypoints"] = [*annotation["bbox"][:2], 2]
+    points = source_of(tmp_path, file, keypoints=True)[0]["keypoints"]
+    assert points[0, :, 0].tolist() == [[0, 0, 0], [2.5, 0.5, 2], [4.5, 0.5, 2], [0, 0, 0], [9.5, 0.5, 2]]
+
+
+def test_a_subclass_may_add_to_the_records(tmp_path):
+    class Numbered(Coco):
+        def record(self, index):
+            return super().record(index) | {"id": index}
+
+    source = Numbered(write_json(tmp_path / "tracks.json", **youtube_vis(tmp_path)), clips=True, masks=True)
+    check(source[0], TRACKS[7])

@@ -8,7 +8,7 @@ import pytest
 import torch
 import yaml
 from PIL import Image
-from support import ROOT, plain, take, write_coco, write_folder, write_json, write_pairs, write_streets
+from support import ROOT, picture, plain, save, take, write_coco, write_folder, write_json, write_pairs, write_streets
 from torch import nn
 from torch.nn import functional as F
 from typer.testing import CliRunner
@@ -37,7 +37,30 @@ def examples(tmp_path_factory):
     (root / "imagenet/meta/train.txt").write_text("\n".join(str(p.relative_to(photos)) for p in photos.glob("*/*")))
     write_pairs(root / "DIV2K/DIV2K_train_LR_bicubic/X4_sub", root / "DIV2K/DIV2K_train_HR_sub", 5)
     write_pairs(root / "Set5/LRbicx4", root / "Set5/GTmod12", 2)
+    write_reds(root / "REDS")
+    write_youtube_vis(root / "ytvis_2019")
     return folder
+
+
+def write_reds(root):
+    held_out = ["000", "011", "015", "020"]
+    lq, gt = root / "train_sharp_bicubic/X4", root / "train_sharp"
+    write_pairs(lq / "001", gt / "001", 16, (64, 66))
+    for video in held_out:
+        write_pairs(lq / video, gt / video, 2)
+    (root / "meta_info_REDS4_test_GT.txt").write_text("".join(f"{video} 2 (160,192,3)\n" for video in held_out))
+
+
+def write_youtube_vis(root):
+    names = [f"0043f083b5/{5 * place:05}.jpg" for place in range(4)]
+    video = {"id": 1, "height": 48, "width": 64, "length": 4, "file_names": names}
+    boxes = [None, *([x, 6, 20, 16] for x in (4, 9, 14))]
+    outlines = [None, *([[x, 6, x + 20, 6, x, 22]] for x in (4, 9, 14))]
+    track = {"id": 1, "video_id": 1, "category_id": 1, "bboxes": boxes, "segmentations": outlines}
+    for split, annotations in (("train", [track]), ("valid", None)):
+        for place, name in enumerate(names):
+            save(root / split / "JPEGImages" / name, picture(48, 64, place))
+        write_json(root / f"{split}.json", videos=[video], annotations=annotations, categories=[{"id": 1, "name": "a"}])
 
 
 def pooled(model, images):
@@ -73,6 +96,17 @@ def restoration_loss(model, batch):
     return F.l1_loss(F.pixel_shuffle(model(batch["image"]), 4), batch["target"])
 
 
+def video_restoration_loss(model, batch):
+    assert batch["target"].shape[1:] == (15, 3, 256, 256) and set(batch["id"]) == {"001"}
+    return restoration_loss(model, {key: batch[key][:, 7] for key in ("image", "target")})
+
+
+def tracking_loss(model, batch):
+    scores = pooled(model, batch["image"].flatten(0, 1)).unflatten(0, (-1, 2))
+    rows = zip(scores, batch["boxes"], batch["visible"])
+    return sum(((row[:, :4] - boxes / 768).square().sum(dim=2) * visible).sum() for row, boxes, visible in rows)
+
+
 def segmentation_loss(model, batch):
     return F.cross_entropy(model(batch["image"].float())[:, :19], batch["mask"], ignore_index=19)
 
@@ -96,8 +130,10 @@ RUNS = {
     "mask2former": Run(8, 16, detection_loss),
     "megatron": Run(8, 1, segmentation_loss),
     "openselfsup": Run(64, 16, view_loss),
+    "reds": Run(4, 1, video_restoration_loss),
     "torchvision": Run(512, 16, soft_label_loss),
     "yolo": Run(8, 16, detection_loss),
+    "youtube_vis": Run(8, 16, tracking_loss),
 }
 NAMES = sorted(path.stem for path in (ROOT / "examples").glob("*.yaml"))
 
@@ -124,12 +160,12 @@ def joined(batches):
         return batches[0]
     if "views" in batches[0]:
         return {"views": [torch.cat(views) for views in zip(*(batch["views"] for batch in batches))]}
-    height, width = (max(batch["image"].shape[axis] for batch in batches) for axis in (2, 3))
+    height, width = (max(batch["image"].shape[axis] for batch in batches) for axis in (-2, -1))
     whole = {}
     for key, first in batches[0].items():
         columns = [batch[key] for batch in batches]
         if isinstance(first, list):
-            whole[key] = [padded(row) for column in columns for row in column]
+            whole[key] = [row if key == "boxes" else padded(row) for column in columns for row in column]
         else:
             whole[key] = torch.cat(columns if key == "target" else [padded(column) for column in columns])
     return whole
@@ -169,11 +205,11 @@ def test_a_recipe_s_splits_are_drawn(examples, name, tmp_path):
     for split, keys in recipe_of(name).items():
         if split != "version":
             ranks = RUNS[name].ranks if split == "train" else keys["global_batch_size"]
-            picture = tmp_path / f"{split}.png"
-            command = "preview", examples / f"{name}.yaml", "--split", split, "--world-size", ranks, "-o", picture
+            drawn = tmp_path / f"{split}.png"
+            command = "preview", examples / f"{name}.yaml", "--split", split, "--world-size", ranks, "-o", drawn
             result = CliRunner().invoke(app, [*map(str, command)], catch_exceptions=False)
             assert result.exit_code == 0, result.output
-            assert len(Image.open(picture).getcolors(2**24)) > 1000
+            assert len(Image.open(drawn).getcolors(2**24)) > 1000
 
 
 @pytest.mark.parametrize(

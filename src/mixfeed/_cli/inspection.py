@@ -169,13 +169,13 @@ def _undo_normalize(batch: dict[str, Any], by_row: Sequence[Normalize | None]) -
     """Each row's ``Normalize`` tells what ``preview`` could only guess from the values."""
 
     def undo(images: Any) -> Any:
-        if not (isinstance(images, torch.Tensor) and images.is_floating_point() and images.ndim == 4):
+        if not (isinstance(images, torch.Tensor) and images.is_floating_point() and images.ndim in (4, 5)):
             return images
         images = images.float().clone()
         for image, normalize in zip(images, by_row):
             if normalize is not None:
-                mean = torch.tensor(normalize.mean)[: len(image), None, None]
-                std = torch.tensor(normalize.std)[: len(image), None, None]
+                mean = torch.tensor(normalize.mean)[: image.shape[-3], None, None]
+                std = torch.tensor(normalize.std)[: image.shape[-3], None, None]
                 image.mul_(std).add_(mean).clamp_(0, 1)
         return images
 

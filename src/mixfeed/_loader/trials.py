@@ -16,10 +16,13 @@ from mixfeed._decode.encoded import Decoding
 from mixfeed._decode.picture import Picture
 from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._sample.adoption import adopt
+from mixfeed._sample.frames import pick
+from mixfeed._sample.sample import Sample
 from mixfeed.fields._infer import Use
 from mixfeed.fields._items import as_values
 
 _SAMPLES_PER_BATCH = 32
+_FRAMES_AT_ONCE = 16
 
 
 class Note(NamedTuple):
@@ -78,22 +81,39 @@ class _Trials:
     def __getitem__(self, index: int) -> Findings:
         source = self._feed.source
         warnings: list[str] = []
+        findings = Findings()
         try:
             with redirected(warnings.append):
-                sample = self._load_item(index) if source._runs_user_code else source._load_sample(index)
+                if source._runs_user_code:
+                    self._load_item(index)
+                else:
+                    self._load_record(index, findings)
         except Exception as error:
             return Findings(bad=[self._blame(index, error)])
         file = source._file_of(index) or f"sample {index}"
-        findings = Findings(
-            notes=[Note(1, f"samples gave a warning: {text.rstrip('.')}", file) for text in {*warnings}]
-        )
-        if not source._runs_user_code:
-            findings.sizes.append(tuple(sample["size"].tolist()))
-            if "mask" in sample:
-                labels = set(sample["mask"].unique().tolist())
-                ignored = {getattr(source, "ignore_index", None)}
-                findings.mask_classes.update(labels - ignored)
+        findings.notes = [Note(1, f"samples gave a warning: {text.rstrip('.')}", file) for text in {*warnings}]
         return findings
+
+    def _load_record(self, index: int, findings: Findings) -> None:
+        """A clip is decoded a few frames at a time, since a whole one may not fit in memory."""
+        source = self._feed.source
+        labels = set()
+        start = 0
+        length = 1
+
+        def next_frames(sample: Sample) -> Sample:
+            nonlocal length
+            length = sample.length
+            if sample.schema.is_clip:
+                pick(sample, np.arange(start, min(start + _FRAMES_AT_ONCE, length)))
+            return sample
+
+        while start < length:
+            row = source._load_sample(index, next_frames)
+            labels.update(row["mask"].unique().tolist() if "mask" in row else ())
+            start += _FRAMES_AT_ONCE
+        findings.sizes.append(tuple(row["size"].tolist()))
+        findings.mask_classes.update(labels - {getattr(source, "ignore_index", None)})
 
     def _load_item(self, index: int) -> dict[str, Any]:
         feed = self._feed

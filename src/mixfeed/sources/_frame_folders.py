@@ -14,7 +14,7 @@ from mixfeed._base.errors import SourceError, some
 from mixfeed._index.columns import Columns, RaggedColumn, pack_bytes
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import bare
-from mixfeed._index.lists import read_meta_info, unquote
+from mixfeed._index.lists import read_lines, unquote
 from mixfeed._index.matching import Side, strip
 from mixfeed._storage.files import Blob
 from mixfeed.sources._surveys import read_sizes, size_in_header
@@ -24,6 +24,7 @@ Videos = dict[str, list[str]]
 
 _NUMBER = re.compile(r"([0-9]+)")
 _NAME_AND_COUNT = re.compile(r"""(?P<name>.+?)[\s,;|]+["']?(?P<count>[0-9]{1,9})["']?""")
+_SHAPE = re.compile(r'"?\(\s*[0-9]+[^()0-9]+[0-9][^()]*\)[^()]*$')  # with what follows, such as a first frame's number
 _HEADERS_TRIED = 3
 
 
@@ -85,13 +86,16 @@ class Listed(NamedTuple):
 def listed_videos(file: str, videos: Side, build_log: BuildLog) -> list[Listed]:
     """The lines of a list, which are ``video`` or BasicSR's ``video count (h,w,c)``."""
     lines = []
-    for number, (line, *_) in read_meta_info(file, build_log):
-        parts = None if videos.find(line) else _NAME_AND_COUNT.fullmatch(line)
-        name = unquote(parts["name"]) if parts else line
+    headings = 0
+    for number, line in read_lines(file, build_log):
+        text = _SHAPE.sub("", line).rstrip(",;| \t")
+        parts = None if videos.find(text) else _NAME_AND_COUNT.fullmatch(text)
+        name = unquote(parts["name"] if parts else text)
         count = int(parts["count"]) if parts else None
         lines.append(Listed(videos.find(name.rstrip("/\\")), count, f"{name!r} (line {number} of {file})"))
-    headings = next((place for place, line in enumerate(lines) if line.video or line.frame_count is not None), 0)
-    if not headings or lines[headings].frame_count is None:  # among bare names, a heading looks like an absent video
+        headings += headings == len(lines) - 1 and not (lines[-1].video or _NUMBER.search(line))
+    # Among bare names, a heading cannot be told from a video that is absent.
+    if not any(line.frame_count for line in lines):
         return lines
     build_log.note("headings were passed over", lines[0].called, headings)
     return lines[headings:]

@@ -26,6 +26,7 @@ from mixfeed.fields._kind import Kind
 from mixfeed.fields._labels import NO_LABEL
 from mixfeed.fields._rasters import IGNORE_INDEX
 from mixfeed.fields._schema import Declared, Schema
+from mixfeed.sources._frame_files import FrameFiles
 from mixfeed.sources._labels import LabelColumn, as_label_column, as_labels
 from mixfeed.sources._records import ClipFiles, Entry, FieldMistake, InMemory, LocatedFile, Record, check_schema
 from mixfeed.sources._surveys import doubt_depth, may_be_deep, read_sizes, size_in_header, spread_rows
@@ -297,6 +298,15 @@ class Readable(abc.ABC):
 
     def _image_files(self, row: int) -> list[Blob]:
         blobs = (blob for entry in self._usable_entries([row]) for blob in entry.image_blobs())
+        return [blob for blob in blobs if type(blob) is not InMemory]
+
+    def _files_to_index(self, row: int) -> list[Blob]:
+        """``_image_files``, with every frame of a folder. A video file has no blocks to find."""
+        blobs = []
+        for entry in self._usable_entries([row]):
+            for image in map(entry.record.get, entry.schema.images):
+                blobs += [image.blob] if type(image) is LocatedFile else []
+                blobs += dict.fromkeys(image.every_file()) if type(image) is FrameFiles else []
         return [blob for blob in blobs if type(blob) is not InMemory]
 
     def _prepare_to_load(self) -> None:
