@@ -12,7 +12,7 @@ from mixfeed._base.errors import SourceError
 from mixfeed._base.log import track
 from mixfeed._index.columns import offsets_of
 from mixfeed._plan.factors import Labels
-from mixfeed._sample.frames import take_frame
+from mixfeed._sample.frames import check_middle_stays, take_frame
 from mixfeed._sample.geometry import Rectangle
 from mixfeed._sample.sample import Sample
 from mixfeed.fields._arrays import as_array
@@ -79,7 +79,9 @@ class Frames(Cutter):
         return _lengths_of(whole, "as_frames")
 
     def cut(self, number: int, sample: Sample) -> None:
-        take_frame(sample, min(number, sample.length - 1))
+        number = min(number, sample.length - 1)
+        check_middle_stays(sample, [number])
+        take_frame(sample, number)
 
     def holds(self, bounds: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         return _has_area(bounds).T
