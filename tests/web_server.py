@@ -16,7 +16,7 @@ class Server:
         self.root, self.delay, self.failures = str(root), 0.0, 0.0
         self.honours_ranges = self.lists_folders = True
         self.admits = lambda request: True
-        self.requests = self.failed = self.under_way = self.most_at_once = 0
+        self.requests = self.sent = self.failed = self.under_way = self.most_at_once = 0
         self._dice, self._loop = random.Random(0), asyncio.new_event_loop()
         self.url = self._loop.run_until_complete(self._listen())
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -47,7 +47,9 @@ class Server:
             return web.Response(status=401, reason=f"No entry for {request.path_qs}")
         path = self.root + request.path
         if os.path.isfile(path):
-            return self._file(path, request)
+            reply = self._file(path, request)
+            self.sent += len(reply.body or b"")
+            return reply
         if not (os.path.isdir(path) and self.lists_folders):
             return web.Response(status=404)
         links = ["../", "?C=N", *(quote(entry.name) + "/" * entry.is_dir() for entry in os.scandir(path))]

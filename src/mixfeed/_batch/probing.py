@@ -9,6 +9,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mixfeed._base.errors import BadFile, MixfeedError
 from mixfeed._base.log import redirected
 from mixfeed._base.seeding import generator_states, generators_kept
@@ -16,9 +18,10 @@ from mixfeed._batch.feed import Feed
 from mixfeed._decode.encoded import Decoding
 from mixfeed._sample.sample import Sample
 from mixfeed._sample.table import Example, Table, as_clip, can_stack
-from mixfeed._storage.files import read_blob
+from mixfeed._storage.files import Read, read_blob
 from mixfeed.fields import Dense
 from mixfeed.fields._schema import join_kinds
+from mixfeed.sources._opening import open_record
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import JOINING_AHEAD, NOTHING_AHEAD, Ahead, Context, Draw
 from mixfeed.transforms._mixing import ONE_LABEL_FOR_FOUR, CutMix, Mixer, Mosaic, has_one_label
@@ -64,6 +67,7 @@ class Probes:
         for feed in self._feeds:
             for chain in feed.chains.all:
                 _check_steps(feed, chain)
+                _check_frames_are_picked(feed, chain)
         with generators_kept(any(feed.runs_user_code for feed in ready)), redirected(lambda warning: None):
             for feed in ready:
                 for first_step, chain in zip(feed.chains.first_steps, feed.chains.all):
@@ -170,6 +174,34 @@ def _check_steps(feed: Feed, chain: Chain) -> None:
                 )
 
 
+def _check_frames_are_picked(feed: Feed, chain: Chain) -> None:
+    """Refuse a chain that would deliver a whole video file. None of the user's code is run."""
+    source = feed.source
+    if any(step.picks_frames or _is_users_transform(step) for step in every_step(chain.steps)):
+        return
+    if source._runs_user_code or not source._has_videos:
+        return
+    lengths = source._length_column()
+    rows = [] if lengths is None else np.flatnonzero(lengths > 1)[:_PROBED_SAMPLES].tolist()
+    for row in rows:
+        try:
+            sample = open_record(source._entry_of(row), _reader(feed, row), Decoding())
+        except Exception:  # a sample that fails is reported when it is drawn
+            continue
+        try:
+            sample.check_frames_are_picked()
+        except MixfeedError as error:
+            raise MixfeedError(f"Source {feed.name!r}: {error}") from None
+
+
+def _is_users_transform(step: Step) -> bool:
+    return not step.runs_user_code and not type(step).__module__.startswith("mixfeed.")
+
+
+def _reader(feed: Feed, row: int) -> Read:
+    return feed.source._begin_downloads([row]).read if feed.is_remote else read_blob
+
+
 def _check_after_cutmix(feed: Feed, later: Sequence[Step]) -> None:
     for step in every_step(later):
         crops = step.moves and step.crops
@@ -185,7 +217,7 @@ def _check_demands(feed: Feed, chain: Chain) -> None:
     """Refuse a step that no sample suits. A single one that does not is reported when it is drawn."""
     for place, outer in enumerate(chain.steps):
         for step in every_step([outer]):
-            is_users = not step.runs_user_code and not type(step).__module__.startswith("mixfeed.")
+            is_users = _is_users_transform(step)
             if not (step.has_demands or is_users):
                 continue
             refusal = None
@@ -261,6 +293,6 @@ class _Probe(Context):
 
     def through(self, steps: Sequence[Step], ahead: Ahead) -> Any:
         feed = self._feed
-        read = feed.source._begin_downloads([self._number]).read if feed.is_remote else read_blob
+        read = _reader(feed, self._number)
         item = feed.read(self._number, self._number, self._chain, read, Decoding())
         return feed.transform(item, self._chain, Draw(self._number, self, [], ahead), steps)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from mixfeed._base.errors import BadFile, MixfeedError, SampleError
 from mixfeed._base.keys import fold
@@ -19,7 +21,7 @@ from mixfeed._plan.job import Job
 from mixfeed._sample.layers import root_of
 from mixfeed._sample.renderer import Progress, Renderer
 from mixfeed._sample.sample import Sample
-from mixfeed._storage.files import Read, read_blob
+from mixfeed._storage.files import Blob, Read, read_blob
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import JOINING_AHEAD, NOTHING_AHEAD, Context, Draw
 from mixfeed.transforms._step import Step, count_partners
@@ -54,7 +56,8 @@ class Rows:
         self._row_at_hand = 0
         self.read_others: set[int] = set()
         self._decodings = {feed: feed.decoding() for feed in self.chains}
-        self.reading_seconds = 0.0
+        self._opening_seconds = 0.0
+        self._late_reads = _LateReads()
         self._before_mixing: dict[tuple[int, int], Sample] = {}
         self._downloads = {
             feed: feed.source._begin_downloads(
@@ -63,6 +66,10 @@ class Rows:
             for feed in self.chains
             if feed.is_remote
         }
+
+    @property
+    def reading_seconds(self) -> float:
+        return self._opening_seconds + self._late_reads.seconds
 
     @property
     def decoding_seconds(self) -> float:
@@ -84,13 +91,16 @@ class Rows:
         started = time.perf_counter()
         while True:
             self.begin(row)
+            self._late_reads.is_opening = True
             try:
                 item = self._read_patiently(row)
             except Exception as error:
                 self.substitutes.replace(row, error)
             else:
-                self.reading_seconds += time.perf_counter() - started
+                self._opening_seconds += time.perf_counter() - started
                 return item
+            finally:
+                self._late_reads.is_opening = False
 
     def transform(self, row: int, item: Any = None) -> Any:
         """The row through its whole chain. ``item`` is what ``read`` gave, for a chain that does not mix rows."""
@@ -112,12 +122,14 @@ class Rows:
         """Wait out I/O errors that may pass. A user's dataset must fail twice before its sample counts as bad."""
         feed = self.feeds[row]
         read = self._remote_reader(feed) if feed.is_remote else read_blob
+        read = functools.partial(self._late_reads.read, read, self.heartbeat)
+        sleep = functools.partial(_sleep, self.heartbeat)
         arguments = self.samples[row], self.keys[row], self.chains[feed], read, self._decodings[feed]
         try:
             try:
                 return feed.read(*arguments)
             except Exception as error:
-                return retrying(lambda: feed.read(*arguments), error, may_pass=may_pass, sleep=self._sleep)
+                return retrying(lambda: feed.read(*arguments), error, may_pass=may_pass, sleep=sleep)
         except Exception as error:
             if not feed.source._is_users or self._job.substitutes is None or not may_be_bad_sample(error):
                 raise
@@ -127,12 +139,6 @@ class Rows:
 
     def _remote_reader(self, feed: Feed) -> Read:
         return functools.partial(self._downloads[feed].read, check=self.heartbeat.check)
-
-    def _sleep(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        while time.monotonic() < end:
-            self.heartbeat.check()
-            time.sleep(min(seconds, _SECONDS_BETWEEN_CHECKS))
 
     # Partners.
 
@@ -222,6 +228,36 @@ class Rows:
         sample.draw_now(renderer)
         self.chains[self.feeds[row]].segments()[count][0].make_label_soft(sample)
         return sample
+
+
+class _LateReads:
+    """A clip reads its frames after its row has been opened. Those reads are timed, and tried again, one by one."""
+
+    def __init__(self) -> None:
+        self.is_opening = False
+        self.seconds = 0.0
+        self._busy_until = 0.0
+
+    def read(self, read: Callable[..., np.ndarray], heartbeat: Heartbeat, blob: Blob, **options: Any) -> np.ndarray:
+        if self.is_opening:
+            return read(blob, **options)
+        started = time.perf_counter()
+        try:
+            return read(blob, **options)
+        except OSError as error:
+            sleep = functools.partial(_sleep, heartbeat)
+            return retrying(lambda: read(blob, **options), error, may_pass=may_pass, sleep=sleep)
+        finally:
+            started = max(started, self._busy_until)  # several threads may have been waiting at once
+            self._busy_until = time.perf_counter()
+            self.seconds += self._busy_until - started
+
+
+def _sleep(heartbeat: Heartbeat, seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        heartbeat.check()
+        time.sleep(min(seconds, _SECONDS_BETWEEN_CHECKS))
 
 
 class _Partners(Context):

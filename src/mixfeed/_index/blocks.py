@@ -29,6 +29,7 @@ from mixfeed._decode.encoded import NO_MARKS, Jpeg, Marks
 from mixfeed._decode.picture import MAX_PIXELS
 from mixfeed._index.columns import key_of, read_columns, write_columns
 from mixfeed._index.index import cache_name
+from mixfeed._index.listing import has_video_ending
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Blob
 from mixfeed._storage.locations import cache_folder
@@ -218,6 +219,8 @@ def _examine(blob: Blob, index: BlockIndex, stamp_of: Callable[[str], int]) -> _
 
 
 def _entry_of(blob: Blob) -> bytes:
+    if has_video_ending(str(blob)):
+        return b""
     try:
         try:
             data = blob.read()

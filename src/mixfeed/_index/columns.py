@@ -29,7 +29,7 @@ from mixfeed._storage import files as storage
 Columns = dict[str, np.ndarray]
 
 
-VERSION = 10
+VERSION = 11
 """Goes up when the format changes, or what a build makes of the same files."""
 
 _MAGIC = b"mixfeed\0"

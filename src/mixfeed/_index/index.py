@@ -90,8 +90,8 @@ class BuildLog:
         self._record(path, stamp)
         return stamp
 
-    def watch_many(self, paths: Sequence[str]) -> None:
-        """``watch`` for files whose folders have been scanned. A bucket's or an archive's listing covers its files."""
+    def watch_many(self, paths: Sequence[str], are_listed: bool = True) -> None:
+        """``watch`` for many files. Where their folders ``are_listed``, a bucket's or an archive's listing will do."""
         folders: dict[str, list[str]] = {}
         elsewhere: dict[storage.FileSystem, list[str]] = {}
         for path in paths:
@@ -102,7 +102,7 @@ class BuildLog:
             else:
                 elsewhere.setdefault(system, []).append(path)
         for system, files in elsewhere.items():
-            if not system.is_versioned_in_listing(files[0]):
+            if not (are_listed and system.is_versioned_in_listing(files[0])):
                 for file, stamp in zip(files, storage.concurrently(system.stamp, files)):
                     self._record(file, stamp)
         if folders:
@@ -179,10 +179,17 @@ def times_of(folder: str, names: bytes) -> int | None:
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            return sum([os.stat(name, dir_fd=descriptor).st_ctime_ns for name in names.split(b"/")])
+            return sum([_time_of(name, descriptor) for name in names.split(b"/")])
         finally:
             os.close(descriptor)
     return None
+
+
+def _time_of(name: bytes, folder: int) -> int:
+    try:
+        return os.stat(name, dir_fd=folder).st_ctime_ns
+    except OSError:  # one absent file must not hide changes to the others
+        return 0
 
 
 def _wait_for_next_tick(stamp: storage.Stamp) -> None:

@@ -12,6 +12,7 @@ from PIL import Image
 from mixfeed._base.arguments import Missing
 from mixfeed._base.errors import BadFile, SourceError, some
 from mixfeed._base.log import track
+from mixfeed._decode.video import HEAD_SIZE, VIDEO_ENDINGS, is_video
 from mixfeed._index.index import BuildLog
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import is_litter
@@ -46,14 +47,23 @@ def stem(name: str) -> str:
 
 
 def bare(name: str) -> str:
-    """A name without its image ending. Other dots are part of it."""
-    return stem(name) if "." in name and has_image_ending(name) else name
+    """A name without its image's or video's ending. Other dots are part of it."""
+    return stem(name) if "." in name and has_picture_ending(name) else name
 
 
 def has_image_ending(name: str) -> bool:
     """Whether the name alone shows that this is an image."""
     last = name.rpartition(".")[2].lower()
     return last in _IMAGE_ENDINGS or (f".{last}" in Image.EXTENSION and _is_from_plugin(f".{last}"))
+
+
+def has_video_ending(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in VIDEO_ENDINGS
+
+
+def has_picture_ending(name: str) -> bool:
+    """For the formats that take a video wherever they take an image."""
+    return has_image_ending(name) or has_video_ending(name)
 
 
 def plugin_endings() -> list[str]:
@@ -131,6 +141,23 @@ def list_images(
     return images_among(list_files(root, build_log), root, build_log, is_expected, missing)
 
 
+def list_videos(root: str, build_log: BuildLog, is_expected: Callable[[str], bool]) -> list[str]:
+    """``list_images`` for video files."""
+    videos = []
+    for name in list_files(root, build_log):
+        if has_video_ending(name):
+            videos.append(name)
+        elif has_image_ending(name):
+            build_log.note("images were left out: ImageFolder(clips=True) reads folders of frames", name)
+        elif is_expected(name):
+            continue
+        elif is_video(_start_of(root, name, build_log)):
+            videos.append(name)
+        else:
+            build_log.note("files that are not videos were left out", name)
+    return videos
+
+
 def images_among(
     names: Iterable[str],
     root: str,
@@ -146,10 +173,12 @@ def images_among(
             images.append(name)
         elif is_expected(name):
             continue
-        elif _starts_as_image(root, name, build_log):
+        elif _starts_as_image(_start_of(root, name, build_log)):
             images.append(name)
         elif ending(name) in PLUGINS:
             unreadable.append(name)
+        elif has_video_ending(name):
+            build_log.note("videos were left out: VideoFolder reads those", name)
         else:
             build_log.note("files that are not images were left out", name)
     doubt_unreadable(unreadable, missing, build_log)
@@ -196,16 +225,20 @@ def _without_split(name: str) -> str:
     return "" if split_named(name) else re.sub(f"{TRAIN}|{VALIDATION}|{TEST}", "", name.lower())
 
 
-def _starts_as_image(root: str, name: str, build_log: BuildLog) -> bool:
+def _start_of(root: str, name: str, build_log: BuildLog) -> bytes:
+    """Enough of a file to tell its format. Nothing, if its ending shows that it is no picture."""
     path = storage.join(root, name)
     if ending(name) in _OTHER_ENDINGS or not build_log.watch(path):
-        return False
+        return b""
     try:
-        start = storage.read_start(storage.file_at(path), 16)
+        return storage.read_start(storage.file_at(path), HEAD_SIZE)
     except BadFile:
-        return False
+        return b""
+
+
+def _starts_as_image(start: bytes) -> bool:
     Image.init()
-    return any(Image.OPEN[kind][1](start) for kind in _USUAL_FORMATS)  # type: ignore[misc]
+    return bool(start) and any(Image.OPEN[kind][1](start) for kind in _USUAL_FORMATS)  # type: ignore[misc]
 
 
 def _walk(root: str, inside: str, ancestors: tuple, build_log: BuildLog) -> Iterator[tuple[str, list[str]]]:

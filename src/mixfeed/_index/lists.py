@@ -15,7 +15,7 @@ from mixfeed._base.errors import SourceError
 from mixfeed._base.log import track
 from mixfeed._base.text import decode, lines_of
 from mixfeed._index.index import BuildLog
-from mixfeed._index.listing import has_image_ending
+from mixfeed._index.listing import has_picture_ending
 from mixfeed._index.matching import Finder
 from mixfeed._storage import files as storage
 
@@ -156,7 +156,7 @@ def read_image_list(path: str, finder: Finder, build_log: BuildLog) -> Iterator[
 
 
 def _is_file(line: str, before_label: str, finder: Finder) -> bool:
-    return not has_image_ending(before_label) and finder.holds(line)
+    return not has_picture_ending(before_label) and finder.holds(line)
 
 
 def _refuse_table(number: int, line: str, finder: Finder) -> None:
@@ -165,8 +165,8 @@ def _refuse_table(number: int, line: str, finder: Finder) -> None:
     name = unquote(labelled["name"] if labelled else line)
     cells = [unquote(cell) for cell in re.split(r"[,;|\t]", name)]
     words = name.split()
-    has_other_cells = len(cells) > 1 and any(map(has_image_ending, cells))
-    has_other_words = len(words) > 1 and (any(map(has_image_ending, words[:-1])) or finder.holds(words[-1]))
+    has_other_cells = len(cells) > 1 and any(map(has_picture_ending, cells))
+    has_other_words = len(words) > 1 and (any(map(has_picture_ending, words[:-1])) or finder.holds(words[-1]))
     if (has_other_cells or has_other_words) and not finder.find(name):
         raise SourceError(
             f"line {number} is {line!r}, but a list's lines are `path` or `path number`. For other columns, another "
@@ -176,7 +176,7 @@ def _refuse_table(number: int, line: str, finder: Finder) -> None:
 
 def _is_heading(line: str, next_line: str, finder: Finder) -> bool:
     """Whether this is a line such as ``path,label``: words only, above a line that names an image."""
-    names_image = any(map(has_image_ending, _SEPARATORS.split(next_line)))
+    names_image = any(map(has_picture_ending, _SEPARATORS.split(next_line)))
     return names_image and bool(_WORDS_ONLY.fullmatch(line)) and not finder.holds(line)
 
 
@@ -190,7 +190,7 @@ def _split_pair(line: str) -> list[str]:
     """Names may hold spaces and commas, so a line is split only where that gives two images."""
     for separator in (r"\s*[,;\t]\s*", r"\s+"):
         names = [unquote(name) for name in re.split(separator, line)]
-        if len(names) == 2 and all(map(has_image_ending, names)):
+        if len(names) == 2 and all(map(has_picture_ending, names)):
             return names
     return [unquote(line)]
 

@@ -15,7 +15,17 @@ import numpy as np
 from mixfeed._base.arguments import Missing
 from mixfeed._base.errors import SourceError, some, with_remedy
 from mixfeed._index.index import BuildLog
-from mixfeed._index.listing import bare, casefolded, ending, has_image_ending, list_images, split_named, stem, subfolder
+from mixfeed._index.listing import (
+    bare,
+    casefolded,
+    ending,
+    has_image_ending,
+    has_picture_ending,
+    list_images,
+    split_named,
+    stem,
+    subfolder,
+)
 from mixfeed._storage import files as storage
 
 _ABSENT_SHOWN = 5
@@ -50,7 +60,7 @@ class Finder:
         """Whether there is a file with exactly this relative path."""
         folder, slash, file = name.rpartition("/")
         folder += slash
-        return file in self._files(folder) or (folder in self._unlisted and has_image_ending(file))
+        return file in self._files(folder) or (folder in self._unlisted and has_picture_ending(file))
 
     def find(self, *spellings: str) -> str | None:
         """The first of these relative paths that exists, allowing for the way that Windows and macOS write names."""

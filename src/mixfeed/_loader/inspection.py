@@ -17,6 +17,7 @@ from mixfeed._base.errors import BadFile, MixfeedError, SourceError
 from mixfeed._base.log import track
 from mixfeed._batch.feed import Feed
 from mixfeed._index.blocks import TrialIndex
+from mixfeed._index.listing import has_video_ending
 from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._loader.loader import Loader
 from mixfeed._loader.part import Part
@@ -31,6 +32,7 @@ from mixfeed.transforms import Normalize
 from mixfeed.transforms._step import every_step
 
 _TIMED_LOADS = 4
+_COMPARED_VIDEO_BYTES = 1 << 20
 
 
 class PartShare(NamedTuple):
@@ -184,7 +186,7 @@ class Inspection:
     def block_index_saving(self, rank: int) -> float:
         """The share of a batch's time that building the block index would save, timed with one that is in memory."""
         job = self._job(0, rank)
-        feeds = [feed for feed in self._feeds if not feed.source._runs_user_code]
+        feeds = [feed for feed in self._feeds if not (feed.source._runs_user_code or feed.source._has_videos)]
         if not feeds:
             return 0
         as_now = [feed.blocks for feed in feeds]
@@ -222,6 +224,7 @@ def saved_world_size(state: Mapping[str, Any]) -> int:
 
 def _digest(blob: Blob) -> object:
     try:
-        return hashlib.blake2b(blob.read().data, digest_size=16).digest()
+        content = storage.read_start(blob, _COMPARED_VIDEO_BYTES) if has_video_ending(str(blob)) else blob.read().data
+        return hashlib.blake2b(content, digest_size=16).digest()
     except BadFile:
         return str(blob)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from mixfeed.fields._infer import Use
 from mixfeed.fields._items import as_values
 
 _SAMPLES_PER_BATCH = 32
-_FRAMES_AT_ONCE = 16
+_PIXELS_AT_ONCE = 1 << 25  # fewer would have a video decoded from its key frames too often
 
 
 class Note(NamedTuple):
@@ -98,20 +99,21 @@ class _Trials:
         """A clip is decoded a few frames at a time, since a whole one may not fit in memory."""
         source = self._feed.source
         labels = set()
-        start = 0
+        done = 0
         length = 1
 
         def next_frames(sample: Sample) -> Sample:
-            nonlocal length
+            nonlocal done, length
+            start = done
             length = sample.length
+            done = min(length, start + max(1, _PIXELS_AT_ONCE // math.prod(sample.size)))
             if sample.schema.is_clip:
-                pick(sample, np.arange(start, min(start + _FRAMES_AT_ONCE, length)))
+                pick(sample, np.arange(start, done))
             return sample
 
-        while start < length:
+        while done < length:
             row = source._load_sample(index, next_frames)
             labels.update(row["mask"].unique().tolist() if "mask" in row else ())
-            start += _FRAMES_AT_ONCE
         findings.sizes.append(tuple(row["size"].tolist()))
         findings.mask_classes.update(labels - {getattr(source, "ignore_index", None)})
 

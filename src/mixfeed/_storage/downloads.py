@@ -27,6 +27,7 @@ from mixfeed._base.host import locked_file
 from mixfeed._base.log import warn
 from mixfeed._storage.files import WIDEST_GAP, Blob, Extent, system_of
 from mixfeed._storage.locations import cache_folder
+from mixfeed._storage.ranges import Chunks
 from mixfeed._storage.url import Server, is_web_page, received
 
 _BLOCK_BYTES = 4096  # a file takes a whole number of these
@@ -93,7 +94,8 @@ class DiskCache:
             os.truncate(self._path(extent), 0)
 
     def _path(self, extent: Extent) -> Path:
-        key = ascii((self._version, str(extent.path), extent.member, extent.start, extent.stop))
+        checksum = extent.seal if type(extent.seal) is int else None  # a listing need not show that a file has changed
+        key = ascii((self._version, str(extent.path), extent.member, extent.start, extent.stop, checksum))
         name = hashlib.sha256(key.encode()).hexdigest()[:32]
         return self._folder / "entries" / name[:2] / name[2:]
 
@@ -146,6 +148,10 @@ class Downloads:
         """The bytes of any blob. While it waits, it calls ``check``, which may raise to give up."""
         if not system_of(blob.path).is_server:
             return blob.read()
+        if type(blob) is Chunks:
+            new = (chunk for chunk in blob.extents if chunk not in self._begun)
+            self._begin(chunk for chunk in new if not (cache and cache.holds(chunk)))
+            return np.concatenate([self.read(chunk, cache, check) for chunk in blob.extents])
         cached = cache.get(blob) if cache and blob not in self._begun else None
         fetched = self._fetch(blob, check) if cached is None else cached
         data = blob.unpacked(received(blob, fetched))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import abc
 import errno
+import io
 import os
 import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -272,6 +273,35 @@ class FileSystem(abc.ABC, Generic[_Path]):
 
     @abc.abstractmethod
     def open_file(self, path: _Path, size: int) -> IO[bytes]: ...
+
+
+class SeekableReads(io.RawIOBase):
+    """A file of ``size`` bytes, for a subclass that can give any range of them."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._position = 0
+
+    def bytes_between(self, start: int, stop: int) -> bytes:
+        raise NotImplementedError
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self.size}
+        self._position = origins[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        stop = min(self._position + len(buffer), self.size)
+        data = self.bytes_between(self._position, stop) if stop > self._position >= 0 else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 class LocalDisk(FileSystem[str]):

@@ -14,13 +14,13 @@ import posixpath
 import re
 from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, NamedTuple, cast
 from urllib.parse import quote, unquote
 
 import numpy as np
 
 from mixfeed._base.errors import BadFile
-from mixfeed._storage.files import Extent, FileSystem, Listing, PathKind, Stamp, check_bytes
+from mixfeed._storage.files import Extent, FileSystem, Listing, PathKind, SeekableReads, Stamp, check_bytes
 
 _BLOCK_BYTES = 4 << 20  # of a file that is read from start to end
 _MOST_HASHED_BYTES = 2**24
@@ -184,37 +184,20 @@ def received(extent: Extent, data: bytes | None) -> np.ndarray:
     return np.frombuffer(data, np.uint8)
 
 
-class _RemoteFile(io.RawIOBase):
+class _RemoteFile(SeekableReads):
     """Each read is a request for a range."""
 
     def __init__(self, url: Url, size: int) -> None:
+        super().__init__(size)
         self._url = url
-        self._size = size
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
-        self._position = origins[whence] + offset
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        stop = min(self._position + len(buffer), self._size)
-        data = self._read_up_to(stop) if stop > self._position else b""
-        buffer[: len(data)] = data
-        return len(data)
 
     def readall(self) -> bytes:
-        return self._read_up_to(None)
+        data = self.bytes_between(self.tell(), None)
+        self.seek(len(data), os.SEEK_CUR)
+        return data
 
-    def _read_up_to(self, stop: int | None) -> bytes:
-        data = self._url.system.fetch(self._url, self._position, stop)
+    def bytes_between(self, start: int, stop: int | None) -> bytes:
+        data = self._url.system.fetch(self._url, start, stop)
         if data is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self._url))
-        self._position += len(data)
         return data

@@ -145,6 +145,14 @@ class Member(NamedTuple):
         extent = Extent(self.path, self.member, self.start, self.stop)
         return self.unpacked(storage.system_of(self.path).read(extent))
 
+    def in_place(self) -> Extent | None:
+        """The content's own range of the archive, if it is stored as it is. The member must be sound."""
+        if self.packing is None or self.packing.method != STORED:
+            return None
+        header = Extent(self.path, self.member, self.start, self.start + _LOCAL_HEADER.size).read()
+        first = self.start + _header_size(header)
+        return Extent(self.path, self.member, first, first + self.packing.size)
+
     def unpacked(self, data: np.ndarray) -> np.ndarray:
         """The member's content, given the bytes of its range."""
         if self.packing is None:
@@ -162,8 +170,7 @@ def _unpack(data: np.ndarray, packing: Packing, file: str) -> np.ndarray:
         raise BadFile(file, packing.obstacle)
     if len(data) < _LOCAL_HEADER.size or data[: len(_LOCAL_MARK)].tobytes() != _LOCAL_MARK:
         raise BadFile(file, "is not where its archive's directory says, so the archive is damaged")
-    _, name_length, extra_length = _LOCAL_HEADER.unpack_from(data.data)
-    first = _LOCAL_HEADER.size + name_length + extra_length
+    first = _header_size(data)
     content = data[first : first + packing.packed_size]
     if packing.method == DEFLATED:
         inflated = _inflate(content, packing.size)
@@ -173,6 +180,11 @@ def _unpack(data: np.ndarray, packing: Packing, file: str) -> np.ndarray:
     if len(content) != packing.size or isal_zlib.crc32(content.data) != packing.checksum:
         raise BadFile(file, "does not have the checksum that its archive states")
     return content
+
+
+def _header_size(data: np.ndarray) -> int:
+    _, name_length, extra_length = _LOCAL_HEADER.unpack_from(data.data)
+    return _LOCAL_HEADER.size + name_length + extra_length
 
 
 def _inflate(stream: np.ndarray, size: int) -> bytes:

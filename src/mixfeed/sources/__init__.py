@@ -16,6 +16,7 @@ from mixfeed.sources._segmentation import Cityscapes, MaskFolder
 from mixfeed.sources._source import Source
 from mixfeed.sources._table.source import Table
 from mixfeed.sources._tar.source import Tar
+from mixfeed.sources._video_folder import VideoFolder
 from mixfeed.sources._voc import Voc
 from mixfeed.sources._yolo.source import Yolo
 
@@ -34,6 +35,7 @@ __all__ = [
     "Source",
     "Table",
     "Tar",
+    "VideoFolder",
     "Voc",
     "Yolo",
 ]

@@ -24,7 +24,16 @@ from mixfeed._index.classes import (
 )
 from mixfeed._index.columns import Columns, RaggedBuilder, identity_of, pack_strings
 from mixfeed._index.index import Build, BuildLog
-from mixfeed._index.listing import bare, composed, list_images, splits_among, subfolder, subfolders, training_sibling
+from mixfeed._index.listing import (
+    bare,
+    composed,
+    has_video_ending,
+    list_images,
+    splits_among,
+    subfolder,
+    subfolders,
+    training_sibling,
+)
 from mixfeed._index.lists import read_image_list
 from mixfeed._index.matching import Absences, Finder, check_template
 from mixfeed._storage import files as storage
@@ -173,7 +182,7 @@ class ImageFolder(_Images):
 
 
 class ImageList(_Images):
-    """A text file with a line for each image: ``path``, or ``path label``. Paths may hold spaces.
+    """A text file with a line for each image or video file: ``path``, or ``path label``. Paths may hold spaces.
 
     Samples come in the order of the lines, and have ``image``, ``id`` (the path) and, if the lines do, ``label``.
 
@@ -212,16 +221,20 @@ class ImageList(_Images):
         absences = Absences(self._root, "root")
         names = RaggedBuilder()
         labels = array("q")
+        names_videos = False
         for entry in read_image_list(path, finder, build_log):
             found = finder.find(entry.name)
             if not found:
                 absences.add(f"{entry.name!r} (line {entry.number})")
                 continue
             names.add_string(found.removeprefix("./"))
+            names_videos |= has_video_ending(found)
             if entry.label is not None:
                 labels.append(entry.label)
         absences.settle(len(names), missing, build_log)
-        return _indexed(names.columns("names"), labels or None, numbered_classes(space, max(labels, default=-1) + 1))
+        classes = numbered_classes(space, max(labels, default=-1) + 1)
+        columns, facts = _indexed(names.columns("names"), labels or None, classes)
+        return columns, facts | {"names_videos": names_videos}
 
 
 def in_class_folders(images: list[str], missing: Missing, build_log: BuildLog, noun: str = "image") -> list[str]:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.errors import BadFile
-from mixfeed._base.retry import retrying
 from mixfeed._decode.cache import entry_key
 from mixfeed._decode.clip import Clip
 from mixfeed._decode.encoded import Decoding
@@ -100,13 +99,6 @@ def _open_frames(
 
 
 def _read_together(blobs: Sequence[Blob], read: Read) -> dict[Blob, np.ndarray]:
-    """Remote files are asked for at once. An I/O error that may pass is waited out, as when a still is read."""
+    """Remote files are asked for at once."""
     each = storage.concurrently if len(blobs) > 1 and storage.is_remote(blobs[0].path) else map
-
-    def read_all() -> dict[Blob, np.ndarray]:
-        return dict(zip(blobs, each(read, blobs)))
-
-    try:
-        return read_all()
-    except OSError as error:
-        return retrying(read_all, error, may_pass=lambda failure: isinstance(failure, OSError))
+    return dict(zip(blobs, each(read, blobs)))

@@ -25,6 +25,8 @@ _WORKED_OUT = (
     "_decoded_cache",
     "_disk_cache",
     "_is_prepared",
+    "_videos",
+    "_has_sought_videos",
     "identity",
     "class_counts",
 )
@@ -34,7 +36,7 @@ class Indexed(Source):
     """A format calls ``_open``, sets ``schema``, and gives ``record``.
 
     Its index has the column ``names`` and the fact ``identity``, and perhaps the columns ``labels``, ``classes``,
-    ``tags`` and ``sizes``.
+    ``tags``, ``sizes`` and ``lengths``. A format that takes video files gives the fact ``names_videos``.
     """
 
     schema: dict[str, Kind]
@@ -53,6 +55,7 @@ class Indexed(Source):
         self._former_identities = (self._index.facts["identity"],)
         self._earlier_reading = self._index.facts.get("earlier_reading", "")
         self.classes = list(self._index.facts.get("classes", ()))
+        self._names_videos = self._index.facts.get("names_videos")
         self._make_caches()
 
     def __len__(self) -> int:
@@ -66,6 +69,8 @@ class Indexed(Source):
         if name == "sizes":
             sizes = self._indexed_sizes()
             return sizes if sizes is None or sizes.all() else np.where(sizes > 0, sizes, self._sizes_in_headers())
+        if name == "lengths":
+            return columns["lengths"] if "lengths" in columns else self._video_lengths()
         if name != "labels":
             return columns.get(name) if name == "lengths" else None
         if "labels" in columns:
@@ -105,14 +110,14 @@ class Indexed(Source):
 
     @property
     def _index_notes(self) -> dict[str, tuple[int, str]]:
-        return self._index.notes
+        return self._index.notes | (self._videos.notes if self._videos else {})
 
     def _remedy(self) -> dict[str, Any]:
         """Further arguments that the dataset plainly needs, for ``mixfeed init`` to write."""
         return self._index.facts.get("remedy", {})
 
     def _indexed_sizes(self) -> np.ndarray | None:
-        return self._index.columns.get("sizes")
+        return self._sizes_in_headers() if self._has_only_videos else self._index.columns.get("sizes")
 
     def _disk_cache_key(self) -> tuple[Any, str]:
         return self._key, self._index.stamps

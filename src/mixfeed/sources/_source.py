@@ -28,10 +28,10 @@ from mixfeed.fields._labels import NO_LABEL
 from mixfeed.fields._schema import Schema
 from mixfeed.sources._labels import LabelColumn, LabelLists, Relabelling, as_labels, view_identity
 from mixfeed.sources._pieces import Cutter, Frames, Windows
-from mixfeed.sources._reading import Readable
 from mixfeed.sources._records import Entry
 from mixfeed.sources._splitting import check_groups, check_rows, first_share, ids_of_copies
 from mixfeed.sources._surveys import spread_rows
+from mixfeed.sources._videos import ReadsVideos
 
 _INHERITED = ("ignore_index", "scale")
 _PER_CLASS = ("category_ids", "colors", "is_thing")
@@ -48,7 +48,7 @@ class Storage(TypedDict, total=False):
     value_range: Sequence[float] | None
 
 
-class Source(Readable):
+class Source(ReadsVideos):
     """Samples by number. A subclass gives ``schema``, ``__len__`` and ``record``, and is then as quick as a built-in.
 
     It need not call ``__init__``, which takes the arguments that all sources of files share.
@@ -402,6 +402,10 @@ class View(Source):
     @property
     def _is_users(self) -> bool:
         return any(member._is_users for member in self.members)
+
+    @property
+    def _has_videos(self) -> bool:
+        return any(member._has_videos for member in self.members)
 
     @property
     def _is_remote(self) -> bool:

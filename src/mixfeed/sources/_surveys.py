@@ -16,6 +16,7 @@ from mixfeed._decode import pillow
 from mixfeed._decode.encoded import EncodedPicture
 from mixfeed._decode.picture import Undecodable, upright
 from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import has_video_ending
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Blob
 
@@ -59,7 +60,7 @@ def may_be_deep(image: Blob | EncodedPicture | Image.Image) -> bool:
     if isinstance(image, EncodedPicture):
         start = image.data[: _PNG_DEPTH + 1].tobytes()
         return start[_PNG_DEPTH] == 16 if start.startswith(_PNG_START) else not start.startswith(_JPEG_START)
-    return not str(image).lower().endswith(_NEVER_DEEP)
+    return not (str(image).lower().endswith(_NEVER_DEEP) or has_video_ending(str(image)))
 
 
 def doubt_depth(images: Iterable[tuple[str, Any]], build_log: BuildLog, advice: str | None = None) -> None:

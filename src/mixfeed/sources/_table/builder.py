@@ -14,11 +14,13 @@ import msgspec
 import numpy as np
 
 from mixfeed._base.arguments import Missing
-from mixfeed._base.errors import SourceError, some
+from mixfeed._base.errors import SourceError, some, with_remedy
 from mixfeed._base.log import track
+from mixfeed._decode.video import VIDEO_ENDINGS
 from mixfeed._index.classes import doubt_shifted_labels
 from mixfeed._index.columns import Columns, RaggedBuilder, RaggedColumn, identity_of
 from mixfeed._index.index import BuildLog
+from mixfeed._index.listing import has_video_ending
 from mixfeed._index.matching import Absences, Finder
 from mixfeed._storage import files as storage
 from mixfeed._storage.url import is_url
@@ -73,8 +75,9 @@ class Builder:
         self._options = options
         self._finder = finder
         self._build_log = build_log
-        self._roles = roles = find_roles(first, options.asked)
+        self._roles = roles = find_roles(first, options.asked, self._finds_image)
         self._absences = Absences(options.root, "root")
+        self._video_suffix = ""
         self._files: dict[str, int] = {}
         self._images = Pictures(self._files)
         self._pictures = {name: Pictures(self._files) for name in options.pictures}
@@ -95,6 +98,9 @@ class Builder:
     def finish(self, read_sizes: Callable[[Columns, dict[str, Any]], np.ndarray]) -> tuple[Columns, dict[str, Any]]:
         """The columns and the facts. ``read_sizes`` is given those that say where the images lie."""
         self._choice.doubt(self._build_log)
+        if self._video_suffix and not len(self._images):
+            advice = f"its rows name videos without their ending. Pass suffix={self._video_suffix!r}."
+            raise with_remedy(SourceError(advice), suffix=self._video_suffix)
         self._absences.settle(len(self._images), self._options.missing, self._build_log)
         if not len(self._images):
             chosen = f" with {self._roles.where}. Check where=" if self._roles.where else ""
@@ -130,6 +136,7 @@ class Builder:
             columns |= objects
             facts |= described
         facts["remedy"] = self._note_unread()
+        facts["names_videos"] = self._images.has_videos
         facts["splits"] = self._choice.splits
         return columns, facts | {"identity": identity_of(columns, "names", "labels", "tags", "classes")}
 
@@ -281,8 +288,14 @@ class Builder:
         if found is None and is_url(name):
             raise CellError("gives its image as a URL. Give paths, and set root= to the address that they share")
         if found is None:
+            if self._finder and not (self._absences.count or suffix):
+                self._video_suffix = next((end for end in sorted(VIDEO_ENDINGS) if self._finder.holds(name + end)), "")
             self._absences.add(f"{name!r} ({place()})")
         return found and found.removeprefix("./")
+
+    def _finds_image(self, cell: str) -> bool:
+        found = self._finder and self._finder.find_image(cell + self._options.suffix)
+        return bool(found and not has_video_ending(found))
 
     def _captions_in(self, cell: Any, place: Callable[[], str]) -> list[str]:
         listed = as_list(cell)
@@ -319,6 +332,7 @@ class Pictures:
         self._hashes = array("q")
         self._spans: array | None = None
         self._embedded_names: set[int] = set()
+        self.has_videos = False
 
     def __len__(self) -> int:
         return len(self._names)
@@ -330,6 +344,7 @@ class Pictures:
 
     def add(self, picture: Embedded | str) -> None:
         self._hashes.append(hash(picture))
+        self.has_videos |= has_video_ending(picture if isinstance(picture, str) else picture.name or "")
         if isinstance(picture, str):
             if self._spans is not None:
                 self._spans.extend(NO_SPAN)

@@ -17,12 +17,20 @@ from typing import IO, Any, NamedTuple
 from mixfeed._base.errors import SourceError
 from mixfeed._base.text import lines_of
 from mixfeed._index.index import BuildLog
-from mixfeed._index.listing import has_image_ending
+from mixfeed._index.listing import has_picture_ending
 from mixfeed._index.lists import meaningful_lines
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import checksum_of
 from mixfeed.fields._infer import plain_kind
-from mixfeed.sources._table.sheet import IMAGE_COLUMNS, ROWS_LOOKED_AT, Embedded, Sheet, ThousandsPoints, simplified
+from mixfeed.sources._table.sheet import (
+    IMAGE_COLUMNS,
+    ROWS_LOOKED_AT,
+    VIDEO_COLUMNS,
+    Embedded,
+    Sheet,
+    ThousandsPoints,
+    simplified,
+)
 
 _SEPARATORS = "\t;,| "
 _QUOTATION = re.compile(r'(?:^|\t)"(?:[^"\t\n]|"")*"(?!") *\S', re.MULTILINE)  # "Stop" says the sign
@@ -59,9 +67,11 @@ class Delimited(Sheet):
         opening = list(itertools.islice(meaningful_lines(text), ROWS_LOOKED_AT))
         if not opening:
             raise SourceError(f"{name} is empty. Write a header, and a line for each image.")
-        named = _named_header(opening, [image] if isinstance(image, str) else IMAGE_COLUMNS)
+        named = _named_header(opening, [image] if isinstance(image, str) else (*IMAGE_COLUMNS, *VIDEO_COLUMNS))
         self._header = named or _widest_header(opening)
-        has_header = named is not None or not (isinstance(image, int) or any(map(has_image_ending, self._header.cells)))
+        has_header = named is not None or not (
+            isinstance(image, int) or any(map(has_picture_ending, self._header.cells))
+        )
         self.has_header = has_header
         # Many programs write TSV with no quoting, and then a quotation mark is plain text.
         self._is_quoted = self._header.separator != "\t" or '"' not in text or not _QUOTATION.search(text)
@@ -123,7 +133,9 @@ class Delimited(Sheet):
         """A stray quote opens a cell that runs on to the next stray one."""
         for later in (later for cell in cells for later in cell.split("\n")[1:]):
             pieces = later.split(self._header.separator)
-            if len(pieces) == len(self.columns) > 1 and any("." in text and has_image_ending(text) for text in pieces):
+            if len(pieces) == len(self.columns) > 1 and any(
+                "." in text and has_picture_ending(text) for text in pieces
+            ):
                 raise SourceError(
                     f"line {line} of {self.name} opens a quote that takes in the row {later[:60]!r}. Check its quotes: "
                     "put a cell that has one in quotes, and write it twice."
@@ -140,7 +152,7 @@ def _named_header(opening: list[tuple[int, str]], names: Sequence[str]) -> _Head
     wanted = set(map(simplified, names))
     for number, line in opening:
         readings = [_Header(number, separator, _cells(line, separator)) for separator in _SEPARATORS]
-        if any(has_image_ending(cell) and "." in cell for reading in readings for cell in reading.cells):
+        if any(has_picture_ending(cell) and "." in cell for reading in readings for cell in reading.cells):
             return None
         fitting = [reading for reading in readings[:-1] if wanted & set(map(simplified, reading.cells))]
         if fitting:

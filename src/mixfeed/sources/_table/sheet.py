@@ -5,12 +5,20 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mixfeed._base.errors import SourceError, nearest, some
 from mixfeed._index.index import BuildLog
-from mixfeed._index.listing import as_retyped, casefolded, has_image_ending, split_in, split_named
+from mixfeed._index.listing import (
+    as_retyped,
+    casefolded,
+    has_image_ending,
+    has_picture_ending,
+    has_video_ending,
+    split_in,
+    split_named,
+)
 
 ROWS_LOOKED_AT = 100
 
@@ -38,6 +46,7 @@ IMAGE_COLUMNS = (
     *("image", "filename", "path", "filepath", "imagepath", "file", "img", "imgpath", "imagename", "imagefile"),
     *("imageid", "id"),
 )
+VIDEO_COLUMNS = ("video", "videopath", "videofile", "videoname", "videoid", "clip")
 
 _LABEL_COLUMNS = ("label", "labels", "labelname", "class", "classname", "category", "categoryname", "target", "tags")
 _CAPTION_COLUMNS = ("caption", "captions", "text", "prompt")
@@ -213,10 +222,11 @@ def simplified(name: str) -> str:
     return re.sub(r"[\s_-]", "", casefolded(name))
 
 
-def find_roles(sheet: Sheet, asked: Asked) -> Roles:
+def find_roles(sheet: Sheet, asked: Asked, finds_image: Callable[[str], bool]) -> Roles:
+    """``finds_image`` tells whether a cell leads to an image's file, though it may lack the ending."""
     fields = {name: _column(sheet, name, "fields") for name in asked.fields}
     taken = list(fields.values())
-    image = _guess_image(sheet, taken) if asked.image is None else _column(sheet, asked.image, "image")
+    image = _guess_image(sheet, taken, finds_image) if asked.image is None else _column(sheet, asked.image, "image")
     taken.append(image)
     objects = _one_or_none(sheet, asked.objects, "objects", ("objects",), taken)
     boxes, box_format = ([], "xywh") if objects or asked.objects is False else _box_columns(sheet, taken)
@@ -264,18 +274,27 @@ def _box_columns(sheet: Sheet, taken: list[str]) -> tuple[list[str], str]:
     return next(found, ([], "xywh"))
 
 
-def _guess_image(sheet: Sheet, taken: list[str]) -> str:
+def _guess_image(sheet: Sheet, taken: list[str], finds_image: Callable[[str], bool]) -> str:
+    """A column of videos is taken only if none leads to images. A table of frames often names their videos too."""
     free = [name for name in sheet.columns if name not in taken]
 
-    def names_images(column: str) -> bool:
-        cells = [row.get(column) for row in sheet.opening]
-        return any(isinstance(cell, str) and "." in cell and has_image_ending(cell.strip()) for cell in cells)
+    def having(test: Callable[[str], bool], columns: list[str]) -> list[str]:
+        return [name for name in columns if any(test(str(row.get(name)).strip()) for row in sheet.opening)]
 
-    likely = [name for name in free if name in sheet.embedded] or [name for name in free if names_images(name)]
+    def called(keys: Sequence[str], columns: list[str]) -> list[str]:
+        return [name for key in keys for name in columns if simplified(name) == key]
+
+    embedded = [name for name in free if name in sheet.embedded]
+    likely = embedded or having(lambda cell: "." in cell and has_image_ending(cell), free)
     if len(likely) == 1:
         return likely[0]
-    usual = [name for key in IMAGE_COLUMNS for name in likely or free if simplified(name) == key]
+    usual = called(IMAGE_COLUMNS, likely or free)
     usual = usual or [name for name in free[:1] if re.search("id|name|image|file", name.lower())]
+    videos = [] if likely else having(has_video_ending, free)
+    if videos and not having(finds_image, usual[:1]):
+        likely = videos
+        usual = videos if len(videos) == 1 else called((*VIDEO_COLUMNS, *IMAGE_COLUMNS), videos)
+    usual = usual or called(VIDEO_COLUMNS, likely or free)
     if not usual:
         raise SourceError(f"it is not clear which column has the images: {some(likely or free, 20)}. Set image=.")
     return usual[0]
@@ -289,7 +308,7 @@ def likely_targets(sheet: Sheet, columns: list[str]) -> dict[str, Any]:
     if len(columns) != 1 or columns[0] in sheet.embedded:
         return {}
     own = cells[columns[0]]
-    if any("." in cell and has_image_ending(cell) for cell in own):
+    if any("." in cell and has_picture_ending(cell) for cell in own):
         return {}
     is_prose = len({*own}) > len(own) / 2 and sum(len(cell.split()) for cell in own) > 4 * len(own)
     return {"caption" if is_prose else "label": columns[0]}

@@ -53,7 +53,7 @@ class Table(Indexed):
     Args:
         path: A file, a folder, a glob, a brace pattern, a list of these, or a ``datasets.Dataset``.
         root: The folder that paths are relative to. The default is the table's own.
-        image: The column of images: their paths, or their bytes.
+        image: The column of images or of video files: their paths, or their bytes.
         label: A column of numbers or names gives ``label``, and one of lists gives ``tags``. Several columns give
             ``label`` as float32 ``(columns,)``, and those that are 1 as ``tags``.
         caption: A column of text, or of lists of it, gives ``captions``.

@@ -6,7 +6,7 @@ import re
 import tarfile
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -14,7 +14,16 @@ import numpy as np
 from mixfeed._base.errors import SourceError, some, with_remedy
 from mixfeed._base.text import decode
 from mixfeed._index.index import BuildLog
-from mixfeed._index.listing import PLUGINS, casefolded, ending, has_image_ending, split_named, stem
+from mixfeed._index.listing import (
+    PLUGINS,
+    casefolded,
+    ending,
+    has_image_ending,
+    has_picture_ending,
+    has_video_ending,
+    split_named,
+    stem,
+)
 from mixfeed._index.lists import compression_of
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import MAX_FILE_BYTES, checksum_of, is_litter
@@ -22,7 +31,7 @@ from mixfeed._storage.files import MAX_FILE_BYTES, checksum_of, is_litter
 _LONGEST_LABEL = 64
 
 USUAL_ENDINGS = {"captions": "txt", "json": "json"}
-_IMAGE_WORDS = ("image", "img", "rgb", "photo", "input")
+_IMAGE_WORDS = ("image", "img", "rgb", "photo", "input", "video")
 _MASK_WORDS = ("mask", "seg", "segmentation", "label")
 _KNOWN_WORDS = {*_IMAGE_WORDS, *_MASK_WORDS, "depth", "left", "right", "target"}
 _ABSENT = (-1, -1, -1)
@@ -45,7 +54,7 @@ class Members(NamedTuple):
     hidden: list[str]
     """Those that a later one of the same name, with other bytes, replaces."""
     links: list[str]
-    """Images that are symbolic links, or otherwise not plain files."""
+    """Images and videos that are symbolic links, or otherwise not plain files."""
 
     def under(self, split: str) -> Members:
         """Those in the folder of this split. A class of the same name, within another split, is not it."""
@@ -81,7 +90,7 @@ def read_members(shard: str, label: str | None, build_log: BuildLog, abandoned: 
             elif member.isfile() and not member.issparse():
                 checksum = _checksum(file, member) if storage.is_remote(shard) else 0
                 members[name] = Span(member.offset_data, member.offset_data + member.size, checksum)
-            elif has_image_ending(name):
+            elif has_picture_ending(name):
                 links.append(name)
                 continue
             else:
@@ -196,6 +205,8 @@ class Samples(NamedTuple):
     """As in ``Members``, with the archive's name."""
     unreadable: list[str]
     """Images that need a plug-in."""
+    are_videos: bool
+    """Whether its videos stand in for images, since it has none and the user has named no member."""
 
 
 def group(shard: str, members: Members, roles: Roles, build_log: BuildLog) -> Samples:
@@ -203,15 +214,23 @@ def group(shard: str, members: Members, roles: Roles, build_log: BuildLog) -> Sa
     for name in members.spans:
         by_key[casefolded(key_of(name))].append(name)
     has_named_members = bool(roles.image or roles.pictures)
-    if has_named_members:
-        samples = [_by_name(shard, names, roles, members) for names in _exact_groups(by_key)]
-    else:
-        _refuse_several_images(shard, by_key)
-        samples = _by_stem(members, roles)
-    samples = [sample for sample in samples if sample]
+
+    def samples_by(is_image: Callable[[str], bool]) -> list[dict[str, str]]:
+        if has_named_members:
+            found = (_by_name(shard, names, roles, members, is_image) for names in _exact_groups(by_key))
+            return [sample for sample in found if sample]
+        _refuse_several_images(shard, by_key, is_image)
+        return _by_stem(members, roles, is_image)
+
+    samples = samples_by(has_image_ending)
+    are_videos = not (samples or roles.image) and any(map(has_video_ending, [*members.spans, *members.links]))
+    if are_videos:
+        samples = samples_by(has_video_ending)
 
     used = {name for sample in samples for name in sample.values()}
     unused = [name for name in members.spans if name not in used]
+    note_unused_videos([f"{shard}:{name}" for name in unused if has_video_ending(name)], build_log)
+    unused = [name for name in unused if not has_video_ending(name)]
     what = "members are neither a sample's image nor its cls, txt or json, and were left out"
     build_log.note(what + ": name them with mask= or fields=", f"{shard}:{next(iter(unused), '')}", len(unused))
     build_log.note("shards hold no image", shard, not samples)
@@ -228,8 +247,17 @@ def group(shard: str, members: Members, roles: Roles, build_log: BuildLog) -> Sa
     version = size, modified_ns, changed_ns, inode
     hidden = [f"{shard}:{name}" for name in members.hidden if name in used]
     links = [f"{shard}:{name}" for name in members.links]
+    if not (are_videos or any(map(has_video_ending, names))):
+        note_unused_videos([*filter(has_video_ending, links)], build_log)
+        links = [*filter(has_image_ending, links)]
     unreadable = [f"{shard}:{name}" for name in unused if ending(name) in PLUGINS and not has_image_ending(name)]
-    return Samples(names, spans_of("image"), others, labels, has_named_members, version, hidden, links, unreadable)
+    images = spans_of("image")
+    return Samples(names, images, others, labels, has_named_members, version, hidden, links, unreadable, are_videos)
+
+
+def note_unused_videos(names: list[str], build_log: BuildLog) -> None:
+    what = "videos were left out: to read them in place of the images, name their ending, as in image='mp4'"
+    build_log.note(what, next(iter(names), ""), len(names))
 
 
 def _exact_groups(by_key: dict[str, list[str]]) -> list[list[str]]:
@@ -243,11 +271,11 @@ def _exact_groups(by_key: dict[str, list[str]]) -> list[list[str]]:
     return groups
 
 
-def _refuse_several_images(shard: str, by_key: dict[str, list[str]]) -> None:
+def _refuse_several_images(shard: str, by_key: dict[str, list[str]], is_image: Callable[[str], bool]) -> None:
     """Raise if members are like ``0.image.jpg`` and ``0.mask.png``, and not like ``cat.1.jpg`` and ``cat.2.jpg``."""
     seen: Counter[frozenset[str]] = Counter()
     for names in by_key.values():
-        words = frozenset(stem(name)[len(key_of(name)) + 1 :].lower() for name in names if has_image_ending(name))
+        words = frozenset(stem(name)[len(key_of(name)) + 1 :].lower() for name in names if is_image(name))
         if len(words) > 1 and all(re.fullmatch(r"[a-z][a-z_-]*\d?", word) for word in words):
             seen[words] += 1
     if not seen:
@@ -264,7 +292,9 @@ def _refuse_several_images(shard: str, by_key: dict[str, list[str]]) -> None:
     raise with_remedy(error, image=image, **({"mask": mask} if mask else {})) if image else error
 
 
-def _by_name(shard: str, names: list[str], roles: Roles, members: Members) -> dict[str, str]:
+def _by_name(
+    shard: str, names: list[str], roles: Roles, members: Members, is_image: Callable[[str], bool]
+) -> dict[str, str]:
     """The member of one key that has each field. Empty if it has no image."""
     sample = {}
     for field, called in roles.members.items():
@@ -272,7 +302,7 @@ def _by_name(shard: str, names: list[str], roles: Roles, members: Members) -> di
         if found:
             sample[field] = found[0]
     free = [name for name in names if name not in sample.values()]
-    images = [name for name in free if (is_called(name, roles.image) if roles.image else has_image_ending(name))]
+    images = [name for name in free if (is_called(name, roles.image) if roles.image else is_image(name))]
     if len(images) > 1:
         raise SourceError(f"{some(images)} in {shard} could each be the image. Name it in full with image=.")
     lacking = [called for field, called in roles.pictures.items() if field not in sample]
@@ -286,12 +316,12 @@ def _has_role(name: str, field: str, called: str | None) -> bool:
     return is_called(name, called) if called else ending(name) == USUAL_ENDINGS[field]
 
 
-def _by_stem(members: Members, roles: Roles) -> list[dict[str, str]]:
+def _by_stem(members: Members, roles: Roles, is_image: Callable[[str], bool]) -> list[dict[str, str]]:
     """A sample for each image, with the members that share its name, or else its key."""
     images: dict[str, str] = {}
     beside: dict[str, dict[str, str]] = defaultdict(dict)
     for name in members.spans:
-        if has_image_ending(name):
+        if is_image(name):
             is_photo_of_mask = ending(images.get(stem(name), "")) == "png" and ending(name) in ("jpg", "jpeg")
             if stem(name) not in images or is_photo_of_mask:
                 images[stem(name)] = name

@@ -25,7 +25,7 @@ from mixfeed._index.classes import (
 )
 from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
-from mixfeed._index.listing import doubt_unreadable, split_named, stem
+from mixfeed._index.listing import doubt_unreadable, has_video_ending, split_named, stem
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Extent, Version
 from mixfeed.fields import Plain, Raster
@@ -36,7 +36,7 @@ from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._masks import look_at_masks, mask_kind
 from mixfeed.sources._records import Captions, Json, LocatedFile, Record, check_fields
 from mixfeed.sources._source import Storage
-from mixfeed.sources._tar.samples import USUAL_ENDINGS, Roles, Samples, group, key_of, read_members
+from mixfeed.sources._tar.samples import USUAL_ENDINGS, Roles, Samples, group, key_of, note_unused_videos, read_members
 
 # Compressed ones are refused, not missed.
 _SHARDS = _shards.FileType("Tar's shards", ".tar file", re.compile(r".*\.(tar(\.(gz|bz2|xz|zst))?|tgz)", re.I))
@@ -50,7 +50,7 @@ class Tar(Indexed):
     Members that share a name but for the ending make a sample. It has ``image`` and ``id`` (that name), and, where
     there are such members, ``label`` (``.cls``), ``captions`` (a list of the ``.txt``) and ``json`` (parsed).
     Where a sample has several images, such as ``0.image.jpg`` and ``0.mask.png``, name them by what follows the first
-    dot, with or without the ending.
+    dot, with or without the ending. Shards that have no images give their video files, as does ``image="mp4"``.
 
     Args:
         shards: A file, a folder, a glob, a brace pattern, or a list of these. Each may be a URL.
@@ -145,6 +145,8 @@ class Tar(Indexed):
             contents: list[Samples] = list(track(each(samples_of, self._shards), "Indexing shards", len(self._shards)))
         finally:
             abandoned.set()
+        if any(shard.names and not shard.are_videos for shard in contents):
+            contents = [_without_videos(path, shard, build_log) for path, shard in zip(self._shards, contents)]
         names = [name for shard in contents for name in shard.names]
         if not names:
             called = f" called {roles.image!r}. Check image=" if roles.image else ""
@@ -177,7 +179,8 @@ class Tar(Indexed):
         if labels is not None:
             columns["labels"] = labels
             build_log.note("samples have no label", names[labels.argmin()], int((labels < 0).sum()))
-        return columns, {"identity": identity_of(columns, "names", "labels"), "classes": classes, "members": members}
+        facts = {"classes": classes, "members": members, "names_videos": any(map(has_video_ending, names))}
+        return columns, facts | {"identity": identity_of(columns, "names", "labels")}
 
     def record(self, index: int) -> Record:
         columns = self._index.columns
@@ -206,6 +209,17 @@ def _check_member_kinds(fields: Any) -> dict[str, Kind]:
         if kind.per_object or not isinstance(kind, (Raster, Plain)) or name in ("image", "id", "label"):
             raise SourceError(f"Tar reads further members as rasters or as Plain, so not {name!r} as {kind!r}.")
     return kinds
+
+
+def _without_videos(path: str, shard: Samples, build_log: BuildLog) -> Samples:
+    """For a shard beside others that have images."""
+    if not shard.are_videos:
+        return shard
+    note_unused_videos([f"{path}:{name}" for name in shard.names], build_log)
+    members = {name: spans[:0] for name, spans in shard.members.items()}
+    return shard._replace(
+        names=[], images=shard.images[:0], members=members, labels=shard.labels[:0], hidden=[], links=[]
+    )
 
 
 def _doubt_losses(contents: list[Samples], missing: Missing, build_log: BuildLog) -> None:
