@@ -120,7 +120,7 @@ def put_frames(clip: Pending, stills: Sequence[Pending], tracks: Sequence[np.nda
         masks = [dict(zip(rows.tolist(), as_drawables(frame))) for rows, frame in zip(tracks, frames)]
         clip.values[name] = [Clip.of([own.get(row) for own in masks], size) for row in range(count)]
     for name, points in schema.points.items():
-        clip.values[name] = _over_frames(for_stills(points), [still.values[name] for still in stills], tracks, count)  # type: ignore[arg-type]
+        clip.values[name] = _over_frames(for_stills(points), [still.values[name] for still in stills], tracks, count)
     clip.window = Window(*size)
 
 

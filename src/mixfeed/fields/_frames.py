@@ -119,7 +119,7 @@ class OverFrames(Points):
         return flat.reshape(*value.shape[:2], *flat.shape[1:]) if self.per_object else flat
 
 
-def for_stills(kind: Kind) -> Kind:
+def for_stills(kind: Kind) -> Any:
     return kind.kind if isinstance(kind, OverFrames) else kind
 
 

@@ -147,7 +147,7 @@ def bounds_in(entry: Entry, size: tuple[int, int]) -> np.ndarray | None:
 
 
 def _has_area(bounds: np.ndarray) -> np.ndarray:
-    return (bounds[..., 2:] > bounds[..., :2]).all(axis=-1)
+    return (bounds[..., 2] > bounds[..., 0]) & (bounds[..., 3] > bounds[..., 1])
 
 
 def _lengths_of(whole: Readable, view: str) -> np.ndarray:

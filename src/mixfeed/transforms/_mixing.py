@@ -78,7 +78,8 @@ class Mosaic(Transform):
         areas = [tile.window.shown.area if label else 0 for tile, label in zip((sample, *partners), labels)]
         join_tiles(sample, partners, self.fill)
         if any(areas):
-            shares = sum(label.shares * np.float32(area / sum(areas)) for label, area in zip(labels, areas) if label)
+            parts = [label.shares * np.float32(area / sum(areas)) for label, area in zip(labels, areas) if label]
+            shares = np.sum(parts, axis=0)
             sample.put(_LABEL, _SOFT_LABEL, Shares(shares, next(label.smoothing for label in labels if label)))
 
 
