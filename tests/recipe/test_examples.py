@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pytest
 import torch
 import yaml
+from clips.video_files import moving_frames, write_video
 from PIL import Image
 from support import ROOT, picture, plain, save, take, write_coco, write_folder, write_json, write_pairs, write_streets
 from torch import nn
@@ -29,6 +30,8 @@ def examples(tmp_path_factory):
         images = json.loads(instances.read_text())["images"]
         instances.rename(root / f"coco/annotations/instances_{split}2017.json")
         write_folder(root / "imagenet" / split, 12)
+        for number in range(3):
+            write_video(root / f"kinetics/{split}/class{number}/0.mp4", moving_frames(60, seed=number), "mpeg4")
         write_streets(root / "cityscapes/leftImg8bit" / split, root / "cityscapes/gtFine" / split, 3, (256, 512))
     captions = [{"id": image["id"], "image_id": image["id"], "caption": "A picture."} for image in images]
     write_json(root / "coco/annotations/captions_train2017.json", images=images, annotations=captions)
@@ -101,6 +104,11 @@ def video_restoration_loss(model, batch):
     return restoration_loss(model, {key: batch[key][:, 7] for key in ("image", "target")})
 
 
+def action_loss(model, batch):
+    assert batch["image"].shape[1:] == (8, 3, 224, 224) and batch["frames"].diff().eq(8).all()
+    return F.cross_entropy(pooled(model, batch["image"].mean(dim=1)), batch["label"])
+
+
 def tracking_loss(model, batch):
     scores = pooled(model, batch["image"].flatten(0, 1)).unflatten(0, (-1, 2))
     rows = zip(scores, batch["boxes"], batch["visible"])
@@ -127,6 +135,7 @@ RUNS = {
     "detr": Run(8, 16, detection_loss),
     "dfine": Run(16, 16, detection_loss),
     "dinov3": Run(32, 16, view_loss),
+    "kinetics": Run(32, 16, action_loss),
     "mask2former": Run(8, 16, detection_loss),
     "megatron": Run(8, 1, segmentation_loss),
     "openselfsup": Run(64, 16, view_loss),

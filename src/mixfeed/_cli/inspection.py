@@ -199,7 +199,7 @@ def run_index(output: Output, recipe: Recipe, only_split: str | None) -> None:
     output.record({"sources": list(reports.values())})
     for report in reports.values():
         if not report["files"]:
-            output.say(f"{report['source']} has no files that mixfeed reads itself, so there is nothing to index.")
+            output.say(f"{report['source']} has no images that mixfeed reads itself, so there is nothing to index.")
             continue
         output.say(
             f"{report['source']}: {report['indexed']:,} of {report['files']:,} files are indexed. "
