@@ -331,6 +331,13 @@ def test_white_on_black_is_one_track(vos):
     assert mask[1].equal(expected[0]) and mask[0].eq(255).all()
 
 
+def test_white_is_ignored_if_any_later_mask_has_other_tracks(vos):
+    for file in vos[1].glob("*/*"):
+        write_mask(file, 255)
+    write_mask(vos[1] / "dog/00015.png", 2)
+    assert [mask.max() for mask in MaskFolder(*vos, clips=True)[1]["mask"][1::2]] == [255, 2]
+
+
 def test_a_video_needs_a_mask_and_a_mask_its_frame(vos, tmp_path):
     write_frames(vos[0] / "cat", ["00000.jpg"])
     write_mask(vos[1] / "dog/00007.png", 1)
@@ -406,3 +413,4 @@ def test_a_preview_shows_a_middle_target_in_its_colours(tmp_path):
 
 def test_the_block_index_covers_every_frame(vos):
     assert ImageFolder(vos[0], clips=True).build_block_index()["files"] == 8
+    assert ImageFolder(vos[0], clips=True).as_frames().build_block_index()["files"] == 8

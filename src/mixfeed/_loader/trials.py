@@ -98,7 +98,7 @@ class _Trials:
     def _load_record(self, index: int, findings: Findings) -> None:
         """A clip is decoded a few frames at a time, since a whole one may not fit in memory."""
         source = self._feed.source
-        labels = set()
+        labels: set[int] = set()
         done = 0
         length = 1
 

@@ -120,7 +120,7 @@ class ImageFolder(_Images):
         self._template = check_template("template", template)
         if self._template != "{}" and not clips:
             raise SourceError("template names a video's frames, so it needs clips=True.")
-        key = ["ImageFolder", self._root, space, order, ending, missing]
+        key: list[Any] = ["ImageFolder", self._root, space, order, ending, missing]
         key += [self._noun, self._gives_clips, self._template] if self._noun != "image" else []
         self._open(self._root, key, lambda build_log: self._build(space, order, ending, missing, build_log))
 

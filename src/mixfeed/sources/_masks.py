@@ -149,16 +149,17 @@ class Survey:
     """What is wrong with the last unreadable mask. It begins with the file's name."""
 
 
-def look_at_masks(source: Indexed, file_of: Callable[[int], LocatedFile]) -> None:
+def look_at_masks(source: Indexed, file_of: Callable[[int], LocatedFile], count: int | None = None) -> None:
     """Give the source's ``mask`` the labels that its values plainly stand for, or refuse it.
 
-    ``file_of`` gives a row's mask. A subclass's own ``record`` may not work before its constructor has ended.
+    ``file_of`` gives each of ``count`` masks, by default one for each row. A subclass's own ``record`` may not work
+    before its constructor has ended.
     """
     kind: Any = source.schema["mask"]
     is_open = kind.table is None and not isinstance(source._to_values, Palette)
 
     def build(build_log: BuildLog) -> tuple[dict[str, Any], dict[str, Any]]:
-        return {}, asdict(_survey(source._record_count, file_of, is_open))
+        return {}, asdict(_survey(count or source._record_count, file_of, is_open))
 
     survey = Survey(**source._survey(["masks", repr(source._to_values), is_open], build).facts)
     if not survey.values and survey.problem.endswith("="):

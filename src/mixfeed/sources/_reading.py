@@ -300,10 +300,15 @@ class Readable(abc.ABC):
         blobs = (blob for entry in self._usable_entries([row]) for blob in entry.image_blobs())
         return [blob for blob in blobs if type(blob) is not InMemory]
 
-    def _files_to_index(self, row: int) -> list[Blob]:
-        """``_image_files``, with every frame of a folder. A video file has no blocks to find."""
+    def _files_to_index(self, wholes: dict[str, int], row: int) -> list[Blob]:
+        """``_image_files``, with every frame of a folder. A video file has no blocks to find.
+
+        ``wholes`` gathers the one row that answers for all the pieces of each sample.
+        """
         blobs = []
         for entry in self._usable_entries([row]):
+            if entry.cuts and wholes.setdefault(" ".join(map(str, entry.image_blobs())), row) != row:
+                break
             for image in map(entry.record.get, entry.schema.images):
                 blobs += [image.blob] if type(image) is LocatedFile else []
                 blobs += dict.fromkeys(image.every_file()) if type(image) is FrameFiles else []

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 from mixfeed._base.arguments import ByNumber, Classes, Missing, PathOrUrl, check_choice, check_flag, check_int
 from mixfeed._base.errors import SourceError
 from mixfeed._index.classes import check_classes
-from mixfeed._index.columns import Columns, identity_of, pack_strings
+from mixfeed._index.columns import Columns, identity_of, offsets_of, pack_strings
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import bare, list_images
 from mixfeed._index.lists import read_lines, unquote
@@ -155,7 +155,10 @@ class MaskFolder(Masked):
         key = ["MaskFolder", self._images, self._masks, listing, templates, missing, *(["clips"] if clips else [])]
         self._open(self._images, key, lambda build_log: self._build(listing, templates, missing, build_log))
         self.classes = space.names if space else painted_classes
-        look_at_masks(self, self._first_mask)
+        if clips:
+            look_at_masks(self, self._mask_among_all, self._index.columns["first masks"].item(-1))
+        else:
+            look_at_masks(self, lambda row: Masked.record(self, row)["mask"])
 
     def record(self, index: int) -> Record:
         if not self._gives_clips:
@@ -168,9 +171,12 @@ class MaskFolder(Masked):
             "id": self._names.string(index),
         }
 
-    def _first_mask(self, row: int) -> LocatedFile:
-        mask = MaskFolder.record(self, row)["mask"]
-        return LocatedFile(mask.first_file(), to_values=self._to_values) if self._gives_clips else mask
+    def _mask_among_all(self, number: int) -> LocatedFile:
+        """Counting through every video's masks."""
+        firsts = self._index.columns["first masks"]
+        row = int(firsts.searchsorted(number, "right")) - 1
+        names = [name for name in frames_in(self._rows["masks"], row) if name]
+        return LocatedFile(storage.file_in(self._masks, names[number - firsts[row]]), to_values=self._to_values)
 
     def _build(
         self, listing: str | None, templates: tuple[str, str], missing: Missing, build_log: BuildLog
@@ -225,6 +231,7 @@ class MaskFolder(Masked):
         frames = [videos[name] for name in names]
         blob_of = functools.partial(storage.file_in, self._images)
         columns = pack_strings("names", names) | pack_frames("masks", map(own_masks.__getitem__, names))
+        columns["first masks"] = offsets_of(sum(map(bool, own_masks[name])) for name in names)
         columns |= frame_columns(frames, measure_videos(frames, blob_of, self._interpretation.exif, build_log))
         return columns, {"identity": identity_of(columns, "names", "lengths")}
 

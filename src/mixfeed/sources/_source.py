@@ -302,7 +302,7 @@ class Source(ReadsVideos):
         """
         if self.schema is None:
             raise SourceError(f"{self._title} reads its own files, so it can have no block index.")
-        return build_block_index(self._blocks_title, self._record_count, self._files_to_index)
+        return build_block_index(self._blocks_title, self._record_count, functools.partial(self._files_to_index, {}))
 
     def _for_evaluation(self) -> Source:
         """The source as an ``EvalLoader`` reads it."""

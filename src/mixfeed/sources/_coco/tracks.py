@@ -48,13 +48,13 @@ def with_frames_as_images(file: TrackFile) -> bytes:
     annotations: list[dict[str, Any]] = []
     seen = set()
     for row, track in enumerate(file.annotations or ()):
-        id = _value(track, "id", int | float | str | None, f"annotations[{row}]")
-        id = row if id is None else id
-        video_id = _spelt(_value(track, "video_id", int | float | str, f"annotation {id!r}"))
-        if (video_id, id) in seen:
-            raise SourceError(f"two tracks of video {video_id} have the id {id!r}. Give each an id of its own.")
-        seen.add((video_id, id))
-        annotations += _appearances(track, id, video_id, lengths.get(video_id))
+        written = _value(track, "id", int | float | str | None, f"annotations[{row}]")
+        track_id = row if written is None else written
+        id = _spelt(_value(track, "video_id", int | float | str, f"annotation {track_id!r}"))
+        if (id, track_id) in seen:
+            raise SourceError(f"two tracks of video {id} have the id {track_id!r}. Give each an id of its own.")
+        seen.add((id, track_id))
+        annotations += _appearances(track, track_id, id, lengths.get(id))
     return msgspec.json.encode({"images": images, "annotations": annotations, "categories": file.categories})
 
 
