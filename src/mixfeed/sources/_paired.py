@@ -87,7 +87,7 @@ class Paired(Indexed):
         }
         key = ["Paired", self._lq, self._gt, self.scale, templates, listing, missing]
         key += ["clips", self._excluded] if clips else []
-        build = self._index_videos if clips else self._build
+        build = self._build_clips if clips else self._build
         self._open(self._gt, key, lambda build_log: build(*templates, listing, missing, build_log))
         is_of_middle_frame = self._index.facts.get("has_only_middles", False)
         self.schema = schema_of(target=IMAGE.replace(upscale=self.scale, is_of_middle_frame=is_of_middle_frame))
@@ -127,7 +127,7 @@ class Paired(Indexed):
         columns |= pack_strings("names", target_names) | pack_strings("inputs", input_names)
         return columns, {"identity": identity_of(columns, "names")}
 
-    def _index_videos(
+    def _build_clips(
         self, template: str, gt_template: str, listing: str | None, missing: Missing, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
         sides = self._sides((gt_template, template), missing, build_log)

@@ -191,7 +191,7 @@ class MaskFolder(Masked):
             return core and masks.find(fill(template, core), ".png")
 
         if self._gives_clips:
-            return self._index_videos(sides, listing, image_template, mask_of, missing, build_log)
+            return self._build_clips(sides, listing, image_template, mask_of, missing, build_log)
         chosen = _chosen(images, listing, image_template, build_log)
         matches = (Match(image, mask_of(image), called) for image, called in chosen)
         advice = "Check template=, or name the images to use with names="
@@ -200,7 +200,7 @@ class MaskFolder(Masked):
         pairs = complete(matches, sides, listed=bool(listing), missing=missing, advice=advice, build_log=build_log)
         return self._indexed(pairs)
 
-    def _index_videos(
+    def _build_clips(
         self,
         sides: tuple[Side, Side],
         listing: str | None,
