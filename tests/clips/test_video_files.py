@@ -49,6 +49,8 @@ ENCODINGS = {
     "h264.ts": ("libx264", None),
     "open-h264.mp4": ("libx264", OPEN_H264),
     "open-h264.m2ts": ("libx264", OPEN_H264),
+    "matrices.mp4": ("libx264", {"x264-params": "cqm4iy=" + ",".join(map(str, range(30, 14, -1)))}),
+    "baseline.mp4": ("libx264", {"profile": "baseline"}),
     "refresh.mp4": ("libx264", {"x264-params": "keyint=10:intra-refresh=1:bframes=0:ref=1:scenecut=0"}),
     "open-hevc.mp4": ("libx265", OPEN_HEVC),
     "open-hevc.ts": ("libx265", OPEN_HEVC),
@@ -59,8 +61,6 @@ ENCODINGS = {
     "mpeg4.avi": ("mpeg4", B_FRAMES),
     "mpeg4.mp4": ("mpeg4", B_FRAMES),
     "mpeg2.mpg": ("mpeg2video", B_FRAMES),
-    "wmv2.wmv": ("wmv2", {"g": "9"}),
-    "vp8.ogv": ("libvpx", {"g": "12"}),
 }
 
 
@@ -183,7 +183,7 @@ def test_an_edit_list_hides_frames(tmp_path):
 @pytest.mark.parametrize("name", ["open-h264.m2ts", "open-hevc.ts"])
 @pytest.mark.parametrize("ending", ["mkv", "ts"])
 def test_a_recording_that_begins_in_the_middle_of_an_open_gop(encoded, tmp_path, name, ending):
-    assert checked(remux(encoded(name), tmp_path / f"late.{ending}", skip=3)).index.length == 30
+    assert checked(remux(encoded(name), tmp_path / f"late.{ending}", without=range(3))).index.length == 30
 
 
 def test_b_frames_that_are_stamped_in_the_order_of_decoding(tmp_path):
@@ -224,6 +224,31 @@ def test_only_the_packets_that_frames_depend_on_are_fetched(tmp_path):
         video.frames([10, 50])
         assert sum(stop - start for start, stop in video.reads) < len(video.data) * (0.2 if ending == "ts" else 0.05)
     assert len(video.index.runs([9])[0].packets) < 10
+
+
+def test_packets_that_cannot_be_located_are_demuxed_from_the_start(encoded, monkeypatch):
+    """As in Matroska with header stripping, which FFmpeg cannot write."""
+    monkeypatch.setattr("mixfeed._decode.video_scan._CONTIGUOUS", ())
+    assert checked(encoded("h264.mkv")).index.header.layout == "sequential"
+
+
+def test_joined_videos_each_keep_their_own_parameters(tmp_path):
+    """The second states them once, in its first packet, so its other key frames cannot be begun at."""
+    parts = [
+        write_video(tmp_path / f"{qp}.h264", moving_frames(20, seed=qp), options={"qp": str(qp), "g": "5", "bf": "0"})
+        for qp in (10, 30)
+    ]
+    first, second = (part.read_bytes() for part in parts)
+    parameters = second[: second.index(b"\0\0\x01\x06")].rstrip(b"\0")
+    assert second.count(parameters) == 4
+    joined = io.BytesIO(first + parameters + second.replace(parameters, b""))
+    with av.open(joined) as raw, av.open(str(tmp_path / "joined.mkv"), "w") as file:
+        stream = file.add_stream_from_template(raw.streams.video[0])
+        for number, packet in enumerate(packet for packet in raw.demux() if packet.size):
+            packet.pts = packet.dts = number
+            packet.time_base, packet.stream = Fraction(1, 10), stream
+            file.mux(packet)
+    assert checked(tmp_path / "joined.mkv").index.length == 40
 
 
 def test_the_index_is_small(tmp_path):
@@ -282,11 +307,24 @@ def test_a_frame_that_leans_on_a_lost_packet_is_never_delivered(encoded, tmp_pat
             Video(damaged).frames([6])
 
 
-def test_a_hole_in_a_matroska_file_is_not_passed_over(encoded):
-    video = Video(encoded("h264.mkv"))
-    start = video.index.starts[10] - 10
+@pytest.mark.parametrize("name", ["h264.mkv", "h264.flv", "h264.ts"])
+def test_a_hole_is_not_passed_over(encoded, name):
+    video = Video(encoded(name))
+    start = video.index.starts[10] - 16
     with pytest.raises(BadFile, match="damaged at byte"):
-        scan_video(io.BytesIO(video.data[:start] + bytes(20) + video.data[start + 20 :]), "hole.mkv")
+        scan_video(io.BytesIO(video.data[:start] + bytes(20) + video.data[start + 20 :]), name)
+
+
+@pytest.mark.parametrize("name", ["h264.mp4", "h264.ts", "matrices.mp4", "baseline.mp4", "open-hevc.mp4"])
+def test_a_recording_that_dropped_a_reference_frame_is_a_bad_file(encoded, tmp_path, name):
+    """The container is sound, and H.264's decoder would put another frame in the lost one's place."""
+    with pytest.raises(BadFile, match="is damaged"):
+        Video(remux(encoded(name), tmp_path / name, without=[1])).frames([5])
+
+
+def test_a_container_that_hides_damage_is_refused_with_the_remedy(tmp_path):
+    with pytest.raises(BadFile, match=r"ffmpeg -i FILE -c copy new\.mkv"):
+        Video(write_video(tmp_path / "a.wmv", grey_frames(3), "wmv2"))
 
 
 @pytest.mark.parametrize("name", ["h264.mp4", "h264.ts"])

@@ -64,11 +64,13 @@ def write_video(
     return Path(path)
 
 
-def remux(source, path, *, skip=0, earlier=0, stamps_in_order=False):
-    """Copy a video's packets, less the first ``skip``. Those that ``earlier`` seconds put before 0 are hidden."""
+def remux(source, path, *, without=(), earlier=0, stamps_in_order=False):
+    """Copy a video's packets, ``without`` some. Those that ``earlier`` seconds put before 0 are hidden."""
     with av.open(str(source)) as old, av.open(str(path), "w") as new:
         stream = new.add_stream_from_template(old.streams.video[0])
-        for packet in [packet for packet in old.demux(video=0) if packet.size][skip:]:
+        for number, packet in enumerate(old.demux(video=0)):
+            if number in without or not packet.size:
+                continue
             shift = round(earlier / packet.time_base)
             packet.pts, packet.dts = packet.pts - shift, packet.dts - shift
             if stamps_in_order:

@@ -39,7 +39,7 @@ _SIGNATURE = re.compile(
 
 
 def is_video(head: bytes) -> bool:
-    """Whether a file that begins so is one of the containers that are read."""
+    """Whether a file that begins so is a video's container."""
     return _SIGNATURE.match(head) is not None
 
 

@@ -1,9 +1,10 @@
-"""Containers: opening one, telling that it is cut, and fetching packets from it again."""
+"""Containers: opening one, and fetching packets from it again."""
 
 from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -18,15 +19,9 @@ from mixfeed._storage.files import WIDEST_GAP
 MAX_FRAME_PIXELS = 2**26
 """8,192 x 8,192."""
 
-CUT = "is truncated: its file ends before the video does"
-
 # FFmpeg also knows playlists, which would make it open other files and URLs.
-_DEMUXERS = "mov,matroska,avi,flv,mpegts,mpeg,asf,ogg"
+_DEMUXERS = "mov,matroska,avi,flv,mpegts,mpeg"
 _CHANGED = "has changed since it was indexed. Put the old file back, or open the source again"
-
-_SEGMENT, _CLUSTER = 0x18538067, 0x1F43B675
-_LONGEST_ELEMENT_HEADER = 12
-_TRANSPORT_PACKET_SIZES = (188, 192, 204)
 
 
 class _Reader:
@@ -73,38 +68,9 @@ def opened(file: BinaryIO, demuxer: str | None = None) -> Iterator[Any]:
             raise reader.error
 
 
-def check_is_whole(file: BinaryIO, demuxer: str, size: int) -> None:
-    """These demuxers stop at a cut, or pass over damage, and say nothing."""
-    if demuxer == "matroska":
-        _walk_elements(file, size)
-    elif demuxer == "avi":
-        file.seek(4)
-        if size < 8 + int.from_bytes(file.read(4), "little", signed=True):  # one written to a pipe says -1
-            raise Undecodable(CUT)
-    elif demuxer == "mpegts" and all(size % packet_size for packet_size in _TRANSPORT_PACKET_SIZES):
-        raise Undecodable(CUT)
-
-
-def _walk_elements(file: BinaryIO, size: int) -> None:
-    """Each of Matroska's elements must begin where the one before it ends."""
-    place, end = 0, size
-    while place < end:
-        file.seek(place)
-        head = file.read(_LONGEST_ELEMENT_HEADER).ljust(_LONGEST_ELEMENT_HEADER, b"\x80")
-        name_size = 9 - head[0].bit_length()
-        length_size = 9 - head[name_size].bit_length()
-        if name_size > 4 or length_size > 8:
-            raise Undecodable(f"is damaged at byte {place:,}")
-        name = int.from_bytes(head[:name_size], "big")
-        unknown = (1 << 7 * length_size) - 1  # which a live recording gives as its length
-        length = int.from_bytes(head[name_size : name_size + length_size], "big") & unknown
-        place += name_size + length_size
-        if length != unknown and place + length > size:
-            raise Undecodable(CUT if name in (_SEGMENT, _CLUSTER) else "is truncated or damaged")
-        if name == _SEGMENT and length != unknown:
-            end = place + length
-        if name not in (_SEGMENT, _CLUSTER):
-            place += length
+def packets_of(container: Any, *streams: Any) -> Iterator[Any]:
+    """Without the blank ones that PyAV ends with, at which it fails if a stream has appeared in mid-file."""
+    return itertools.takewhile(lambda packet: packet.size or packet.dts is not None, container.demux(*streams))
 
 
 def fetch(index: VideoIndex, runs: Sequence[Sequence[int]], read_ranges: ReadRanges) -> dict[int, Any]:
@@ -143,11 +109,8 @@ def _demuxed(index: VideoIndex, packets: Sequence[int], read_ranges: ReadRanges)
     else:
         ranges = [(0, stop)]
     pieces = read_ranges([(start, stop) for start, stop in ranges if start < stop])
-    found = {}
     with opened(io.BytesIO(b"".join(piece.data for piece in pieces)), header.container) as container:
-        for packet in container.demux():
-            if packet.size:
-                found[packet.size, crc32(packet)] = packet
+        found = {(packet.size, crc32(packet)): packet for packet in packets_of(container) if packet.size}
     try:
         return {number: found[index.sizes.item(number), index.checksums.item(number)] for number in packets}
     except KeyError:

@@ -157,15 +157,14 @@ class VideoIndex:
         delays = self.ranks - np.arange(len(self.ranks))
         columns = [gaps, self.sizes, self.checksums, delays, self.flags, np.diff(self.ticks, prepend=0)]
         by_weight = np.concatenate(columns).astype("<i8").view(np.uint8).reshape(-1, 8).T
-        return _COUNTS.pack(len(header), len(gaps), self.length) + header + zlib.compress(by_weight.tobytes())
+        return _COUNTS.pack(len(header), len(gaps), self.length) + zlib.compress(header + by_weight.tobytes())
 
     @classmethod
     def from_bytes(cls, buffer: Any) -> VideoIndex:
-        data = memoryview(buffer)
-        header_size, count, length = _COUNTS.unpack_from(data)
-        table_start = _COUNTS.size + header_size
-        header = msgspec.msgpack.decode(data[_COUNTS.size : table_start], type=Header)
-        by_weight = np.frombuffer(zlib.decompress(data[table_start:]), np.uint8).reshape(8, -1)
+        header_size, count, length = _COUNTS.unpack_from(buffer)
+        data = zlib.decompress(memoryview(buffer)[_COUNTS.size :])
+        header = msgspec.msgpack.decode(data[:header_size], type=Header)
+        by_weight = np.frombuffer(data, np.uint8, offset=header_size).reshape(8, -1)
         values = np.ascontiguousarray(by_weight.T).view("<i8").ravel()
         gaps, sizes, checksums, delays, flags = values[:-length].reshape(_COLUMNS, count)
         starts = np.cumsum(gaps + sizes) - sizes

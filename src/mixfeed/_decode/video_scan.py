@@ -17,7 +17,8 @@ from msgspec.structs import replace
 
 from mixfeed._decode.picture import Undecodable
 from mixfeed._decode.video_codec import new_decoder, numbered
-from mixfeed._decode.video_containers import CUT, MAX_FRAME_PIXELS, check_is_whole, opened
+from mixfeed._decode.video_containers import MAX_FRAME_PIXELS, opened, packets_of
+from mixfeed._decode.video_damage import CUT, check_is_whole
 from mixfeed._decode.video_index import (
     DISPOSABLE,
     HIDDEN,
@@ -41,7 +42,9 @@ MAX_SEQUENTIAL_BYTES = 2**28
 _TIMED_CONTAINERS = ("mov", "matroska", "flv", "mpegts")
 _FRAME_A_PACKET = ("h264", "hevc", "vp9", "libdav1d", "mjpeg", "prores", "ffv1")
 _CONTIGUOUS = ("mov", "matroska", "avi", "flv")
-_SPLICEABLE = ("mpegts", "mpeg", "asf")
+_SPLICEABLE = ("mpegts", "mpeg")
+_UNCHECKABLE = (b"\x30\x26\xb2\x75", b"OggS")
+_REMUX = "Copy it into a new container, with `ffmpeg -i FILE -c copy new.mkv`"
 _LONGEST_PACKET_HEADER = 32
 _LONGEST_REORDERING = 32
 _MOST_STRETCH = 8
@@ -63,6 +66,9 @@ def scan(file: BinaryIO) -> VideoIndex:
     size = file.seek(0, io.SEEK_END)
     if not size:
         raise Undecodable("is empty")
+    file.seek(0)
+    if file.read(4) in _UNCHECKABLE:
+        raise Undecodable(f"is ASF or Ogg, in which damage cannot be told. {_REMUX}")
     with opened(file) as container:
         demuxer = container.format.name.split(",")[0]
         stream = _video_stream(container)
@@ -76,8 +82,7 @@ def scan(file: BinaryIO) -> VideoIndex:
     layout, starts = _locate(file, demuxer, packets, first_packet)
     if layout == "sequential" and size > MAX_SEQUENTIAL_BYTES:
         raise Undecodable(
-            f"can only be read from its start, and is over the limit of {MAX_SEQUENTIAL_BYTES:,} bytes for that. "
-            "Put it in another container, with `ffmpeg -i FILE -c copy new.mkv`"
+            f"must be read from its start, and is over the limit of {MAX_SEQUENTIAL_BYTES:,} bytes. {_REMUX}"
         )
 
     is_usual = demuxer in _TIMED_CONTAINERS and codec.name in _FRAME_A_PACKET and not first_frame.interlaced_frame
@@ -136,10 +141,10 @@ def _from_first_key(container: Any, stream: Any) -> Iterator[Any]:
     listed = len(stream.index_entries) if container.format.name.startswith(("mov", "avi")) else 0
     count = 0
     has_begun = False
-    for packet in container.demux(stream):
+    for packet in packets_of(container, stream):
         if packet.is_corrupt:
             raise Undecodable("is truncated or damaged: a packet is incomplete")
-        count += packet.size > 0 or packet.dts is not None
+        count += 1
         _check_length(count)
         has_begun |= packet.is_keyframe
         if has_begun and packet.size:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from mixfeed._decode.video_numbering import Numbering
+
 _START_CODE = re.compile(rb"\0\0\x01")
 _X264_BUILD = re.compile(rb"x264 - core (\d{1,4})")
+_FIRST_SET = 8  # where an MP4's record of H.264 has its first sequence parameter set
 
 REFERENCE = -1
 
@@ -27,6 +30,11 @@ class Units:
         length_field = 21 if self._is_hevc else 4
         has_lengths = len(extradata) > length_field and extradata[0] == 1
         self._length_size = (extradata[length_field] & 3) + 1 if has_lengths else 0
+        self._numbering = Numbering()
+        if not self._is_hevc:
+            for unit in [memoryview(extradata)[_FIRST_SET:]] if has_lengths else self._split(memoryview(extradata)):
+                if len(unit) and unit[0] & 31 == 7:
+                    self._numbering.read_parameters(unit)
 
     def read(self, packet: memoryview) -> tuple[int, bool]:
         """The layer in which nothing refers to it, or ``REFERENCE``; and whether it needs no earlier packet."""
@@ -41,6 +49,8 @@ class Units:
                 has_parameters = True
                 has_sequence_parameters |= kind in (7, 33)
                 self._has_new_parameters |= bytes(unit).rstrip(b"\0") not in self._extradata
+                if kind == 7:
+                    self._numbering.read_parameters(unit)
             elif self._is_hevc and kind < 32:
                 own_layer = (unit[1] & 7) - 1
                 self.top_layer = max(self.top_layer, own_layer)
@@ -50,6 +60,7 @@ class Units:
                 layer = REFERENCE if unit[0] & 0x60 else 0
                 # Under intra refresh, key frames are predicted, and the picture is whole only some frames later.
                 is_intra = kind == 5 or unit[1] == 0x88 or unit[1] >> 4 == 0xB  # the two codes of a first I slice
+                self._numbering.read_slice(unit, is_intra)
                 break
         stands_alone = is_intra and (has_sequence_parameters or not self._has_new_parameters)
         return REFERENCE if has_parameters else layer, stands_alone
