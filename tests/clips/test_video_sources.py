@@ -253,6 +253,26 @@ def test_only_a_file_that_has_changed_is_indexed_again(copied, scanned, kind):
     assert scanned[6:] == [str(changed)] and after.sizes[4].tolist() == [16, 16]
 
 
+def test_an_index_that_is_out_of_date_is_replaced(copied, tmp_path, monkeypatch):
+    monkeypatch.setenv("MIXFEED_CACHE_DIR", str(tmp_path / "cache"))
+    VideoFolder(copied).column("lengths")
+    before = sorted(os.listdir(tmp_path / "cache"))
+    (copied / NAMES[0]).rename(copied / "walk/6.mp4")
+    assert VideoFolder(copied).column("lengths").tolist() == [*LENGTHS[1:], 9]
+    assert sorted(os.listdir(tmp_path / "cache")) == before
+
+
+@pytest.mark.parametrize("kind", [lambda folder, out: VideoFolder(folder), in_zip])
+def test_many_files_are_indexed_in_other_processes_which_then_end(copied, tmp_path, scanned, monkeypatch, kind):
+    monkeypatch.setattr(video_index, "_SCANS_BEFORE_PROCESSES", 1)
+    (copied / NAMES[4]).write_bytes(b"not a video")
+    children = psutil.Process().children()
+    source = kind(copied, tmp_path)
+    assert source.column("lengths").tolist() == [9, 10, 11, 12, 1, 14] and len(scanned) == 1
+    assert psutil.Process().children() == children
+    assert_shows(source[5]["image"], copied / NAMES[5])
+
+
 def test_an_interrupted_indexing_goes_on(copied, scanned, monkeypatch):
     def interrupted(items, *_):
         yield from (item for _, item in zip(range(4), items))

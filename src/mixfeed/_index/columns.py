@@ -29,7 +29,7 @@ from mixfeed._storage import files as storage
 Columns = dict[str, np.ndarray]
 
 
-VERSION = 11
+VERSION = 12
 """Goes up when the format changes, or what a build makes of the same files."""
 
 _MAGIC = b"mixfeed\0"

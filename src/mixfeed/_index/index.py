@@ -247,19 +247,22 @@ def cache_name(key: Any) -> str:
     return hashlib.sha256(json.dumps([_columns.VERSION, key]).encode()).hexdigest()[:32]
 
 
-def open_index(title: str, key: Any, build: Build, locations: Locations, encoding: str | None = None) -> Index:
+def open_index(
+    title: str, key: Any, build: Build, locations: Locations, encoding: str | None = None, basis: str = ""
+) -> Index:
     """The index that ``key`` names, from the cache or from ``build``. ``title`` names the source in messages.
 
     With None for a key, it is built and not cached. The build's doubts are cached too, and raised at every opening,
-    so the key must hold each argument that settles one.
+    so the key must hold each argument that settles one. ``basis`` stands for all that the build depends on but does not
+    watch. When that changes, a new index takes the old one's place.
     """
     path = os.path.join(cache_folder(), f"{cache_name([key, encoding])}.index")
-    build_now = functools.partial(_build, build, encoding, locations)
+    build_now = functools.partial(_build, build, encoding, locations, basis)
     try:
         if key is None:
             index = build_now()
         else:
-            index = _look_up(path, locations).current or _build_once(path, build_now, locations)
+            index = _look_up(path, locations, basis).current or _build_once(path, build_now, locations, basis)
     except (OSError, BadFile) as error:
         raise SourceError(f"{title} cannot be opened: {error}.") from error
     except SourceError as error:
@@ -283,7 +286,7 @@ def log_notes(title: str, notes: Mapping[str, tuple[int, str]]) -> None:
         warn(f"{title}: {told}.")
 
 
-def _build_once(path: str, build: Callable[[], Index], locations: Locations) -> Index:
+def _build_once(path: str, build: Callable[[], Index], locations: Locations, basis: str) -> Index:
     """Of all the ranks that get here at once, one builds and the others wait for it."""
     with contextlib.ExitStack() as stack:
         try:
@@ -291,7 +294,7 @@ def _build_once(path: str, build: Callable[[], Index], locations: Locations) -> 
         except OSError as error:
             _warn_uncached(path, error)
             return build()
-        built_meanwhile, path = _look_up(path, locations)
+        built_meanwhile, path = _look_up(path, locations, basis)
         if built_meanwhile:
             return built_meanwhile
         index = build()
@@ -308,7 +311,7 @@ def _warn_uncached(path: str, error: Exception) -> None:
     warn(f"The index cannot be cached in {os.path.dirname(path)} ({error}). {advice}")
 
 
-def _build(build: Build, encoding: str | None, locations: Locations) -> Index:
+def _build(build: Build, encoding: str | None, locations: Locations, basis: str) -> Index:
     build_log = BuildLog(encoding)
     try:
         columns, facts = build(build_log)
@@ -323,7 +326,7 @@ def _build(build: Build, encoding: str | None, locations: Locations) -> Index:
     columns |= pack_bytes("groups", [group.names for group in build_log.groups])
     header: dict[str, Any] = {"facts": facts, "notes": build_log.notes, "doubts": build_log.doubts}
     header["stamps"] = build_log.stamps
-    header |= {"groups": [group.folder for group in build_log.groups], "home": locations.home}
+    header |= {"groups": [group.folder for group in build_log.groups], "home": locations.home, "basis": basis}
     return Index({name: np.ascontiguousarray(column) for name, column in columns.items()}, header)
 
 
@@ -338,19 +341,20 @@ class _LookUp(NamedTuple):
     """Where that index is, or where a new one belongs."""
 
 
-def _look_up(path: str, locations: Locations) -> _LookUp:
+def _look_up(path: str, locations: Locations, basis: str) -> _LookUp:
     """Nodes may share the cache folder, but each have a copy of the dataset. Each copy then has an index of its own."""
     first = _load(path)
     if first is None:
         return _LookUp(None, path)
     stamps = first.stamps_now(locations)
-    if stamps == first.stamps:
+    if stamps == first.stamps and basis == first.header["basis"]:
         return _LookUp(first, path)
     if first.header["home"] == locations.home:  # so this very copy has been edited
         return _LookUp(None, path)
     path = f"{path.removesuffix('.index')}-{stamps[:16]}.index"
     own = _load(path)
-    return _LookUp(own if own and own.stamps_now(locations) == own.stamps else None, path)
+    is_current = own and own.header["basis"] == basis and own.stamps_now(locations) == own.stamps
+    return _LookUp(own if is_current else None, path)
 
 
 def _reopen(path: str, stamps: str) -> Index:

@@ -17,6 +17,7 @@ from mixfeed._base.retry import retrying
 from mixfeed._decode.video import HEAD_SIZE, VideoIndex, is_video, scan_video
 from mixfeed._index.columns import Columns, RaggedBuilder
 from mixfeed._index.index import BuildLog
+from mixfeed._index.interpreters import Interpreters
 from mixfeed._index.journal import Journal, open_journal
 from mixfeed._index.listing import has_image_ending, has_video_ending
 from mixfeed._storage import files as storage
@@ -26,6 +27,7 @@ from mixfeed._storage.zip import Member
 
 _HEADER = struct.Struct("<iiiIqq")  # frames, height and width; the number of checksums; the layout's start and size
 _FILES_AT_ONCE = 4096
+_SCANS_BEFORE_PROCESSES = 64  # these take about as long as starting Python does
 
 
 class Video(NamedTuple):
@@ -93,8 +95,12 @@ def index_videos(
     build_log.watch_many(list(dict.fromkeys(blob.path for blob in blobs)), are_listed)
     entries = RaggedBuilder()
     extents = np.zeros((count, 3), np.int32)
-    with open_journal(["videos", title]) as journal:
-        for row, (blob, entry) in enumerate(track(_entries(count, blob_of, journal), f"Indexing {title}", count)):
+    with (
+        open_journal(["videos", title]) as journal,
+        contextlib.closing(Interpreters(_SCANS_BEFORE_PROCESSES)) as others,
+    ):
+        found = _entries(count, blob_of, journal, others)
+        for row, (blob, entry) in enumerate(track(found, f"Indexing {title}", count)):
             entries.add(entry)
             if entry:
                 extents[row] = extent_in(entry)
@@ -108,7 +114,9 @@ class _Found(NamedTuple):
     """Given if the journal should keep the entry."""
 
 
-def _entries(count: int, blob_of: Callable[[int], Blob | None], journal: Journal) -> Iterator[tuple[Any, bytes]]:
+def _entries(
+    count: int, blob_of: Callable[[int], Blob | None], journal: Journal, others: Interpreters
+) -> Iterator[tuple[Any, bytes]]:
     stamp_of = functools.lru_cache(maxsize=64)(storage.stamp)  # a shard's members share its stamp
 
     def find(blob: Any) -> _Found:
@@ -120,7 +128,9 @@ def _entries(count: int, blob_of: Callable[[int], Blob | None], journal: Journal
         version = stamp, blob.start, blob.stop
         if kept := journal.get(blob, version):
             return _Found(kept)
-        entry = scan(blob, stamp)
+        # A server's files stay with this process's connections. An archive's directory is too large to send.
+        sent = blob._replace(archive=None) if type(blob) is Member else blob
+        entry = (storage.is_local(blob.path) and others.call(scan, sent, stamp)) or scan(blob, stamp)
         return _Found(entry, version if extent_in(entry)[0] else None)  # a later PyAV may read a bad file
 
     def find_patiently(blob: Blob | None) -> _Found:

@@ -172,27 +172,29 @@ class ReadsVideos(Readable):
         return bool(unnamed) and self._survey(["has videos"], build).facts["has_videos"]
 
     def _index_videos(self) -> Index:
-        images = list(self._checked_schema.images)
         require_av(f"A sample of {self._title}")
-        question = ["videos", importlib.metadata.version("av"), images]  # a later PyAV may read a bad file
-        own_key = self._survey_key(question)
+        images = list(self._checked_schema.images)
 
         def blob_of(number: int) -> Blob | None:
             row, place = divmod(number, len(images))
             return list(self._stored_images([row]))[place]
 
+        are_listed = self._survey_key([]) is not None
+        name, version = self._disk_cache_key() if are_listed else ([self._title, self._file_of(0)], self._file_digest())
+        key = None if version is None else ["videos", name]
+        basis = f"{version} {images} {importlib.metadata.version('av')}"  # a later PyAV may read a bad file
         count = self._record_count * len(images)
-        build = functools.partial(videos.index_videos, self._title, count, blob_of, own_key is not None)
-        return open_index(self._title, own_key or self._key_by_files(question), build, self._locations)
+        build = functools.partial(videos.index_videos, self._title, count, blob_of, are_listed)
+        return open_index(self._title, key, build, self._locations, basis=basis)
 
-    def _key_by_files(self, question: list[Any]) -> list[Any] | None:
+    def _file_digest(self) -> str | None:
         """For a source that has no index of its own. None if nothing would tell when a file has changed."""
         digest = hashlib.sha256()
         for blob in self._stored_images(track(range(self._record_count), f"Listing {self._title}")):
             if blob and not videos.is_in_file(blob):
                 return None
             digest.update(os.fsencode(f"{blob} {getattr(blob, 'start', 0)}\0"))
-        return [question, digest.hexdigest()]
+        return digest.hexdigest()
 
     def _stored_images(self, rows: Iterable[int]) -> Iterator[Blob | None]:
         """The file of each image of each row. None for any that has no single file, or whose record fails."""
