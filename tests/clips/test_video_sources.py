@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import pickle
 import shutil
 import sys
 import zipfile
@@ -427,24 +428,43 @@ def test_a_failing_server_gives_the_same_clips_and_a_changed_file_is_noticed(cop
 # The loader.
 
 
+class Idle(T.Transform):
+    def apply(self, sample, draw):
+        pass
+
+
 @pytest.mark.parametrize(
     "chain",
     [
         None,
         [T.Resize(8)],
         [lambda sample: sample],
+        [Idle()],
+        [T.Views([[T.UniformFrames(2)], [T.Resize(4)]])],
         {0: CHAIN, 100: [T.Resize(8)]},
         [T.Views([[T.Resize(8)], [T.Resize(4)]])],
     ],
 )
 def test_a_chain_that_picks_no_frames_is_refused_at_once(folder, chain):
-    for source in (VideoFolder(folder), VideoFolder(folder).select([1, 2])):
+    for source in (VideoFolder(folder), VideoFolder(folder).select([1, 2]), Own([File(folder / NAMES[0])])):
         with pytest.raises(mf.MixfeedError, match="picks no frames"):
             loader(source, chain)
 
 
+def test_pieces_have_picked_their_frames_and_a_list_of_paths_has_not(folder):
+    source = VideoFolder(folder).select([1])
+    assert loader(source.as_frames(), [T.Resize(8)]).batch(0)["image"].shape == (6, 3, 12, 8)
+    windows = loader(source.as_clips(2, stride=8), None, size=2).batch(0)
+    assert sorted(windows["frames"].tolist()) == [[0, 8], [1, 9]]
+    assert_shows(windows["image"][0], folder / NAMES[1], windows["frames"][0].numpy())
+    with pytest.raises(mf.MixfeedError, match="picks no frames"):
+        loader([{"image": folder / NAMES[1]}], [T.Resize(8)])
+
+
 def test_every_kind_of_worker_gives_the_same_clips(folder):
-    expected = clips(VideoFolder(folder))
+    source = VideoFolder(folder)
+    expected = clips(source)
+    assert clips(pickle.loads(pickle.dumps(source))) == expected
     for executor in ("threads", "processes"):
         assert clips(VideoFolder(folder), num_workers=2, executor=executor) == expected
 

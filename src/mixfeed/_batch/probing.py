@@ -22,6 +22,7 @@ from mixfeed._storage.files import Read, read_blob
 from mixfeed.fields import Dense
 from mixfeed.fields._schema import join_kinds
 from mixfeed.sources._opening import open_record
+from mixfeed.sources._surveys import spread_rows
 from mixfeed.transforms._chain import Chain
 from mixfeed.transforms._draw import JOINING_AHEAD, NOTHING_AHEAD, Ahead, Context, Draw
 from mixfeed.transforms._mixing import ONE_LABEL_FOR_FOUR, CutMix, Mixer, Mosaic, has_one_label
@@ -67,8 +68,10 @@ class Probes:
         for feed in self._feeds:
             for chain in feed.chains.all:
                 _check_steps(feed, chain)
-                _check_frames_are_picked(feed, chain)
         with generators_kept(any(feed.runs_user_code for feed in ready)), redirected(lambda warning: None):
+            for feed in self._feeds:
+                for chain in feed.chains.all:
+                    _check_frames_are_picked(feed, chain)
             for feed in ready:
                 for first_step, chain in zip(feed.chains.first_steps, feed.chains.all):
                     _check_demands(feed, chain)
@@ -175,23 +178,38 @@ def _check_steps(feed: Feed, chain: Chain) -> None:
 
 
 def _check_frames_are_picked(feed: Feed, chain: Chain) -> None:
-    """Refuse a chain that would deliver a whole video file. None of the user's code is run."""
+    """Refuse a chain that would deliver a whole video file. No code is run that must wait for a worker."""
     source = feed.source
-    if any(step.picks_frames or _is_users_transform(step) for step in every_step(chain.steps)):
+    may_pick = any(step.picks_frames or _is_users_transform(step) for step in every_step(chain.steps))
+    needs_running = may_pick or source._runs_user_code
+    if any(step.picks_frames for step in chain.steps) or (needs_running and not feed.may_read_before_fork):
         return
-    if source._runs_user_code or not source._has_videos:
-        return
-    lengths = source._length_column()
-    rows = [] if lengths is None else np.flatnonzero(lengths > 1)[:_PROBED_SAMPLES].tolist()
-    for row in rows:
+    for row in _rows_of_videos(feed):
         try:
-            sample = open_record(source._entry_of(row), _reader(feed, row), Decoding())
+            if needs_running:
+                sample = _Probe(feed, chain, row).through(chain.steps if may_pick else [], NOTHING_AHEAD)
+            else:
+                sample = open_record(source._entry_of(row), _reader(feed, row), Decoding())
+            sample = feed.as_sample(sample)
         except Exception:  # a sample that fails is reported when it is drawn
             continue
         try:
             sample.check_frames_are_picked()
         except MixfeedError as error:
             raise MixfeedError(f"Source {feed.name!r}: {error}") from None
+
+
+def _rows_of_videos(feed: Feed) -> list[int]:
+    """A few. A user's items must be read to tell, so the first stands for all."""
+    source = feed.source
+    if source._runs_user_code:
+        return [0]
+    if not source._has_videos:
+        return []
+    if source._is_users:  # whose lengths take every record, of which some may fail
+        return list(spread_rows(len(source)))
+    lengths = source._length_column()
+    return [] if lengths is None else np.flatnonzero(lengths > 1)[:_PROBED_SAMPLES].tolist()
 
 
 def _is_users_transform(step: Step) -> bool:

@@ -182,7 +182,8 @@ class ReadsVideos(Readable):
         are_listed = self._survey_key([]) is not None
         name, version = self._disk_cache_key() if are_listed else ([self._title, self._file_of(0)], self._file_digest())
         key = None if version is None else ["videos", name]
-        basis = f"{version} {images} {importlib.metadata.version('av')}"  # a later PyAV may read a bad file
+        av_version = importlib.metadata.version("av")  # a later PyAV may read a bad file
+        basis = f"{version} {self.identity} {images} {av_version}"
         count = self._record_count * len(images)
         build = functools.partial(videos.index_videos, self._title, count, blob_of, are_listed)
         return open_index(self._title, key, build, self._locations, basis=basis)
