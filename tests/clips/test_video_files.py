@@ -211,7 +211,7 @@ def test_ten_bits(tmp_path, range_, levels):
     frame = av.VideoFrame(1024, 16, "yuv420p10le")
     for plane, values in zip(frame.planes, (np.arange(1024), 512, 512)):
         np.frombuffer(plane, np.uint16).reshape(plane.height, -1)[:, : plane.width] = values
-    options = {"x265-params": f"{QUIET_X265}:lossless=1"}
+    options = {"x265-params": f"{QUIET_X265}:lossless=1:bframes=0"}  # with them, x265 gives a lone frame any time
     path = write_video(tmp_path / "ten.mp4", [frame], "libx265", options, pix_fmt="yuv420p10le", color_range=range_)
     assert checked(path).frames()[0][0, [64, 512, 940]].tolist() == [[level] * 3 for level in levels]
 
@@ -249,6 +249,18 @@ def test_joined_videos_each_keep_their_own_parameters(tmp_path):
             packet.time_base, packet.stream = Fraction(1, 10), stream
             file.mux(packet)
     assert checked(tmp_path / "joined.mkv").index.length == 40
+
+
+def test_a_video_that_changes_its_size_keeps_the_first(tmp_path):
+    parts = [write_video(tmp_path / f"{side}.webm", moving_frames(3, (side, side)), "libvpx-vp9") for side in (64, 32)]
+    with av.open(str(parts[0])) as one, av.open(str(parts[1])) as two, av.open(str(tmp_path / "a.webm"), "w") as file:
+        stream = file.add_stream_from_template(one.streams.video[0])
+        for number, packet in enumerate(packet for part in (one, two) for packet in part.demux() if packet.size):
+            packet.pts = packet.dts = 100 * number
+            packet.stream = stream
+            file.mux(packet)
+    enlarged = [PIL.Image.fromarray(frame).resize((64, 64), PIL.Image.BICUBIC) for frame in played(parts[1])]
+    assert difference(Video(tmp_path / "a.webm").frames(), [*played(parts[0]), *enlarged]).mean() < TOLERANCE
 
 
 def test_the_index_is_small(tmp_path):
@@ -404,6 +416,18 @@ def test_a_dataset_sees_a_video_that_is_replaced(tmp_path):
     for count in (3, 5):
         path = write_video(tmp_path / "a.mp4", grey_frames(count))
         assert numbers_of(loader_of([path], T.RandomFrames(5)).batch(0)["image"][0])[-1] == count - 1
+
+
+@pytest.mark.parametrize("mixing", [[], [T.MixUp(num_classes=2)]])
+def test_damage_that_shows_only_when_frames_are_drawn_names_its_file(encoded, tmp_path, mixing):
+    sound = Video(encoded("h264.mp4"))
+    start, size = sound.index.starts.item(1), sound.index.sizes.item(1)
+    damaged = tmp_path / "damaged.mp4"
+    damaged.write_bytes(sound.data[: start + 12] + bytes(size - 12) + sound.data[start + size :])
+    source = mf.sources.Dataset([(sound.name, 0), (damaged, 1)])
+    with pytest.raises(mf.SampleError, match=r"damaged\.mp4\).* is damaged: frame 4 is incomplete") as caught:
+        mf.Loader(source, global_batch_size=2, transform=[T.UniformFrames(4), *mixing], on_error="raise").batch(0)
+    assert caught.value.index == 1
 
 
 def test_a_chain_must_pick_frames(encoded):

@@ -159,9 +159,9 @@ def _read_packets(container: Any, stream: Any, codec: Codec) -> tuple[_Packets, 
     decoder = stream.codec_context
     decoder.thread_count = 1
     decoder.options = {"max_pixels": str(2 * MAX_FRAME_PIXELS)}
-    rows = []
+    rows: list[tuple[int, ...]] = []
     first_packet = b""
-    frames = []
+    frames: Any = []
     start = 0
     for packet in _from_first_key(container, stream):
         _check_side_data(packet, codec)
