@@ -247,7 +247,7 @@ def test_only_a_file_that_has_changed_is_indexed_again(copied, scanned, kind):
     assert before._length_column().tolist() == LENGTHS and len(scanned) == 6
     assert kind(copied).sizes.tolist() == SIZES and len(scanned) == 6
     changed = write_video(copied / NAMES[4], 20, (16, 16), seed=9, noise=90)  # in place: its folder's time stays
-    with pytest.raises(mf.SourceError, match=r"4\.mp4 has changed since it was indexed"):
+    with pytest.raises(mf.SampleError, match=r"4\.mp4 has changed since it was indexed"):
         before[4]
     after = kind(copied)
     assert_shows(after[4]["image"], changed)
@@ -355,6 +355,16 @@ def test_a_video_that_is_removed_in_mid_run_is_a_bad_file(copied):
         made.batch(0)
 
 
+def test_a_video_that_is_cut_in_mid_run_is_replaced_but_a_new_shard_is_an_error(copied, tmp_path):
+    shard = loader(in_tar(copied, tmp_path), on_error="replace")
+    made = loader(VideoFolder(copied), on_error="replace")
+    DAMAGES["cut"](copied / NAMES[0])
+    assert set(made.batch(0)["index"].tolist()) == {1, 2, 3, 4, 5}
+    in_tar(copied, tmp_path)
+    with pytest.raises(mf.MixfeedError, match=r"shard\.tar has changed since it was indexed"):
+        shard.batch(0)
+
+
 def test_a_read_that_fails_in_passing_is_tried_again(folder, monkeypatch):
     expected = clips(VideoFolder(folder))
     failures = [OSError(5, "Input/output error")] * 2
@@ -420,7 +430,7 @@ def test_a_failing_server_gives_the_same_clips_and_a_changed_file_is_noticed(cop
     source = VideoFolder(f"{server.url}/videos")
     source[0]
     write_video(copied / NAMES[0], 20, seed=7, noise=50)
-    with pytest.raises(mf.SourceError, match="has changed since it was indexed"):
+    with pytest.raises(mf.SampleError, match="has changed since it was indexed"):
         source[0]
     assert_shows(VideoFolder(f"{server.url}/videos", disk_cache=1e7)[0]["image"], copied / NAMES[0])
 

@@ -129,7 +129,7 @@ def _entries(
         if kept := journal.get(blob, version):
             return _Found(kept)
         # A server's files stay with this process's connections. An archive's directory is too large to send.
-        sent = blob._replace(archive=None) if type(blob) is Member else blob
+        sent = blob._replace(archive=None) if type(blob) is Member else blob  # type: ignore[arg-type]
         entry = (storage.is_local(blob.path) and others.call(scan, sent, stamp)) or scan(blob, stamp)
         return _Found(entry, version if extent_in(entry)[0] else None)  # a later PyAV may read a bad file
 

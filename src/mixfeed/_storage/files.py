@@ -177,8 +177,12 @@ def check_bytes(extent: Extent, data: memoryview) -> None:
             check_bytes(part, data[part.start - extent.start : part.stop - extent.start])
 
 
-def changed(path: str) -> SourceError:
-    return SourceError(
+class ChangedFile(SourceError):
+    """A file is no longer the one that was indexed."""
+
+
+def changed(path: str) -> ChangedFile:
+    return ChangedFile(
         f"{path} has changed since it was indexed, so its samples are no longer where they were. Put the old file "
         "back; or open the source again, which indexes it anew."
     )

@@ -13,12 +13,12 @@ import numpy as np
 
 from mixfeed._base.errors import BadFile
 from mixfeed._storage import files as storage
-from mixfeed._storage.files import Blob, Extent, Read, SeekableReads, checksum_of
+from mixfeed._storage.files import Blob, ChangedFile, Extent, Read, SeekableReads, checksum_of
 from mixfeed._storage.zip import Member
 
 CHUNK_BYTES = 1 << 15
 
-_PIECE_BYTES = 256 * CHUNK_BYTES  # what is read at once while a file is gone through
+_PIECE_BYTES = 256 * CHUNK_BYTES  # the most that is read at once
 _PIECES_KEPT = 2
 
 
@@ -32,7 +32,12 @@ class Chunks(NamedTuple):
         return str(self.path)
 
     def read(self) -> np.ndarray:
-        return np.concatenate([extent.read() for extent in self.extents])
+        runs: list[list[Extent]] = []
+        for extent in self.extents:
+            if not runs or runs[-1][-1].stop != extent.start or len(runs[-1]) * CHUNK_BYTES >= _PIECE_BYTES:
+                runs.append([])
+            runs[-1].append(extent)
+        return np.concatenate([blob.read() for run in runs for blob in storage.joined(run)])
 
 
 class Layout(NamedTuple):
@@ -54,6 +59,11 @@ class Layout(NamedTuple):
             data = read(Chunks(blob.path, tuple(self.chunk(blob, number) for number in numbers)))
         except BadFile as error:
             raise BadFile(str(blob), error.reason) from error
+        except ChangedFile as error:
+            if str(blob) != blob.path:  # an archive's other members have moved too
+                raise
+            reason = "has changed since it was indexed. Open the source again, which indexes it anew"
+            raise BadFile(str(blob), reason, advises_option=True) from error
         skipped = {number: (number - place) * CHUNK_BYTES for place, number in enumerate(numbers)}
         return [data[start - skipped.get(start // CHUNK_BYTES, 0) :][: stop - start] for start, stop in ranges]
 
