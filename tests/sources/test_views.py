@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import picture, pixels_and_labels, save, take
+from support import picture, pixels_and_labels, python, save, take
 from torch.utils.data import ConcatDataset, Subset
 from torchvision import datasets, tv_tensors
 
@@ -175,3 +175,8 @@ def test_a_dropped_class_leaves_a_users_other_objects_as_they_were(caplog):
             without_first_class({"image": image, "bbox": bbox, **others}, fields=fields)
         batch = without_first_class({"image": image, "bbox": bbox, "labels": others["labels"]}, fields=fields)
         assert batch["bbox"][0].tolist() == corners and batch["labels"][0].tolist() == [0, 0]
+
+
+def test_opening_a_source_does_not_wait_for_torch(photos):
+    script = "import sys, mixfeed; mixfeed.sources.ImageFolder(sys.argv[1]).split(0.5); print('torch' in sys.modules)"
+    assert python("-c", script, photos).stdout == "False\n"

@@ -15,7 +15,7 @@ from mixfeed._sample.layers import Layer, PendingOperation, clip_in, frame_of, w
 from mixfeed._sample.operations import FloatFormat
 from mixfeed._sample.renderer import Renderer
 from mixfeed.fields._arrays import as_array, has_rows
-from mixfeed.fields._kind import Kind, Motion, Points, Raster, Size
+from mixfeed.fields._kind import Kind, Motion, Points, Raster, Size, did_not_follow
 from mixfeed.fields._rasters import as_drawables
 from mixfeed.fields._schema import Schema
 
@@ -333,13 +333,6 @@ def _mask_at(masks: Any, number: int, frame: int | None = None) -> Any:
     if frame is None:
         return masks[number]
     return masks[number, frame] if isinstance(masks, np.ndarray) else frame_of(masks[number], frame)
-
-
-def did_not_follow(name: str) -> str:
-    return (
-        f"A box is dropped or added, and {name!r} has a row for each box. Declare it with "
-        f"sources.Dataset(fields={{{name!r}: fields.PerObject()}}), or as Plain() if it describes the whole image."
-    )
 
 
 def moved_map(kind: Raster, value: Any, stage: Window | Warp) -> Layer:

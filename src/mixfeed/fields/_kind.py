@@ -329,3 +329,10 @@ def with_empty_rows(values: list[Any], example: Any) -> list[Any]:
     """A row that lacks a field has no objects."""
     no_rows = example[:0] if has_rows(example) else []
     return [no_rows if value is None else value for value in values]
+
+
+def did_not_follow(name: str) -> str:
+    return (
+        f"A box is dropped or added, and {name!r} has a row for each box. Declare it with "
+        f"sources.Dataset(fields={{{name!r}: fields.PerObject()}}), or as Plain() if it describes the whole image."
+    )

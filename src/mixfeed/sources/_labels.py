@@ -14,12 +14,11 @@ from mixfeed._index.classes import LabelSpace, check_classes
 from mixfeed._index.columns import offsets_of
 from mixfeed._index.listing import composed
 from mixfeed._plan.factors import Labels
-from mixfeed._sample.pending import did_not_follow
 from mixfeed.fields import Mask, PerObject
 from mixfeed.fields._arrays import as_array, has_rows, is_raster, torchvision_type
 from mixfeed.fields._forms import count_objects
 from mixfeed.fields._infer import KINDS
-from mixfeed.fields._kind import Kind
+from mixfeed.fields._kind import Kind, did_not_follow
 from mixfeed.fields._labels import NO_LABEL, Classes
 from mixfeed.fields._nested import PER_IMAGE_MEMBERS
 from mixfeed.fields._schema import Declared, Schema

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,16 +13,16 @@ from mixfeed._base.errors import SourceError
 from mixfeed._base.log import track
 from mixfeed._index.columns import offsets_of
 from mixfeed._plan.factors import Labels
-from mixfeed._sample.frames import check_middle_stays, take_frame
-from mixfeed._sample.geometry import Rectangle
-from mixfeed._sample.sample import Sample
 from mixfeed.fields._arrays import as_array
 from mixfeed.fields._frames import OverFrames, for_stills
 from mixfeed.sources._labels import LabelColumn, LabelLists
 from mixfeed.sources._reading import Readable
 from mixfeed.sources._records import Entry
 
-_EVERYWHERE = Rectangle(-1e9, -1e9, 1e9, 1e9)
+if TYPE_CHECKING:
+    from mixfeed._sample.sample import Sample
+
+_EVERYWHERE = (-1e9, -1e9, 1e9, 1e9)
 
 
 class Cutter(abc.ABC):
@@ -79,6 +80,8 @@ class Frames(Cutter):
         return _lengths_of(whole, "as_frames")
 
     def cut(self, number: int, sample: Sample) -> None:
+        from mixfeed._sample.frames import check_middle_stays, take_frame  # opening a source does not wait for torch
+
         number = min(number, sample.length - 1)
         check_middle_stays(sample, [number])
         take_frame(sample, number)
