@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import save
+from support import save, write_json
 
 import mixfeed as mf
 from mixfeed import fields as F
+from mixfeed import transforms as T
 
 LONGEST = 12
 
@@ -96,3 +98,28 @@ def test_stills_and_datasets_cannot_be_cut_in_time(photos):
         mf.sources.ImageFolder(photos).as_frames()
     with pytest.raises(mf.SourceError, match=r"sources\.Source"):
         mf.sources.Dataset([{"image": np.zeros((3, 4, 4, 3), np.uint8)}]).as_clips(2)
+
+
+def test_a_loader_refuses_chains_that_would_freeze_every_row(frames, tmp_path):
+    def load(source, picker):
+        return mf.Loader(source, global_batch_size=1, transform=[picker]).batch(0)["frames"].tolist()
+
+    windows = Videos(frames, [3]).as_clips(3)
+    assert load(windows, T.RandomFrames(2, stride=2)) == [[0, 2]]
+    with pytest.raises(mf.MixfeedError, match="windows of 3 frames"):
+        load(windows.select([0]), T.RandomFrames(3, stride=2))
+
+    for name in ("jump/v1/1.png", "jump/v1/2.png", "run/v2/1.png"):
+        save(tmp_path / name, np.zeros((4, 4, 3), np.uint8))
+    images = [{"id": 1, "file_name": "jump/v1/1.png", "height": 4, "width": 4, "video_id": 1}]
+    tracks = write_json(tmp_path / "vid.json", videos=[{"id": 1}], images=images, annotations=[], categories=[])
+    for source in (mf.sources.ImageFolder(tmp_path), mf.sources.Coco(tracks, images=tmp_path, keep_empty=True)):
+        with pytest.raises(mf.MixfeedError, match="clips=True"):
+            load(source, T.UniformFrames(2))
+    assert len(load(mf.sources.ImageFolder(tmp_path, clips=True).as_frames(), T.UniformFrames(2))[0]) == 2
+
+
+def test_a_clip_with_its_channels_first_is_refused():
+    dataset = [{"image": torch.zeros(3, 16, 8, 8, dtype=torch.uint8)}]
+    with pytest.raises(mf.MixfeedError, match=r"transpose\(0, 1\)"):
+        mf.Loader(dataset, global_batch_size=1, transform=[T.RandomFrames(2)]).batch(0)

@@ -6,6 +6,7 @@ The samples are the same on every rank. They also tell which fields a batch must
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -72,6 +73,7 @@ class Probes:
             for feed in self._feeds:
                 for chain in feed.chains.all:
                     _check_frames_are_picked(feed, chain)
+                    _check_there_are_frames(feed, chain, self._feeds)
             for feed in ready:
                 for first_step, chain in zip(feed.chains.first_steps, feed.chains.all):
                     _check_demands(feed, chain)
@@ -197,6 +199,26 @@ def _check_frames_are_picked(feed: Feed, chain: Chain) -> None:
             sample.check_frames_are_picked()
         except MixfeedError as error:
             raise MixfeedError(f"Source {feed.name!r}: {error}") from None
+
+
+def _check_there_are_frames(feed: Feed, chain: Chain, feeds: Sequence[Feed]) -> None:
+    """A short clip repeats its last frame. That must not hide two mistakes, after which every row would be frozen."""
+    source = feed.source
+    for step in every_step(chain.steps):
+        if step.least_frames > (source._window_length or math.inf):
+            raise MixfeedError(
+                f"Source {feed.name!r} has windows of {source._window_length} frames from as_clips, but {step!r} needs "
+                f"{step.least_frames}. The frames are picked already, so take that step out of its chain."
+            )
+        if step.least_frames > 1 and source._may_be_frames and not any(map(_may_have_clips, feeds)):
+            raise MixfeedError(
+                f"Source {feed.name!r} gives each frame as a still, which {step!r} would only repeat. Give the source "
+                "clips=True. If repeated stills are what you want, then also call its as_frames()."
+            )
+
+
+def _may_have_clips(feed: Feed) -> bool:
+    return feed.source._is_users or feed.source._length_column() is not None
 
 
 def _rows_of_videos(feed: Feed) -> list[int]:

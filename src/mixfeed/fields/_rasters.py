@@ -82,6 +82,16 @@ class Image(Raster):
 class Photo(Image):
     """An image that nobody declared. It is taken for a photograph, so grey becomes RGB and white is 1 in floats."""
 
+    def picture(self, name: str, value: Any) -> Picture | Planes:
+        frame = value.example if type(value) is Clip else None
+        if is_tensor(frame) and value.length in (1, 3) and frame.ndim == 3 and len(frame) not in (1, 3, 4):
+            shape = value.length, *frame.shape
+            raise MixfeedError(
+                f"A clip's tensor must be (T, C, H, W), but {name!r} is {shape}. If that is (C, T, H, W), use "
+                f".transpose(0, 1). {how_to_keep(name)}"
+            )
+        return super().picture(name, value)
+
     def _from_pillow(self, name: str, image: PIL.Image.Image) -> Picture:
         try:
             picture = Picture(to_rgb(image))

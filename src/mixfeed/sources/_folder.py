@@ -93,6 +93,7 @@ class ImageFolder(_Images):
         ``ImageFolder("imagenet/train")[0]["image"].shape`` is ``(3, 250, 250)``.
     """
 
+    _folders_above_frames = 2
     _noun = "image"
     """What messages call a sample."""
 
@@ -108,7 +109,7 @@ class ImageFolder(_Images):
         **storage_arguments: Unpack[Storage],
     ) -> None:
         super().__init__(**storage_arguments)
-        self._root = self._locations.folder("ImageFolder's root", root)
+        self._root = self._locations.folder(f"{type(self).__name__}'s root", root)
         space, order = check_classes_or_order(classes)
         if not isinstance(captions, (str, type(None))) or captions == "":
             raise SourceError(f"captions must be the ending of the captions' files, such as '.txt', not {captions!r}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,8 @@ class Indexed(Source):
 
     schema: dict[str, Kind]
     _to_values: ToValues | None = None
+    _folders_above_frames = math.inf
+    """How many folders lie above a frame, in a format that has ``clips=``."""
 
     def _open(self, place: str, key: list[Any] | None, build: Build) -> None:
         """Load the index that ``key`` names, or ``build`` it. ``place`` names the source in messages.
@@ -103,6 +106,10 @@ class Indexed(Source):
     @property
     def _record_count(self) -> int:
         return len(self._names)
+
+    @property
+    def _may_be_frames(self) -> bool:
+        return self._index.facts.get("lists_videos") or self._names.string(0).count("/") >= self._folders_above_frames
 
     @property
     def _blocks_title(self) -> str:

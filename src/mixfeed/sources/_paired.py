@@ -55,6 +55,8 @@ class Paired(Indexed):
         ``Paired("Set5/LR_bicubic/X4", "Set5/HR", scale=4, template="{}x4")``
     """
 
+    _folders_above_frames = 1
+
     def __init__(
         self,
         lq: PathOrUrl,

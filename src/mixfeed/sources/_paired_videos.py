@@ -50,7 +50,10 @@ def pair_videos(
         if found != wanted:
             return Match(None, folder, f"{lq.place}/{min(set(wanted) - set(found), default=folder)}")
         if count not in (None, len(frames)):
-            return Match(None, None, f"{called}, which should have {count:,} frames and not {len(frames):,},")
+            if missing != "skip":
+                problem = f"{called} should have {count:,} frames and not {len(frames):,}."
+                raise SourceError(f"{problem} Mend meta_info, or pass missing='skip' to leave such videos out.")
+            return Match(None, None, called)
         return Match(video, folder, called)
 
     def matches() -> Iterator[Match]:

@@ -143,6 +143,16 @@ class Readable(abc.ABC):
         return {}
 
     @property
+    def _may_be_frames(self) -> bool:
+        """Whether its stills lie as videos' frames do, so that ``clips=True`` may have been forgotten."""
+        return False
+
+    @property
+    def _window_length(self) -> int | None:
+        """The number of frames that ``as_clips`` has left of each sample."""
+        return None
+
+    @property
     def _labels_tell_all(self) -> bool:
         """Whether a class that is not in the column ``labels`` is in no sample."""
         kinds = self.schema or {}

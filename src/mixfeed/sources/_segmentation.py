@@ -116,6 +116,8 @@ class MaskFolder(Masked):
         ``MaskFolder("JPEGImages", "SegmentationClass", names="ImageSets/Segmentation/val.txt")``
     """
 
+    _folders_above_frames = 1
+
     def __init__(
         self,
         images: PathOrUrl,

@@ -404,6 +404,14 @@ class View(Source):
         return any(member._is_users for member in self.members)
 
     @property
+    def _may_be_frames(self) -> bool:
+        return any(member._may_be_frames for member in self.members)
+
+    @property
+    def _window_length(self) -> int | None:
+        return self.members[0]._window_length
+
+    @property
     def _has_videos(self) -> bool:
         return any(member._has_videos for member in self.members)
 
@@ -494,6 +502,16 @@ class Pieces(View):
     @cached_property
     def identity(self) -> str:
         return view_identity(f"{identity_of_source(self.members[0])} {self._cutter!r}", self._offsets, None)
+
+    @property
+    def _may_be_frames(self) -> bool:
+        return super()._may_be_frames and not isinstance(self._cutter, Frames)
+
+    @property
+    def _window_length(self) -> int | None:
+        if isinstance(self._cutter, Windows):
+            return self._cutter.count
+        return None if isinstance(self._cutter, Frames) else super()._window_length
 
     @cached_property
     def _labels_of_pieces(self) -> LabelColumn | None:

@@ -56,6 +56,7 @@ class RandomFrames(_Picker):
             raise MixfeedError("stride must be a number, or a list with at least one.")
         if (self._strides != [1]) + (fps is not None) + (within is not None) > 1:
             raise MixfeedError("stride, fps and within are three ways to space frames. Give one of them.")
+        self.least_frames = (self.count - 1) * min(self._strides) + 1
 
     def check(self, sample: Sample) -> None:
         if self.fps is not None and sample.length > 1 and sample.times is None:
@@ -100,7 +101,7 @@ class UniformFrames(_Picker):
     """
 
     def __init__(self, count: int, jitter: bool = False) -> None:
-        self.count = check_int("count", count, least=1)
+        self.least_frames = self.count = check_int("count", count, least=1)
         self.jitter = check_flag("jitter", jitter)
 
     def apply(self, sample: Sample, draw: Draw) -> None:

@@ -22,6 +22,8 @@ class Step:
     makes_float = False
     makes_views = False
     picks_frames = False
+    least_frames = 1
+    """The shortest clip from which it picks no frame twice for want of others."""
     mixes = False
     """Whether it uses the neighbouring row."""
     runs_user_code = False

@@ -79,6 +79,7 @@ class File(msgspec.Struct):
     images: list[Image]
     annotations: list[Annotation] | None = None
     categories: list[Category] | None = None
+    videos: Any = None
 
     @property
     def is_panoptic(self) -> bool:

@@ -194,7 +194,7 @@ class Coco(Annotated):
             columns.pop("keypoints", None)
         if videos:
             videos.add_frames(columns)
-        return columns, facts
+        return columns, facts | {"lists_videos": bool(file.videos)}
 
 
 def _read(path: str, build_log: BuildLog, clips: bool, object_keys: list[str], image_keys: list[str]) -> File:
