@@ -239,7 +239,7 @@ def test_states_have_the_loaders_version_and_a_newer_one_is_refused(name):
     state = loader.state_dict()
     assert state["version"] == mf.Loader(Noisy(), global_batch_size=1).state_dict()["version"]
     with pytest.raises(mf.StateError, match="newer mixfeed"):
-        loader.load_state_dict({**state, "version": state["version"] + 1})
+        loader.load_state_dict({**state, "version": 3})
 
 
 @pytest.mark.parametrize(("saver", "taker"), list(permutations(STATEFUL, 2)))

@@ -144,4 +144,4 @@ def test_what_is_not_a_state_is_refused(state):
 
 def test_a_state_from_a_newer_release_says_so():
     with pytest.raises(mf.StateError, match="newer mixfeed"):
-        two().load_state_dict({**two().state_dict(), "version": 2})
+        two().load_state_dict({**two().state_dict(), "version": 3})

@@ -11,9 +11,10 @@ import multiprocessing.context
 import multiprocessing.reduction
 import os
 import struct
+import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -128,6 +129,39 @@ class DecodedCache:
             pixels = np.ndarray((height, width, channels)[:axes], dtype.rstrip(b"\0").decode(), self._memory, offset)
             yield pixels
             offset += _padded(pixels.nbytes)
+
+
+class LastDecoded(threading.local):
+    """The pictures of the sample that each worker opened last."""
+
+    key: tuple[int, int] | None = None
+    pictures: list[Picture]
+
+    def __reduce__(self) -> tuple:
+        return LastDecoded, ()
+
+
+class SharedDecode(NamedTuple):
+    """Stands in for one sample's cache. A worker that opens the sample twice running decodes it whole, once.
+
+    So neighbouring tiles share a decode, while a shuffled tile costs only its own region.
+    """
+
+    last: LastDecoded
+    sample: int
+    cache: DecodedCache | SharedDecode | None
+
+    def holds(self, row: int) -> bool:
+        return self.cache is not None and self.cache.holds(row)
+
+    def pictures(self, row: int, load: Callable[[], list[Picture]]) -> list[Picture]:
+        last = self.last
+        if last.key == (self.sample, row):
+            with contextlib.suppress(BadFile):  # a file that is damaged outside this tile still gives the tile
+                return [Picture(picture.whole()) for picture in last.pictures]
+        pictures = load() if self.cache is None else self.cache.pictures(row, load)
+        last.key, last.pictures = (self.sample, row), pictures
+        return pictures
 
 
 def _entry_size(picture_sizes: list[int]) -> int:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from mixfeed._base.arguments import CollateFunction, check_flag, check_int, check_number
@@ -15,7 +18,7 @@ from mixfeed._batch.feed import Feed
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.label_spaces import check_one_label_space
-from mixfeed._loader.part import Parts, make_spec, name_parts, weight_by_step
+from mixfeed._loader.part import Parts, check_sample_weights, make_spec, name_parts, reweighted, weight_by_step
 from mixfeed._loader.ranks import Ranks, check_schedulers
 from mixfeed._loader.types import (
     AspectGroups,
@@ -30,8 +33,8 @@ from mixfeed._loader.types import (
     WeightUnit,
 )
 from mixfeed._plan import state as _state
-from mixfeed._plan.job import Needs
-from mixfeed._plan.plan import Plan
+from mixfeed._plan.job import Job, Needs
+from mixfeed._plan.plan import Plan, Reweighting
 from mixfeed._plan.schedule import Training
 from mixfeed._workers.choice import ExecutorName, Workers
 from mixfeed.transforms._chain import Chains
@@ -161,10 +164,11 @@ class Loader(BaseLoader):
             temperature=temperature,
             group_by_aspect=group_by_aspect,
         )
-        spec = self._make_spec(seed=seed)
+        self._written_spec = spec = self._make_spec(seed=seed)
         if not check_flag("separate_labels", separate_labels) and collate_fn is None:
             check_one_label_space({name: part.source for name, part in self._parts.items()}, output, can_separate=True)
         self._plan = Plan(spec)
+        self._earlier_plan: Plan | None = None  # before the latest sample weights, to look back at its steps
         self._stats.run_lengths = [part.repeats * part.shuffle_runs for part in self._parts.values()]
         has_partners = any(chain.mixes or chain.partners for feed in feeds for chain in feed.chains.all)
         self._needs = functools.partial(_needs_at, feeds) if has_partners else None
@@ -200,7 +204,13 @@ class Loader(BaseLoader):
     def seed(self, seed: int) -> None:
         if check_int("seed", seed) != self.seed:
             self._pipeline.reseed(seed)
-            self._plan = Plan(self._make_spec(seed=seed), self._plan.history)
+            self._written_spec = spec = self._make_spec(seed=seed)
+            parts = [
+                reweighted(self._parts, spec, new, old.reweighting) if old.reweighting else new
+                for new, old in zip(spec.parts, self._plan.spec.parts)
+            ]
+            self._plan = Plan(replace(spec, parts=tuple(parts)), self._plan.history)
+            self._earlier_plan = None
 
     @property
     def sampler(self) -> EpochSetter:
@@ -225,25 +235,49 @@ class Loader(BaseLoader):
 
     def draws(self, step: int) -> Draws:
         """This rank's ``source`` names and int64 ``index`` at ``step``. No sample is read."""
-        return self._draws(self._locate().job(self._check_step(step)))
+        return self._draws(self._job(step))
 
     def batch(self, step: int) -> Any:
         """This rank's batch at ``step``, loaded now on this thread. The loader stays where it is."""
-        return self._peek(self._locate().job(self._check_step(step)))
+        return self._peek(self._job(step))
 
     def set_weights(self, weights: Mapping[str, float]) -> None:
         """Use these weights from ``step`` on, in place of any later stages. Call it alike on every rank.
 
         Parts that are not named keep their present weight.
         """
-        if not isinstance(weights, Mapping):
-            raise MixfeedError(f"set_weights takes a mapping from part names to weights, not {weights!r}.")
+        self._check_names("set_weights", weights)
         merged = dict(zip(self._names, self._plan.stage_at(self._step).weights))
         for name, weight in weights.items():
-            if name not in merged:
-                raise MixfeedError(f"There is no part named {name!r}. {nearest(name, self._names)}")
             merged[name] = check_number(f"The weight of {name!r}", weight, least=0)
         self._plan = self._plan.with_weights(self._step, list(merged.values()))
+
+    def set_sample_weights(self, weights: Mapping[str, Any]) -> None:
+        """Draw these parts' samples by new weights from ``step`` on, in a new pass. Call it alike on every rank.
+
+        The weights replace a part's ``sample_weights``. The workers go on, and the state holds the weights in force.
+        The loader can then no longer seek an earlier step.
+
+        Args:
+            weights: For each part that is to change, ``(len(source),)`` relative weights from 0 up.
+
+        Example:
+            ``loader.set_sample_weights({"photos": losses})``. A loader's only source is called ``"default"``.
+        """
+        step = self._step
+        checked = self._agreed_sample_weights(weights)
+        plan = self._locate().plan
+        cursors = plan.stage_at(step).cursors_at(step)
+        parts = [
+            reweighted(self._parts, plan.spec, part, Reweighting(step, checked[part.name], cursor.positions))
+            if part.name in checked
+            else part
+            for part, cursor in zip(plan.spec.parts, cursors)
+        ]
+        self._plan = plan.with_parts(step, parts)
+        if step > plan.reweighted_at:
+            self._earlier_plan = plan
+        self._has_past |= step > 0  # the streams' origins hold only for the world sizes so far
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values that are the same on every rank, and load under ``weights_only=True``."""
@@ -257,10 +291,47 @@ class Loader(BaseLoader):
         Any other change to the order raises ``StateError``. With ``allow_changes=True``, each source that is itself
         unchanged goes on from where it was.
         """
-        self._plan, step = _state.restore(self._plan.spec, state, allow_changes=allow_changes)
+        reweigh = functools.partial(reweighted, self._parts, self._written_spec)
+        self._plan, step = _state.restore(self._written_spec, state, reweigh, allow_changes=allow_changes)
+        self._earlier_plan = None
         self._has_past = step > 0
         self.has_seed = True
         self._jump(step)
+
+    def _check_names(self, method: str, weights: Any) -> None:
+        if not isinstance(weights, Mapping):
+            raise MixfeedError(
+                f"{method} takes a mapping from part names to weights, such as {{{self._names[0]!r}: ...}}, not a "
+                f"{type(weights).__name__}."
+            )
+        for name in weights:
+            if name not in self._names:
+                raise MixfeedError(f"There is no part named {name!r}. {nearest(name, self._names)}")
+
+    def _agreed_sample_weights(self, weights: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """A rank whose weights are wrong still answers the others, or they would wait for it."""
+        try:
+            self._check_names("set_sample_weights", weights)
+            checked = {name: check_sample_weights(name, self._parts[name].source, weights[name]) for name in weights}
+        except MixfeedError:
+            self._ranks.gather(None)
+            raise
+        own = self._step, {name: hashlib.sha256(values.data).digest() for name, values in checked.items()}
+        for rank, theirs in enumerate(self._ranks.gather(own)):
+            if theirs != own:
+                raise MixfeedError(
+                    f"Rank {rank} has called set_sample_weights with other weights, or at another step. Make them the "
+                    "same on every rank first, as with torch.distributed.all_reduce."
+                )
+        return checked
+
+    def _job(self, step: int) -> Job:
+        """This rank's job at any step that can still be told."""
+        schedule = self._locate()
+        if self._earlier_plan is not None and check_int("step", step, least=0) < self._plan.reweighted_at:
+            self._earlier_plan.check_step(step)
+            return replace(schedule, plan=self._earlier_plan).job(step)
+        return schedule.job(self._check_step(step))
 
     def _steps(self) -> Iterator[tuple[Training, int]]:
         """From ``step`` to the end of its epoch."""
@@ -304,7 +375,7 @@ class Loader(BaseLoader):
     def _check_step(self, step: int) -> int:
         largest_batch = max(part.batch_size for part in self._plan.spec.parts)
         step = check_int("step", step, least=0, most=_MOST_DRAWS // largest_batch)
-        self._plan.stage_at(step)  # refuses a step from before the run took over
+        self._plan.check_step(step)
         return step
 
 

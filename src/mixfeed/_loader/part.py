@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import decimal
+import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Any, get_args
 
 import numpy as np
 
 from mixfeed._base.arguments import ByNumber, Role, check_choice, check_flag, check_int, check_number, check_positive
 from mixfeed._base.errors import MixfeedError, SourceError
+from mixfeed._base.keys import named_key
 from mixfeed._base.log import warn
 from mixfeed._loader.types import (
     AspectGroups,
@@ -22,7 +24,10 @@ from mixfeed._loader.types import (
     WeightUnit,
 )
 from mixfeed._plan import factors
-from mixfeed._plan.plan import PartSpec, Spec, make_streams
+from mixfeed._plan.class_runs import ClassRuns
+from mixfeed._plan.order import Stream
+from mixfeed._plan.plan import PartSpec, Reweighting, Spec, make_streams
+from mixfeed.fields._arrays import is_tensor
 from mixfeed.sources._adapting import identities_of, labels_of, length_of, sizes_of
 from mixfeed.sources._source import Source
 from mixfeed.transforms import ResizeToBucket
@@ -48,6 +53,8 @@ class Part:
         repeats: Give each draw this many neighbouring rows, augmented apart. An epoch keeps its length.
         shuffle_runs: Shuffle runs of this many neighbouring samples, in place of single ones. Remote shards then cost
             one request a run. It suits only data that was shuffled when it was written.
+        per_class: P x K batches, with runs of this many samples of one class. Classes come equally often, but never
+            twice in a step. No sample comes twice in a run unless its class is too small, and no run spans two ranks.
 
     Example:
         ``Part(lvis, weight={0: 1, 50_000: 4}, repeat_threshold=1e-3)``
@@ -66,6 +73,7 @@ class Part:
     alone: bool = False
     repeats: int = 1
     shuffle_runs: int = 1
+    per_class: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("shuffle", "replacement", "balance_classes", "alone"):
@@ -81,10 +89,17 @@ class Part:
             check_number("repeat_threshold", self.repeat_threshold, least=0, most=1)
         if self.replacement and not self.shuffle:
             raise MixfeedError("replacement=True draws at random, so it cannot go with shuffle=False.")
+        if self.per_class is not None:
+            check_int("per_class", self.per_class, least=1)
+            has_other_order = self.replacement or not self.shuffle or self.repeats > 1 or self.shuffle_runs > 1
+            if has_other_order or self.balance_classes or self.repeat_threshold or self.sample_weights is not None:
+                raise MixfeedError("per_class decides a part's whole order. Leave its other sampling options out.")
 
     def _factors(self, name: str) -> np.ndarray | None:
         """How many times each sample comes in a pass; None for once."""
-        weights = None if self.sample_weights is None else _sample_weights(name, self)
+        weights = None if self.sample_weights is None else check_sample_weights(name, self.source, self.sample_weights)
+        if weights is not None:
+            weights = weights / weights.max()
         if self.balance_classes:
             balance = factors.balancing_weights(labels_of(name, self.source, "balance_classes"))
             weights = balance if weights is None else weights * balance
@@ -145,18 +160,11 @@ def make_spec(
             )
         if batch_size is None:
             raise MixfeedError(f"Part {name!r} has no batch size. Pass global_batch_size to the loader.")
-        streams, sampling = make_streams(
-            name,
-            lengths[name],
-            seed=seed,
-            factors=part._factors(name),
-            groups=aspect_groups(sizes_of(name, part.source), edges) if edges else None,
-            group_count=len(edges) + 1,
-            shuffle=bool(part.shuffle),
-            replacement=bool(part.replacement),
-            repeats=int(part.repeats),
-            runs=int(part.shuffle_runs),
-        )
+        if part.per_class is None:
+            streams, sampling = _streams_of(name, part, seed, edges)
+        else:
+            _check_has_whole_steps(name, parts, mixing, edges)
+            streams, sampling = _class_runs_of(name, part, seed, int(batch_size))
         identity, *former = identities_of(name, part.source)
         if part.shuffle_runs > 1:
             _warn_if_sorted(name, part)
@@ -173,10 +181,70 @@ def make_spec(
                 former_identities=tuple(former),
                 earlier_reading=getattr(part.source, "_earlier_reading", ""),
                 has_written_weight=part.weight is not None,
+                per_class=int(part.per_class or 1),
             )
         )
     warn_of_rare_groups(specs, edges)
     return Spec(tuple(specs), seed, mixing, weight_unit, edges)
+
+
+def reweighted(parts: dict[str, Part], spec: Spec, old: PartSpec, reweighting: Reweighting) -> PartSpec:
+    """A part of ``spec``, with these sample weights in place of its own."""
+    part = replace(parts[old.name], sample_weights=reweighting.weights)
+    streams, _ = _streams_of(old.name, part, spec.seed, spec.aspect_edges, reweighting.origins)
+    return replace(old, streams=streams, reweighting=reweighting)
+
+
+def _streams_of(
+    name: str, part: Part, seed: int, edges: tuple[float, ...], origins: Sequence[int] = ()
+) -> tuple[tuple[Stream, ...], str]:
+    return make_streams(
+        name,
+        length_of(name, part.source),
+        seed=seed,
+        factors=part._factors(name),
+        groups=aspect_groups(sizes_of(name, part.source), edges) if edges else None,
+        group_count=len(edges) + 1,
+        shuffle=bool(part.shuffle),
+        replacement=bool(part.replacement),
+        repeats=int(part.repeats),
+        runs=int(part.shuffle_runs),
+        origins=origins,
+    )
+
+
+def _check_has_whole_steps(name: str, parts: dict[str, Part], mixing: Mixing, edges: tuple[float, ...]) -> None:
+    """Otherwise a run could be cut, or a class come twice."""
+    shares_steps = sum(not part.alone for part in parts.values()) > 1 and not parts[name].alone
+    if edges:
+        remedy = "Leave group_by_aspect out"
+    elif mixing == "per_rank" and len(parts) > 1:
+        remedy = "Use mixing='per_step'"
+    elif mixing == "per_sample" and shares_steps:
+        remedy = "Give it alone=True"
+    else:
+        return
+    raise MixfeedError(f"Part {name!r} has per_class, so it must choose all the rows of its steps. {remedy}.")
+
+
+def _class_runs_of(name: str, part: Part, seed: int, batch_size: int) -> tuple[tuple[Stream, ...], str]:
+    run = int(part.per_class or 1)
+    labels = labels_of(name, part.source, "per_class")
+    odd = np.flatnonzero(np.diff(labels.offsets) != 1)
+    if len(odd):
+        raise SourceError(
+            f"per_class needs one label for each sample, but {len(odd):,} of source {name!r} have none or several, "
+            f"such as sample {odd[0]}. Leave them out with select(), or make a sample of each object with as_objects()."
+        )
+    class_count = len(np.unique(labels.values))
+    if batch_size > run * class_count:
+        raise MixfeedError(
+            f"Part {name!r} has {class_count:,} classes, so per_class={run} fills only {run * class_count:,} rows of "
+            f"its global_batch_size, {batch_size:,}. Raise per_class, or lower the batch size."
+        )
+    stream = ClassRuns(labels.values, named_key(seed, "class runs", name), run, batch_size)
+    digest = hashlib.sha256(f"per_class {run} {batch_size}".encode() + labels.values.astype("<i8").tobytes())
+    return (stream,), digest.hexdigest()[:16]
 
 
 def _warn_if_sorted(name: str, part: Part) -> None:
@@ -191,18 +259,19 @@ def _warn_if_sorted(name: str, part: Part) -> None:
             )
 
 
-def _sample_weights(name: str, part: Part) -> np.ndarray:
-    length = length_of(name, part.source)
+def check_sample_weights(name: str, source: Any, given: Any) -> np.ndarray:
+    """A float64 copy."""
+    length = length_of(name, source)
     rule = f"sample_weights of part {name!r} must be {length:,} finite numbers from 0 up, not all 0"
     try:
-        weights = np.asarray(part.sample_weights).astype(np.float64)
+        weights = np.asarray(given.detach().cpu().double() if is_tensor(given) else given).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise MixfeedError(f"{rule}: {error}") from error
     if weights.shape != (length,):
         raise MixfeedError(f"{rule}, but their shape is {weights.shape}.")
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
         raise MixfeedError(f"{rule}, but they run from {weights.min()} to {weights.max()}.")
-    return weights / weights.max()
+    return weights
 
 
 def weight_by_step(weight: Any) -> dict[int, float]:

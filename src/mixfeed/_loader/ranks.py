@@ -63,6 +63,12 @@ class Ranks:
                 "before the first loop, or pass rank= and world_size=. To load every sample here, pass world_size=1."
             )
 
+    def gather(self, value: Any) -> list[Any]:
+        """Each rank's ``value``, so all of them must call this. Just this one's, if the others cannot be reached."""
+        if (self.rank, self.world_size) != (None, None):
+            return [value]
+        return from_every_rank(value, self.process_group)
+
     def _discover(self) -> tuple[int, int]:
         distributed = torch.distributed
         group = self.process_group
@@ -85,12 +91,12 @@ def _are_of_a_shell(variable: str) -> bool:
     return is_from_srun and is_interactive_shell()
 
 
-def from_every_rank(value: Any) -> list[Any]:
+def from_every_rank(value: Any, group: Any = None) -> list[Any]:
     """Each rank's ``value``, so all of them must call this. Without torch.distributed, just this one's."""
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return [value]
-    gathered = [value] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(gathered, value)
+    gathered = [value] * torch.distributed.get_world_size(group)
+    torch.distributed.all_gather_object(gathered, value, group)
     return gathered
 
 

@@ -23,25 +23,28 @@ _GOLDEN_STRIDE = 663_608_943  # ONE / golden ratio, which spreads successive pas
 _RESOLUTION = 10**9  # the product of two such weights fits in int64
 
 
-def permute(indices: np.ndarray, length: int, keys: np.ndarray) -> np.ndarray:
+def permute(indices: np.ndarray, length: int | np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Where each of ``indices`` goes in the permutation of ``range(length)`` that its uint64 key chooses.
 
     A Feistel network permutes a grid just larger than ``length``. A value that lands outside is sent through
-    again until it is inside (cycle walking), which keeps the map a bijection.
+    again until it is inside (cycle walking), which keeps the map a bijection. Each index may have its own length.
     """
-    rows = max(_LEAST_SIDE, math.isqrt(length - 1) + 1)
-    columns = max(_LEAST_SIDE, -(-length // rows))
+    roots = np.sqrt(length - 1).astype(np.int64) if isinstance(length, np.ndarray) else math.isqrt(length - 1)
+    height = np.maximum(_LEAST_SIDE, roots + 1)
+    width = np.maximum(_LEAST_SIDE, -(-length // height))
+    grids = np.broadcast_to(np.array([length, height, width], np.uint64).reshape(3, -1), (3, len(indices)))
     round_keys = fold(keys[None, :], np.arange(_ROUNDS, dtype=np.uint64)[:, None])
     values = indices.astype(np.uint64)
     walking = np.arange(len(values))
     while len(walking):
-        row, column = np.divmod(values[walking], np.uint64(columns))
+        lengths, rows, columns = grids[:, walking]
+        row, column = np.divmod(values[walking], columns)
         for row_key, column_key in round_keys[:, walking].reshape(_ROUNDS // 2, 2, -1):
             row = (row + (mix(row_key ^ column) >> 1)) % rows
             column = (column + (mix(column_key ^ row) >> 1)) % columns
         landed = row * columns + column
         values[walking] = landed
-        walking = walking[landed >= length]
+        walking = walking[landed >= lengths]
     return values.astype(np.int64)
 
 
@@ -61,6 +64,7 @@ class Stream:
         factors: Their fixed-point factors, or None if each comes once a pass.
         repeats: How many neighbouring positions show each sample, each with a draw key of its own.
         runs: How many neighbouring samples are shuffled as one.
+        origin: The position at which the first pass begins, if the stream takes over from another there.
     """
 
     def __init__(
@@ -74,6 +78,7 @@ class Stream:
         replacement: bool = False,
         repeats: int = 1,
         runs: int = 1,
+        origin: int = 0,
     ) -> None:
         self.length = length
         self.repeats = repeats
@@ -81,19 +86,22 @@ class Stream:
         self._members = members
         self._shuffle = shuffle
         self._replacement = replacement
-        self._order_key = fold(key, 0)
-        self._offset_key = fold(key, 1)
+        self._origin = origin
+        own_key = fold(key, 2 + origin) if origin else key
+        self._order_key = fold(own_key, 0)
+        self._offset_key = fold(own_key, 1)
         self._draw_key = fold(key, 2)
         self.mass = Fraction(length) if factors is None else Fraction(int(factors.sum()), ONE)
         """The summed factors, by which aspect groups share their part."""
         self.pass_length = max(1, round(self.mass))
+        self.period = self.pass_length * repeats
+        """The positions from the start of one pass to that of the next."""
         self._ends = None if factors is None or not self.mass else np.cumsum(_fit(factors, self.pass_length))
 
     def draw(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The int64 sample index and the uint64 draw key at each position."""
-        counters = positions.astype(np.uint64)
-        keys = fold(self._draw_key, counters)
-        counters //= np.uint64(self.repeats)
+        keys = fold(self._draw_key, positions.astype(np.uint64))
+        counters = ((positions - self._origin) // self.repeats).astype(np.uint64)
         if self._replacement:
             return self.at_random(fold(self._order_key, counters)), keys
         passes, points = np.divmod(counters, np.uint64(self.pass_length))
@@ -107,6 +115,10 @@ class Stream:
     def at_random(self, keys: np.ndarray) -> np.ndarray:
         """An independent sample for each key, as likely as its factor makes it."""
         return self._sample_at(keys % self.pass_length, fold(keys, 0) % ONE)
+
+    def substitutes(self, samples: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """For each of these samples, one to stand in for it for each of its ``(n, count)`` keys."""
+        return self.at_random(keys)
 
     def _shuffle_runs(self, points: np.ndarray, pass_keys: np.ndarray) -> np.ndarray:
         """Each pass cuts its runs from another start, so no two samples always come together. A short run is last."""

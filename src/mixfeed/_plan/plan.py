@@ -20,6 +20,15 @@ _FARTHEST_RESTART = 2**60  # which leaves room in int64 for the longest run
 _BLOCK_DRAWS = 4096  # NumPy's cost per call is amortised at about this many draws
 
 
+class Reweighting(NamedTuple):
+    """Sample weights that were set during a run."""
+
+    step: int
+    weights: np.ndarray
+    origins: tuple[int, ...]
+    """Where each of the part's streams stood at that step."""
+
+
 @dataclass(frozen=True)
 class PartSpec:
     """What the order depends on of one part. It holds no source."""
@@ -43,6 +52,10 @@ class PartSpec:
     """The argument that makes the source what it was in earlier releases, if it is now read otherwise."""
     has_written_weight: bool = True
     """False if its weight follows from its length."""
+    per_class: int = 1
+    """The length of the runs that no rank may share with another."""
+    reweighting: Reweighting | None = None
+    """What ``streams`` follow, in place of the written sample weights that ``sampling`` stands for."""
 
     def weight_at(self, step: int) -> float:
         """The weight that was written for ``step``."""
@@ -74,6 +87,7 @@ def make_streams(
     replacement: bool,
     repeats: int = 1,
     runs: int = 1,
+    origins: Sequence[int] = (),
 ) -> tuple[tuple[Stream, ...], str]:
     """A part's streams, and the digest that tells whether another part samples in the same way."""
     if factors is not None:
@@ -91,6 +105,7 @@ def make_streams(
                 replacement=replacement,
                 repeats=repeats,
                 runs=runs,
+                origin=origins[group] if origins else 0,
             )
         )
     digest = hashlib.sha256(f"{shuffle} {replacement} {group_count}".encode())
@@ -115,8 +130,7 @@ class Cursor(NamedTuple):
     def restarted(cls, part: PartSpec, step: int) -> Cursor:
         """At the start of a far-off pass, so that the part has an order and draw keys that it has not had before."""
         far = named_key("restart", part.name, step) % _FARTHEST_RESTART
-        spans = [stream.pass_length * stream.repeats for stream in part.streams]
-        return cls(batches=0, positions=tuple(far - far % span for span in spans))
+        return cls(batches=0, positions=tuple(far - far % stream.period for stream in part.streams))
 
     @classmethod
     def at_start(cls, part: PartSpec) -> Cursor:
@@ -319,6 +333,8 @@ class Plan:
         self.history = history or History()
         self.stages = _chain_stages(spec, self.history, kept)
         self._first_steps = [stage.first_step for stage in self.stages]
+        self.reweighted_at = max((part.reweighting.step for part in spec.parts if part.reweighting), default=0)
+        """Earlier steps had sample weights that the plan no longer holds."""
         self._block = _Block(rank=0, world_size=0, picks={})
 
     def stage_at(self, step: int) -> WeightStage:
@@ -329,6 +345,15 @@ class Plan:
                 "settings. To replay it, load the earlier state into a loader with the earlier settings."
             )
         return self.stages[bisect.bisect_right(self._first_steps, step) - 1]
+
+    def check_step(self, step: int) -> None:
+        """Refuse a step that the plan cannot tell."""
+        if step < self.reweighted_at:
+            raise StateError(
+                f"Step {step} lies before step {self.reweighted_at}, where sample weights were set. To replay it, load "
+                "a state from before then."
+            )
+        self.stage_at(step)
 
     def picks(self, step: int, rank: int, world_size: int) -> Picks:
         """One rank's batch at ``step``."""
@@ -343,10 +368,24 @@ class Plan:
         changes = _ending_with(self.history.weights, step, tuple(weights))
         return self._rewritten(step, replace(self.history, weights=changes))
 
+    def with_parts(self, step: int, parts: Sequence[PartSpec]) -> Plan:
+        """This plan from ``step`` on, where these parts, which were reweighted at that step, take over."""
+        history = self.history
+        if self.spec.aspect_edges and step:  # the groups' shares change, so earlier steps could not be counted again
+            cursors = tuple(self.stage_at(step).cursors_at(step))
+            history = History(step, cursors, _from_step(history.weights, step), _from_step(history.world_sizes, step))
+        return Plan(replace(self.spec, parts=tuple(parts)), history)
+
     def with_world_size(self, step: int, world_size: int) -> Plan:
         """This plan up to ``step``, and ``world_size`` ranks for ever after."""
         for part in self.spec.parts:
             check_divisible(part.batch_size, world_size, f" of part {part.name!r}")
+            if part.batch_size // world_size % part.per_class:
+                raise MixfeedError(
+                    f"Part {part.name!r} has per_class={part.per_class}, which must divide each rank's "
+                    f"{part.batch_size // world_size} rows. Make global_batch_size a multiple of "
+                    f"{part.per_class * world_size}."
+                )
         batches_per_step = world_size if self.spec.mixing == "per_rank" else 1
         present = self.stages.index(self.stage_at(step))
         if all(stage.batches_per_step == batches_per_step for stage in self.stages[present:]):
@@ -398,6 +437,11 @@ def _ending_with(changes: Mapping, step: int, value: object) -> dict:
     """The changes before ``step``, and then a last one."""
     earlier = {when: what for when, what in changes.items() if when < step}
     return {**earlier, step: value}
+
+
+def _from_step(changes: Mapping, step: int) -> dict:
+    """The change that is in force at ``step``, as if it were made there, and the later ones."""
+    return {max(when, step): what for when, what in sorted(changes.items())}
 
 
 def _chain_stages(spec: Spec, history: History, kept: Sequence[WeightStage]) -> list[WeightStage]:

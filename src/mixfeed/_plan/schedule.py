@@ -53,7 +53,8 @@ class Training:
             substitutes = np.empty(keys.shape, np.int64)
             for part, group in set(zip(picks.part.tolist(), picks.group.tolist())):
                 rows = (picks.part == part) & (picks.group == group)
-                substitutes[rows] = self.plan.spec.parts[part].streams[group].at_random(keys[rows])
+                stream = self.plan.spec.parts[part].streams[group]
+                substitutes[rows] = stream.substitutes(picks.sample[rows], keys[rows])
         return Job(step, picks.part, picks.sample, picks.key, substitutes)
 
 

@@ -6,21 +6,28 @@ the structure of a fresh state and silently drops whatever that lacks.
 
 from __future__ import annotations
 
+import base64
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from mixfeed._base.errors import StateError
 from mixfeed._base.log import warn
 from mixfeed._plan import migrations
-from mixfeed._plan.plan import Cursor, History, PartSpec, Plan, Spec
+from mixfeed._plan.plan import Cursor, History, PartSpec, Plan, Reweighting, Spec
 
-VERSION = 1
+VERSION = 2
+"""Format 2 adds sample weights. A state without them is written as format 1, which every release reads."""
+
+Reweigh = Callable[[PartSpec, Reweighting], PartSpec]
 
 _PART_FIELDS = {
     "length": "length",
     "identity": "ids or labels",
-    "sampling": "sampling (shuffle, runs, replacement, repeats, factors, balance, sample weights or aspect groups)",
+    "sampling": "sampling (shuffle, runs, replacement, repeats, factors, weights, per_class or aspect groups)",
     "batch_size": "global_batch_size",
     "alone": "alone",
     "weight": "weight",
@@ -30,7 +37,8 @@ _OWN_ORDER = ("length", "identity", "sampling")
 
 def encode(step: int, **content: Any) -> dict[str, Any]:
     """A state with the three fixed keys. ``content`` must be JSON."""
-    return {"version": VERSION, "step": step, "plan": json.dumps(content, separators=(",", ":"))}
+    version = VERSION if "sample_weights" in content else 1
+    return {"version": version, "step": step, "plan": json.dumps(content, separators=(",", ":"))}
 
 
 def decode(state: Mapping[str, Any], *keys: str) -> tuple[int, dict[str, Any]]:
@@ -43,7 +51,7 @@ def decode(state: Mapping[str, Any], *keys: str) -> tuple[int, dict[str, Any]]:
         content = json.loads(state["plan"])
         if type(step) is not int or step < 0:
             raise ValueError(f"step is {step!r}")
-        return step, {key: content[key] for key in keys}
+        return step, content | {key: content[key] for key in keys}
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise not_a_state(error) from error
 
@@ -52,6 +60,7 @@ def save(plan: Plan, step: int) -> dict[str, Any]:
     """The state of a run that follows ``plan`` and is about to deliver ``step``."""
     names = [part.name for part in plan.spec.parts]
     history = plan.history
+    reweighted = {part.name: _as_plain(part.reweighting) for part in plan.spec.parts if part.reweighting}
     return encode(
         step,
         settings=_settings(plan.spec),
@@ -62,11 +71,12 @@ def save(plan: Plan, step: int) -> dict[str, Any]:
         first_cursors=history.cursors,
         weights=list(history.weights.items()),
         world_sizes=list(history.world_sizes.items()),
+        **({"sample_weights": reweighted} if reweighted else {}),
     )
 
 
-def restore(spec: Spec, state: Mapping[str, Any], *, allow_changes: bool) -> tuple[Plan, int]:
-    """The plan that goes on from ``state``, and its step."""
+def restore(spec: Spec, state: Mapping[str, Any], reweigh: Reweigh, *, allow_changes: bool) -> tuple[Plan, int]:
+    """The plan that goes on from ``state``, and its step. ``spec`` has the parts as they were written."""
     keys = "settings", "parts", "cursors", "first_step", "first_cursors", "weights", "world_sizes"
     step, saved = decode(state, *keys)
     try:
@@ -77,7 +87,14 @@ def restore(spec: Spec, state: Mapping[str, Any], *, allow_changes: bool) -> tup
             remedies.append("pass allow_changes=True to let each unchanged source go on from where it was")
             raise changed(changes, ", or ".join(remedies))
         history = _taken_over(spec, saved, step) if changes else _history(saved)
-        return Plan(spec, history), step
+        set_weights = saved.get("sample_weights", {})
+        parts = [
+            reweigh(part, _reweighting(**set_weights[part.name]))
+            if part.name in set_weights and _has_same_order(part, saved)
+            else part
+            for part in spec.parts
+        ]
+        return Plan(replace(spec, parts=tuple(parts)), history), step
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise not_a_state(error) from error
 
@@ -131,6 +148,24 @@ def _changes(spec: Spec, saved: dict[str, Any]) -> list[str]:
     return changes
 
 
+def _has_same_order(part: PartSpec, saved: dict[str, Any]) -> bool:
+    then = saved["parts"].get(part.name)
+    return then is not None and all(then[key] == getattr(part, key) for key in _OWN_ORDER)
+
+
+def _as_plain(reweighting: Reweighting) -> dict[str, Any]:
+    """Weights that were float32, as losses are, take half the room."""
+    step, weights, origins = reweighting
+    with np.errstate(over="ignore"):
+        dtype = "<f4" if np.array_equal(weights.astype(np.float32), weights) else "<f8"
+    data = base64.b64encode(weights.astype(dtype).data).decode()
+    return {"step": step, "origins": origins, "dtype": dtype, "data": data}
+
+
+def _reweighting(step: int, origins: list[int], dtype: str, data: str) -> Reweighting:
+    return Reweighting(step, np.frombuffer(base64.b64decode(data), dtype).astype(np.float64), tuple(origins))
+
+
 def _cursor(saved: list) -> Cursor:
     batches, positions = saved
     return Cursor(int(batches), tuple(map(int, positions)))
@@ -147,11 +182,9 @@ def _history(saved: dict[str, Any]) -> History:
 
 def _taken_over(spec: Spec, saved: dict[str, Any], step: int) -> History:
     """A history that begins at ``step``, where each part whose own order is unchanged stands where it stood."""
-    then = saved["parts"]
-    now = {part.name: _describe(part) for part in spec.parts}
     cursors = tuple(
         _cursor(saved["cursors"][part.name])
-        if part.name in then and all(then[part.name][key] == now[part.name][key] for key in _OWN_ORDER)
+        if _has_same_order(part, saved)
         else Cursor.restarted(part, step)
         if step
         else Cursor.at_start(part)

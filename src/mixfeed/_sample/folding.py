@@ -28,6 +28,44 @@ class _Flat(NamedTuple):
     """An image's levels between the pieces. None if they cover everything."""
 
 
+class OpenWindow(Window):
+    """A window on a region of a picture, such as one person's, whose surroundings a later warp brings into view.
+
+    Its axes lie on the region, which ``region`` takes the picture's coordinates to. The region may leave the picture,
+    so crops, resizes and warps all join it, and padding is worked out only at the end.
+    """
+
+    __slots__ = ("_picture", "_region")
+
+    is_open = True
+
+    def __init__(self, height: int, width: int, region: Affine, picture: Rectangle) -> None:
+        super().__init__(height, width)
+        self._region = region
+        self._picture = picture
+
+    @property
+    def matrix(self) -> Affine:
+        return self._region.then(super().matrix)
+
+    def warped(self, matrix: Affine, size: tuple[int, int], filter: int, fill: tuple[int, ...]) -> OpenWindow:
+        window = OpenWindow(*size, self.matrix.then(matrix), self._picture)
+        window.filter = max(filter, self.filter) if self.resamples else filter
+        window.fill = fill
+        return window
+
+    def copy(self) -> OpenWindow:
+        twin: Any = super().copy()
+        twin._region = self._region
+        twin._picture = self._picture
+        return twin
+
+    def settled(self) -> Window | Warp:
+        stage = _geometry_of(_Piece(None, self.matrix, self._picture, self.shown, self.filter), self.size, self.fill)
+        stage.folds |= self.folds
+        return stage
+
+
 def folded(layer: Layer) -> Layer:
     """A layer that shows the same. Its source is a ``Composite`` only if its window shows all of that."""
     if not layer.may_fold:

@@ -218,6 +218,9 @@ class Window:
 
     __slots__ = ("fill", "filter", "folds", "padding_mode", "transposed", "x", "y")
 
+    is_open = False
+    """Whether what lies around it may still come into view."""
+
     def __init__(self, height: int, width: int) -> None:
         self.y = Axis(height)
         self.x = Axis(width)
@@ -289,7 +292,7 @@ class Window:
 
     def scaled(self, factor: int) -> Window:
         """The same view of an image that is ``factor`` times as large."""
-        window = Window.__new__(Window)
+        window = object.__new__(type(self))
         window.y = self.y.scaled(factor)
         window.x = self.x.scaled(factor)
         window.transposed = self.transposed
@@ -301,6 +304,10 @@ class Window:
 
     def copy(self) -> Window:
         return self.scaled(1)
+
+    def settled(self) -> Window | Warp:
+        """The stage that draws this one."""
+        return self
 
 
 @dataclass

@@ -10,12 +10,13 @@ import numpy as np
 from mixfeed._base.errors import MixfeedError
 from mixfeed._decode.picture import Planes
 from mixfeed._sample.drawing import drawn, had_pixels, is_wasteful
+from mixfeed._sample.folding import OpenWindow
 from mixfeed._sample.geometry import NO_MAP, Affine, Rectangle, Warp, Window
 from mixfeed._sample.layers import Layer, PendingOperation, clip_in, frame_of, with_pictures, with_roots
 from mixfeed._sample.operations import FloatFormat
 from mixfeed._sample.renderer import Renderer
 from mixfeed.fields._arrays import as_array, has_rows
-from mixfeed.fields._kind import Kind, Motion, Points, Raster, Size, did_not_follow
+from mixfeed.fields._kind import Box, Kind, Motion, Points, Raster, Size, did_not_follow
 from mixfeed.fields._rasters import as_drawables
 from mixfeed.fields._schema import Schema
 
@@ -194,6 +195,16 @@ class Pending:
             values[name] = values[name] * stays.reshape(*stays.shape, *[1] * (values[name].ndim - 2)) + 0
         self.select(np.flatnonzero(stays.any(axis=1)), group)
 
+    def look_at(self, region: Box) -> None:
+        """Show this region, which may leave the image and lie between pixels, at about its own size."""
+        if self.operations or not self.window.shows_all_of(self.values[self.schema.image_name]):
+            self.flush()
+        left, top, right, bottom = region
+        height = max(1, round(bottom - top))
+        width = max(1, round(right - left))
+        matrix = Affine.shift(-left, -top).then(Affine(xx=width / (right - left), yy=height / (bottom - top)))
+        self.window = OpenWindow(height, width, matrix, Rectangle(0, 0, *self.size[::-1]))
+
     def track_visibility(self) -> None:
         if self.visibility is None and "" in self.schema.leaders:
             self.visibility = np.ones(self.values[self.schema.leaders[""]].shape[: 1 + self.schema.is_clip])
@@ -214,7 +225,7 @@ class Pending:
             converts: Hand over the conversion to floating point too.
         """
         self.window.folds |= folds
-        self._move_fields(self.window, self.format if converts else None)
+        self._move_fields(self.window.settled(), self.format if converts else None)
         self.window = Window(*self.size)
         if converts and self.format is not None:
             self.earlier_format = self.format
@@ -222,7 +233,7 @@ class Pending:
 
     def finish(self) -> None:
         """Hand over the last stage. The sample is then ready for a ``Table``, and takes no more work."""
-        self._move_fields(self.window, self.format)
+        self._move_fields(self.window.settled(), self.format)
         if self.schema.is_clip:  # a frame that cannot be read must fail now, as its own row
             for name in (*self.schema.images, *self.schema.maps):
                 with_roots(self.values[name], _opened)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from mixfeed._base.arguments import check_choice
 from mixfeed._base.errors import MixfeedError, nearest
 from mixfeed._sample.drawing import draw_bitmaps, draw_values, keep_decoded
+from mixfeed._sample.folding import OpenWindow
 from mixfeed._sample.frames import check_middle_stays, pick
 from mixfeed._sample.geometry import Affine, Rectangle, Warp, Window
 from mixfeed._sample.layers import Layer, clip_in
@@ -91,13 +92,14 @@ class Sample(Pending):
             return kind.present(self._moved_points(kind, value, self.window)[0])
         if not isinstance(kind, Raster):
             return value
+        stage = self.window.settled()
         if kind.per_object:
-            return draw_bitmaps(moved_bitmaps(value, self.window), self.shape)
+            return draw_bitmaps(moved_bitmaps(value, stage), self.shape)
         keep_decoded(value)
         if kind.is_image:
-            value = Layer(value, self.window.scaled(kind.upscale), self.operations, None, None)
+            value = Layer(value, stage.scaled(kind.upscale), self.operations, None, None)
         else:
-            value = moved_map(kind, value, self.window)
+            value = moved_map(kind, value, stage)
         return as_array(draw_values(kind, value))
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -167,7 +169,8 @@ class Sample(Pending):
         repeats = padding_mode != "constant"
         if fill is not None and type(fill) is not tuple:
             fill = check_fill(fill)
-        if self.operations or ((repeats or fill not in (None, self.window.fill)) and self.window.padded):
+        pads_otherwise = repeats or fill not in (None, self.window.fill)
+        if self.operations or (pads_otherwise and (self.window.padded or self.window.is_open)):
             self.flush()
         self.window.y.crop(top, height)
         self.window.x.crop(left, width)
@@ -211,10 +214,13 @@ class Sample(Pending):
         matrix = matrix if type(matrix) is Affine else _check_matrix(matrix)
         height, width = self.size
         size = size or (height, width)
+        levels = fill if type(fill) is tuple else check_fill(fill)
+        if isinstance(self.window, OpenWindow) and not self.window.padded:  # pending colours then follow the warp
+            self.window = self.window.warped(matrix, size, _filter_named(interpolation), levels)
+            return
         self.flush(folds=folds)
         source = Rectangle(0, 0, width, height)
         bounds = Rectangle(0, 0, size[1], size[0])
-        levels = fill if type(fill) is tuple else check_fill(fill)
         self._move_fields(Warp(matrix, size, source, bounds, _filter_named(interpolation), levels, folds), None)
         self.window = Window(*size)
 

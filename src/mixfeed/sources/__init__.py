@@ -1,7 +1,8 @@
 """Datasets on disk or at URLs, read in place.
 
 Each is a ``Source``, as one of your own may be. It has a length and ``source[i]``; ``classes``, ``sizes``,
-``labels`` and ``class_counts``; and the views ``select``, ``split``, ``map_classes`` and ``as_tags``.
+``labels`` and ``class_counts``; and the views ``select``, ``split``, ``map_classes``, ``as_tags``,
+``as_objects``, ``as_tiles``, ``as_frames`` and ``as_clips``.
 """
 
 from mixfeed.sources._arrays import Arrays

@@ -148,6 +148,11 @@ class Readable(abc.ABC):
         return False
 
     @property
+    def _is_cut(self) -> bool:
+        """Whether its samples are pieces of those that its records describe."""
+        return False
+
+    @property
     def _window_length(self) -> int | None:
         """The number of frames that ``as_clips`` has left of each sample."""
         return None

@@ -14,7 +14,7 @@ import numpy as np
 from mixfeed._base.arguments import PathOrUrl
 from mixfeed._base.errors import BadFile, MixfeedError, SourceError
 from mixfeed._base.text import decode
-from mixfeed._decode.cache import DecodedCache
+from mixfeed._decode.cache import DecodedCache, SharedDecode
 from mixfeed._decode.clip import Clip
 from mixfeed._decode.encoded import Decoding
 from mixfeed._decode.picture import Interpretation, ToValues
@@ -161,7 +161,7 @@ class Entry(NamedTuple):
     schema: Schema
     row: int
     """The record's key in ``cache``."""
-    cache: DecodedCache | None
+    cache: DecodedCache | SharedDecode | None
     disk_cache: DiskCache | None
     interpretation: Interpretation
     complete: Callable[[Record, Mapping[str, LocatedFile]], None] | None

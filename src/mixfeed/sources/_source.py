@@ -15,10 +15,19 @@ from typing import Any, Literal, TypedDict
 
 import numpy as np
 
-from mixfeed._base.arguments import Classes, check_flag, check_int, check_number, check_positive, check_range
+from mixfeed._base.arguments import (
+    Classes,
+    check_flag,
+    check_int,
+    check_number,
+    check_positive,
+    check_range,
+    check_size,
+)
 from mixfeed._base.errors import SourceError, some
 from mixfeed._base.log import warn
 from mixfeed._base.text import check_encoding
+from mixfeed._decode.cache import LastDecoded, SharedDecode
 from mixfeed._decode.picture import Interpretation
 from mixfeed._index.archives import ZipDirectory
 from mixfeed._index.blocks import build_block_index
@@ -27,7 +36,7 @@ from mixfeed._storage.locations import Locations
 from mixfeed.fields._labels import NO_LABEL
 from mixfeed.fields._schema import Schema
 from mixfeed.sources._labels import LabelColumn, LabelLists, Relabelling, as_labels, view_identity
-from mixfeed.sources._pieces import Cutter, Frames, Windows
+from mixfeed.sources._pieces import Cutter, Frames, Objects, Tiles, Windows
 from mixfeed.sources._records import Entry
 from mixfeed.sources._splitting import check_groups, check_rows, first_share, ids_of_copies
 from mixfeed.sources._surveys import spread_rows
@@ -256,6 +265,43 @@ class Source(ReadsVideos):
             raise SourceError(f"as_tags needs one label for each image, which {self._title} lacks.")
         return View(f"{self._title}.as_tags()", [self], None, Relabelling(None, list(self.classes)))
 
+    def as_objects(self, margin: float = 1.25, aspect: float | None = None) -> Source:
+        """A sample for each object, which holds that object alone. ``label`` is its class, and ``id`` its image's.
+
+        The sample shows the object's box, widened about its centre and padded where it leaves the image. Only that
+        region is decoded, but a later warp sees the pixels around it. ``affine`` maps from the whole file.
+
+        Args:
+            margin: The region's sides, as multiples of the box's.
+            aspect: Widen one side further, to this width / height.
+
+        Example:
+            ``people.as_objects(aspect=192 / 256)`` with the chain ``[Resize((256, 192))]``, for top-down pose.
+        """
+        aspect = None if aspect is None else float(check_positive("aspect", aspect))
+        return Pieces(f"{self._title}.as_objects()", self, Objects(float(check_positive("margin", margin)), aspect))
+
+    def as_tiles(self, size: int | Sequence[int], overlap: int | Sequence[int] = 0) -> Source:
+        """A sample for each tile of each image, along its rows. The last in each direction ends at the image's edge.
+
+        ``id`` is the image's, and ``affine`` maps from the whole file, so ``to_original`` joins the tiles' results.
+
+        Args:
+            size: A tile's side, or its height and width, in pixels. A smaller image is not padded.
+            overlap: The pixels that neighbours share: one number, or one down and one across.
+
+        Example:
+            ``Dota("dota/val").as_tiles(1024, overlap=200)``
+        """
+        height, width = check_size("size", size)
+        shared = list(overlap) if isinstance(overlap, Sequence) and len(overlap) == 2 else [overlap, overlap]
+        down, across = (check_int("overlap", one, least=0, most=side - 1) for one, side in zip(shared, (height, width)))
+        scale = 1 if self._runs_user_code else self._checked_schema.scale
+        if any(length % scale for length in (height, width, down, across)):
+            raise SourceError(f"On pairs, size and overlap are the target's, so they must be multiples of {scale}.")
+        tiles = Tiles((height // scale, width // scale), (down // scale, across // scale))
+        return Pieces(f"{self._title}.as_tiles({size})", self, tiles)
+
     def as_frames(self) -> Source:
         """A still for each frame of each clip, with the objects that are visible in it.
 
@@ -408,6 +454,10 @@ class View(Source):
         return any(member._may_be_frames for member in self.members)
 
     @property
+    def _is_cut(self) -> bool:
+        return any(member._is_cut for member in self.members)
+
+    @property
     def _window_length(self) -> int | None:
         return self.members[0]._window_length
 
@@ -478,6 +528,8 @@ class View(Source):
 class Pieces(View):
     """Each sample of ``whole``, cut into several. ``record`` gives the whole sample's."""
 
+    _is_cut = True
+
     def __init__(self, title: str, whole: Source, cutter: Cutter) -> None:
         if whole._runs_user_code:
             raise SourceError(
@@ -485,7 +537,9 @@ class Pieces(View):
                 "the samples in a subclass of sources.Source, with a schema and record()."
             )
         super().__init__(title, [whole], None)
+        self.schema = cutter.kinds(whole._checked_schema.kinds)
         self._cutter = cutter
+        self._last_decoded = LastDecoded() if cutter.shares_decodes else None
         self._offsets = np.append(0, np.cumsum(cutter.counts(whole)))
 
     def __len__(self) -> int:
@@ -494,7 +548,7 @@ class Pieces(View):
     def column(self, name: str) -> Any:
         counts = np.diff(self._offsets)
         if name == "sizes":
-            return self._cutter.sizes(self.members[0]._size_column(), counts)
+            return self._cutter.sizes(self.members[0], self.members[0]._size_column(), counts)
         if name == "lengths":
             return self._cutter.lengths(self.members[0]._length_column(), counts)
         return self._labels_of_pieces if name == "labels" else None
@@ -518,7 +572,7 @@ class Pieces(View):
         return self._cutter.labels(self.members[0], np.diff(self._offsets))
 
     def _indexed_sizes(self) -> np.ndarray | None:
-        return self._cutter.sizes(self.members[0]._indexed_sizes(), np.diff(self._offsets))
+        return self._cutter.sizes(self.members[0], self.members[0]._indexed_sizes(), np.diff(self._offsets))
 
     def _for_evaluation(self) -> Pieces:
         whole = self.members[0]._for_evaluation()
@@ -529,7 +583,10 @@ class Pieces(View):
 
     def _entry_of(self, row: int) -> Entry:
         whole, place = self._origin(row)
-        return self._cutter.entry(whole._entry_of(place), row - self._offsets.item(place))
+        entry = self._cutter.entry(whole._entry_of(place), row - self._offsets.item(place))
+        if self._last_decoded is None:
+            return entry
+        return entry._replace(cache=SharedDecode(self._last_decoded, place, entry.cache))
 
 
 def identity_of_source(source: Source) -> str:
