@@ -45,6 +45,7 @@ _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789[- \t\r\n", b"000000000,,,,,,")
 _VALUE_BITS = 0b011111
 _SIGN_BIT = 0b010000
 _MORE_BIT = 0b100000
+_MOST_GROUPS = 7
 
 
 @dataclass
@@ -159,7 +160,7 @@ class UsableObjects:
         """Clip the boxes to their images, and return the objects that still have an area."""
         objects = self._objects
         limits = 1 if objects.in_fractions else np.tile(self._sizes[objects.images, ::-1], 2)
-        written = objects.boxes if self._bad_objects == "skip" else _in_order(objects.boxes)
+        written = objects.boxes if self._bad_objects == "skip" else in_order(objects.boxes)
         is_reversed = (written < objects.boxes).any(axis=1)
         objects.boxes = written.clip(0, np.where(limits > 0, limits, LONGEST_SIDE))
         has_area = (objects.boxes[:, 2:] > objects.boxes[:, :2]).all(axis=1)
@@ -215,7 +216,7 @@ class UsableObjects:
         return True
 
 
-def _in_order(corners: np.ndarray) -> np.ndarray:
+def in_order(corners: np.ndarray) -> np.ndarray:
     """Two corners give one box, whichever way it was dragged."""
     first = corners[:, :2]
     second = corners[:, 2:]
@@ -405,22 +406,28 @@ def _compressed(runs: _Runs) -> dict[str, Any] | None:
 
 def _decompress(counts: str) -> list[int] | None:
     """The runs' lengths, or None if ``counts`` is malformed."""
-    lengths: list[int] = []
-    value = 0
-    shift = 0
-    for character in counts.encode():
-        group = character - 48  # "0"
-        if not 0 <= group < 64 or shift > 30:
-            return None
-        value |= (group & _VALUE_BITS) << shift
-        shift += 5
-        if group & _MORE_BIT:
-            continue
-        if group & _SIGN_BIT:
-            value -= 1 << shift
-        if len(lengths) > 2:  # later runs are written as the difference from the last run of their colour
-            value += lengths[-2]
-        lengths.append(value)
-        value = 0
-        shift = 0
-    return None if shift else lengths
+    groups = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - ord("0")
+    if not groups.size or groups.min() < 0 or groups.max() >= 64 or groups[-1] & _MORE_BIT:
+        return None
+    lasts = np.flatnonzero(groups < _MORE_BIT)
+    firsts = np.append(0, lasts[:-1] + 1)
+    widths = lasts - firsts + 1
+    if widths.max() > _MOST_GROUPS:
+        return None
+    shifts = 5 * (np.arange(len(groups)) - firsts.repeat(widths))
+    lengths = np.add.reduceat((groups & _VALUE_BITS) << shifts, firsts)
+    lengths -= (groups[lasts] & _SIGN_BIT) << (shifts[lasts] + 1)
+    for first in (1, 2):  # later runs are written as the difference from the last run of their colour
+        lengths[first::2] = lengths[first::2].cumsum()
+    return lengths.tolist()
+
+
+def box_around(shape: Any) -> tuple[float, ...]:
+    """XYXY, for what ``read_segmentation`` gives."""
+    from pycocotools import mask as coco_mask
+
+    if isinstance(shape, list):
+        points = np.concatenate(shape).reshape(-1, 2)
+        return (*points.min(axis=0), *points.max(axis=0))
+    x, y, width, height = coco_mask.toBbox(shape)
+    return x, y, x + width, y + height

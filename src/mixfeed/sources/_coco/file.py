@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -22,6 +22,7 @@ from mixfeed.sources._coco.tracks import read_track_file, with_frames_as_images
 from mixfeed.sources._objects import LONGEST_SIDE
 
 Id = int | float | str
+_Content = TypeVar("_Content")
 _ABSENT = msgspec.Raw(b"null")
 _EMPTY = msgspec.Raw()
 _NOT_A_NUMBER = re.compile(rb"([:,\[]\s*)-?(?:NaN|Infinity)(?=\s*[,\]}])")
@@ -64,6 +65,14 @@ class Annotation(msgspec.Struct, gc=False):
     segments_info: msgspec.Raw = _EMPTY
 
 
+class Detection(Annotation, kw_only=True, gc=False):
+    """An entry of a detector's results."""
+
+    category_id: Id
+    bbox: tuple[float | None, ...]
+    score: float
+
+
 class Category(msgspec.Struct):
     """An entry of ``categories``."""
 
@@ -96,19 +105,36 @@ def read_file(
         *([("videos", list[Image] | None, None)] if clips else []),
     ]
     decoder = msgspec.json.Decoder(msgspec.defstruct("File", fields, bases=(File,)), strict=False)  # type: ignore[arg-type]
+    form = "A COCO file is an object with `images`, `annotations` and `categories`."
+    return _read_json(path, build_log, lambda data: _decode(decoder, data, clips), "it", form)
+
+
+def read_detections(path: str, build_log: BuildLog, keys: Sequence[str]) -> list[Annotation]:
+    """A detector's results, with these further keys kept for ``extra_field``."""
+    decoder = msgspec.json.Decoder(list[_with_keys(Detection, keys)], strict=False)  # type: ignore[misc]
+    form = "Detections are a list of objects with `image_id`, `category_id`, `bbox` and `score`."
+    detections = _read_json(path, build_log, decoder.decode, path, form)
+    if not detections:
+        raise SourceError(f"{path} lists no detections. Check detections=.")
+    for number in (number for number, detection in enumerate(detections) if not detection.bbox):
+        raise SourceError(f"detection {number} of {path} has an empty `bbox`. {form}")
+    return detections
+
+
+def _read_json(path: str, build_log: BuildLog, decode: Callable[[bytes], _Content], name: str, form: str) -> _Content:
+    """Messages call the file ``name``, and say with ``form`` what it should hold."""
     for attempt in _repairs(read_annotations(path, build_log), path, build_log.encoding):
         try:
-            return _decode(decoder, attempt, clips)
+            return decode(attempt)
         except msgspec.ValidationError as error:
-            raise SourceError(
-                f"it is JSON, but not in the COCO format: {error}. "
-                "A COCO file is an object with `images`, `annotations` and `categories`."
-            ) from error
+            raise SourceError(f"{name} is JSON, but not in the COCO format: {error}. {form}") from error
         except RecursionError as error:
-            raise SourceError("it is nested far more deeply than any COCO file. Check the path.") from error
+            raise SourceError(f"{name} is nested far more deeply than any COCO file. Check the path.") from error
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             failure = error
-    raise SourceError(f"it is not valid JSON: {_explain(failure, attempt)}. Mend it, or export it again.") from failure
+    raise SourceError(
+        f"{name} is not valid JSON: {_explain(failure, attempt)}. Mend it, or export it again."
+    ) from failure
 
 
 def _decode(decoder: msgspec.json.Decoder[Any], data: bytes, clips: bool) -> File:

@@ -31,6 +31,7 @@ from mixfeed.sources._coco.file import (
     classes_of,
     extra_field,
     images_of,
+    read_detections,
     read_file,
 )
 from mixfeed.sources._frame_files import FrameFiles
@@ -45,6 +46,7 @@ from mixfeed.sources._objects import (
     Crowds,
     Objects,
     around_turned,
+    box_around,
     read_boxes,
     read_segmentation,
 )
@@ -68,12 +70,15 @@ class Coco(Annotated):
     Args:
         annotations: The JSON file.
         images: The folder that its file names are relative to. The default is the JSON file's own.
+        detections: A detector's results: a JSON list of ``image_id``, ``category_id``, ``bbox`` and ``score``. They
+            are the objects in place of the annotations, with ``scores``, float32 ``(n,)``.
         masks: Add ``instance_masks``, bool ``(n, H, W)``.
         keypoints: Add ``keypoints``, float32 ``(n, K, 3)``: x, y and visibility.
         clips: Each video is a sample, as in YouTube-VIS, OVIS, COCO-VID and TAO, with all its frames. Objects have a
             row for each track and an entry for each frame, such as ``(n, T, 4)``, beside ``visible`` and ``tracks``.
             The other arguments then leave out whole videos, and further fields have an entry for each frame.
         min_keypoints: Leave out images with fewer labelled keypoints than this.
+        min_object_keypoints: Leave out objects with fewer than this. Top-down pose training takes 1.
         keep_empty: Keep images that have no object, tag or caption. By default, only an ``EvalLoader`` does.
         missing: ``"error"``, or ``"skip"`` to leave out images that are absent, and annotations of unlisted ones.
         crowds: ``"skip"`` leaves out objects with ``iscrowd``, and ``"keep"`` makes them targets. ``"auto"`` skips
@@ -103,10 +108,12 @@ class Coco(Annotated):
         annotations: PathOrUrl,
         *,
         images: PathOrUrl | None = None,
+        detections: PathOrUrl | None = None,
         masks: bool = False,
         keypoints: bool = False,
         clips: bool = False,
         min_keypoints: int = 0,
+        min_object_keypoints: int = 0,
         keep_empty: bool | None = None,
         missing: Missing = "error",
         crowds: Crowds = "auto",
@@ -123,13 +130,21 @@ class Coco(Annotated):
         path = self._locations.file("Coco's annotation file", annotations)
         self._root = storage.parent(path) if images is None else self._locations.folder("Coco's images", images)
         min_keypoints = check_int("min_keypoints", min_keypoints, least=0)
+        min_object_keypoints = check_int("min_object_keypoints", min_object_keypoints, least=0)
+        self._detections = None if detections is None else self._locations.file("Coco's detections", detections)
+        scores = {"score": "scores"} if self._detections else {}
         options = ObjectOptions(
             masks=check_flag("masks", masks),
-            keypoints=check_flag("keypoints", keypoints) or min_keypoints > 0,
+            keypoints=check_flag("keypoints", keypoints) or min_keypoints > 0 or min_object_keypoints > 0,
             crowds=check_choice("crowds", crowds, ("auto", "skip", "keep")),
             style=BoxStyle.checked(box_format, box_units),
-            fields=check_field_names("object_fields", object_fields),
+            fields=scores | check_field_names("object_fields", object_fields),
+            least_keypoints=min_object_keypoints,
         )
+        if self._detections and (options.masks or options.keypoints or clips):
+            raise SourceError("detections are boxes in stills. Leave out the arguments for masks, keypoints and clips.")
+        if clips and min_object_keypoints:
+            raise SourceError("min_object_keypoints would leave gaps in a clip's tracks. Use min_keypoints.")
         own_fields = check_field_names("image_fields", image_fields)
         choices = Choices.checked(keep_empty, missing, classes, bad_objects)
         if swap is not None and not keypoints:
@@ -148,6 +163,7 @@ class Coco(Annotated):
         self._min_keypoints = min_keypoints
         key = ["Coco", path, self._root, options, own_fields, bool(keypoints), min_keypoints]
         key += ["clips"] if clips else []
+        key += [self._detections] if self._detections else []
         self._open_annotations(path, key, choices, swap)
         self.category_ids: list[int | str | None] = list(self._index.facts["category_ids"])
         if clips:
@@ -172,6 +188,8 @@ class Coco(Annotated):
         file = _read(self._path, build_log, self._gives_clips, list(options.fields), list(self._image_fields))
         if file.is_panoptic:
             raise SourceError("it is a panoptic file, with `segments_info`. Read it with sources.CocoPanoptic.")
+        if self._detections:
+            file.annotations = read_detections(self._detections, build_log, list(options.fields))
         tables = Tables(file, build_log)
         if self._choices.missing == "error":
             tables.doubt_strays()
@@ -222,6 +240,7 @@ class ObjectOptions(NamedTuple):
     crowds: str
     style: BoxStyle
     fields: dict[str, str]
+    least_keypoints: int = 0
 
 
 class Boxes(NamedTuple):
@@ -247,7 +266,7 @@ def boxes_of(tables: Tables, style: BoxStyle) -> Boxes:
     for row in np.flatnonzero(~has_box & (tables.classes >= 0)).tolist():
         shape = read_segmentation(tables.annotations[row].segmentation).shape
         if shape:
-            corners[row] = _box_around(shape)
+            corners[row] = box_around(shape)
             has_box[row] = True
             outlined.append(row)
     tables.note("objects without a box got the one around their mask", np.array(outlined))
@@ -272,20 +291,16 @@ def _turn_boxes(tables: Tables, corners: np.ndarray) -> None:
     tables.note(TURNED_NOTE, rows)
 
 
-def _box_around(shape: Any) -> tuple[float, ...]:
-    from pycocotools import mask as coco_mask
-
-    if isinstance(shape, list):
-        points = np.concatenate(shape).reshape(-1, 2)
-        return (*points.min(axis=0), *points.max(axis=0))
-    x, y, width, height = coco_mask.toBbox(shape)
-    return x, y, x + width, y + height
-
-
 def objects_of(tables: Tables, boxes: Boxes, options: ObjectOptions, videos: Videos | None = None) -> Objects:
     if boxes.in_fractions and (options.masks or options.keypoints):
         raise SourceError("its boxes are not in pixels, so its masks and keypoints may not be. Convert all to pixels.")
     rows = _without_crowds(tables, np.flatnonzero(boxes.is_object), options.crowds)
+    keypoints = _read_keypoints(tables, rows) if options.keypoints else None
+    if keypoints is not None and options.least_keypoints:
+        has_enough = (keypoints[..., 2] > 0).sum(axis=1) >= options.least_keypoints
+        tables.note("objects with too few keypoints were left out", rows[~has_enough])
+        rows = rows[has_enough]
+        keypoints = keypoints[has_enough]
     annotations = [tables.annotations[row] for row in rows.tolist()]
     objects = Objects(
         images=tables.image_rows[rows],
@@ -294,7 +309,7 @@ def objects_of(tables: Tables, boxes: Boxes, options: ObjectOptions, videos: Vid
         describe=lambda number: tables.describe(rows[number]),
         in_fractions=boxes.in_fractions,
         shapes=[annotation.segmentation for annotation in annotations] if options.masks else None,
-        keypoints=_read_keypoints(tables, rows) if options.keypoints else None,
+        keypoints=keypoints,
         fields=extra_fields(annotations, options.fields, "object"),
         is_malformed=~np.isfinite(boxes.corners[rows]).all(axis=1),
     )
