@@ -22,7 +22,7 @@ from mixfeed.fields._kind import Kind, did_not_follow
 from mixfeed.fields._labels import NO_LABEL, Classes
 from mixfeed.fields._nested import PER_IMAGE_MEMBERS
 from mixfeed.fields._schema import Declared, Schema
-from mixfeed.sources._records import FieldMistake, Record
+from mixfeed.sources._records import Annotations, FieldMistake, LocatedFile, Record
 
 _ROWS = PerObject()
 _PER_OBJECT = dict.fromkeys(("masks", "keypoints", "area", "iscrowd"), _ROWS)
@@ -112,7 +112,16 @@ class Relabelling(NamedTuple):
 
     def of_record(self, record: Record, schema: Schema) -> Record:
         """Masks stay as they are, since ``of_kinds`` has given their kinds the new labels."""
-        return self._of_values(record, {name: kind for name, kind in schema.kinds.items() if type(kind) is not Mask})
+        kinds = {name: kind for name, kind in schema.kinds.items() if type(kind) is not Mask}
+        file = record.get("boxes")
+        if type(file) is not LocatedFile or (parse := file.parse) is None:
+            return self._of_values(record, kinds)
+
+        def parse_and_relabel(data: bytes, name: str) -> Annotations:
+            fields, size = parse(data, name)
+            return Annotations(self._of_values(fields, kinds), size)
+
+        return record | {"boxes": LocatedFile(file.blob, parse=parse_and_relabel)}
 
     def of_item(self, item: Any, declared: Declared, title: str) -> Any:
         """A dataset's dict, ``(image, label)`` or ``(image, target)``, in the form that it has."""

@@ -19,7 +19,7 @@ from mixfeed.fields._infer import Use
 from mixfeed.fields._items import read_planes
 from mixfeed.fields._rasters import Misfit
 from mixfeed.sources._pictures import open_pictures
-from mixfeed.sources._records import ClipFiles, Entry, FieldMistake, LocatedFile
+from mixfeed.sources._records import Annotations, ClipFiles, Entry, FieldMistake, LocatedFile
 
 _Files = Mapping[str, LocatedFile]
 
@@ -64,15 +64,16 @@ def _read_files(entry: Entry, files: _Files, read: Read, decoding: Decoding) -> 
     if len(files) > 1:
         is_cached = cache is not None and cache.holds(entry_key(entry.row, decoding.reduces))
         read = reader_of(entry.blobs_to_read(is_cached), read)
-    with_kinds = [(rasters[name], file) for name, file in picture_files.items()]
-    entry.record.update(zip(picture_files, open_pictures(entry, entry.row, with_kinds, read, decoding)))
-    if len(picture_files) == len(files):
-        return
     for name, file in files.items():
         if file.parse:
-            entry.record[name] = file.parse(read(file.blob).tobytes(), str(file.blob))
+            value = file.parse(read(file.blob).tobytes(), str(file.blob))
+            entry.record.update(value.fields if type(value) is Annotations else {name: value})
+            if type(value) is Annotations and entry.schema.image_name in files:
+                files[entry.schema.image_name].annotated_size = value.size
         elif name not in picture_files:
             entry.record[name] = read_planes(rasters[name], read(file.blob), file.blob)
+    with_kinds = [(rasters[name], file) for name, file in picture_files.items()]
+    entry.record.update(zip(picture_files, open_pictures(entry, entry.row, with_kinds, read, decoding)))
 
 
 def _sample_of_clips(entry: Entry, clips: Mapping[str, ClipFiles], read: Read, decoding: Decoding) -> Sample:

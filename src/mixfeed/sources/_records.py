@@ -154,6 +154,14 @@ class Json:
             raise BadFile(file, f"is not valid JSON ({error})") from error
 
 
+class Annotations(NamedTuple):
+    """What ``parse`` gives for a file that lists a sample's objects. A record has that file as its ``boxes``."""
+
+    fields: Record
+    size: tuple[int, int]
+    """The height and width that they were made on."""
+
+
 class Entry(NamedTuple):
     """A record whose files are located, with all that its source knows of how to open it."""
 

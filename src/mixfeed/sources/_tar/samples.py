@@ -208,6 +208,11 @@ class Samples(NamedTuple):
     are_videos: bool
     """Whether its videos stand in for images, since it has none and the user has named no member."""
 
+    def only(self, is_kept: np.ndarray) -> Samples:
+        names = [name for name, kept in zip(self.names, is_kept) if kept]
+        members = {name: spans[is_kept] for name, spans in self.members.items()}
+        return self._replace(names=names, images=self.images[is_kept], members=members, labels=self.labels[is_kept])
+
 
 def group(shard: str, members: Members, roles: Roles, build_log: BuildLog) -> Samples:
     by_key: dict[str, list[str]] = defaultdict(list)

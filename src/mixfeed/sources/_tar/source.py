@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -32,10 +32,21 @@ from mixfeed.fields import Plain, Raster
 from mixfeed.fields._infer import KINDS
 from mixfeed.fields._kind import Kind
 from mixfeed.fields._labels import NO_LABEL
+from mixfeed.sources._annotated import check_field_names
 from mixfeed.sources._indexed import Indexed, schema_of
 from mixfeed.sources._masks import look_at_masks, mask_kind
 from mixfeed.sources._records import Captions, Json, LocatedFile, Record, check_fields
 from mixfeed.sources._source import Storage
+from mixfeed.sources._tar.objects import (
+    Look,
+    ObjectMembers,
+    ObjectOptions,
+    OtherJson,
+    look_at,
+    refuse_unread_objects,
+    settle_objects,
+    with_json,
+)
 from mixfeed.sources._tar.samples import USUAL_ENDINGS, Roles, Samples, group, key_of, note_unused_videos, read_members
 
 # Compressed ones are refused, not missed.
@@ -51,6 +62,7 @@ class Tar(Indexed):
     there are such members, ``label`` (``.cls``), ``captions`` (a list of the ``.txt``) and ``json`` (parsed).
     Where a sample has several images, such as ``0.image.jpg`` and ``0.mask.png``, name them by what follows the first
     dot, with or without the ending. Shards that have no images give their video files, as does ``image="mp4"``.
+    JSON members that list objects, as SA-1B's do, give ``boxes``, ``classes`` and ``instance_masks`` for ``json``.
 
     Args:
         shards: A file, a folder, a glob, a brace pattern, or a list of these. Each may be a URL.
@@ -61,12 +73,16 @@ class Tar(Indexed):
         no_label: Numbers in ``cls`` that mean that a sample has no label.
         split: Where an archive has folders such as ``train/`` and ``val/``: the one to read, or ``"all"``.
         missing: ``"error"``, or ``"skip"`` to leave out images that are links, that Pillow needs a plug-in for, or
-            that a later member of the same name replaces.
+            that a later member of the same name replaces; and, with objects, images that have no JSON member.
         image: The member that is the image, such as ``"image"`` or ``"jpg"``.
         mask: The member that is a mask of classes. Samples then have ``mask``, int64 ``(H, W)``.
         label: The member that holds the label, in place of ``cls``.
         caption: The member that holds the caption, in place of ``txt``.
         fields: Kinds of further members, by name: a raster such as ``Image`` or ``Depth``, or ``Plain`` for JSON.
+        objects: What JSON members give: ``"boxes"``, ``"masks"`` and boxes, or ``"none"``, which keeps ``json``.
+            ``"auto"`` goes by each shard's first members.
+        object_fields: Further keys of the objects to deliver, such as ``["predicted_iou", "stability_score", "area"]``;
+            or a mapping that renames them. Each is filtered with the boxes.
         label_map: For ``mask``: stored value -> label.
         ignore_index: For ``mask``: the label of padding.
         **storage_arguments: Those of ``Source``, such as ``cache`` and ``storage_options``.
@@ -89,6 +105,8 @@ class Tar(Indexed):
         label: str | None = None,
         caption: str | None = None,
         fields: FieldKinds | None = None,
+        objects: Literal["auto", "boxes", "masks", "none"] = "auto",
+        object_fields: Sequence[str] | Mapping[str, str] | None = None,
         label_map: ByNumber[int] | None = None,
         ignore_index: int = 255,
         **storage_arguments: Unpack[Storage],
@@ -100,6 +118,11 @@ class Tar(Indexed):
             raise SourceError(f"split must be the name of a folder in the archives, such as 'train', not {split!r}.")
         labelling = Labelling(label_from, *check_classes_or_order(classes), check_no_label(no_label))
         kinds = _check_member_kinds(fields)
+        check_choice("objects", objects, ("auto", "boxes", "masks", "none"))
+        is_json_declared = objects == "auto" and "json" in kinds
+        self._object_options = ObjectOptions(
+            "none" if is_json_declared else objects, check_field_names("object_fields", object_fields)
+        )
         members = {name: name for name in kinds}
         if mask is not None:
             self.ignore_index = check_int("ignore_index", ignore_index)
@@ -114,7 +137,7 @@ class Tar(Indexed):
         self._shards = _shards.find_shards(shards, self._locations, _SHARDS)
         if any(map(storage.is_in_archive, self._shards)):
             raise SourceError("Tar's shards cannot lie in a zip. Unpack it; or, if it holds images, use ImageFolder.")
-        key = ["Tar", self._shards, labelling, roles, split, missing]
+        key = ["Tar", self._shards, labelling, roles, split, missing, self._object_options]
         self._open(
             some(self._shards, 1), key, lambda build_log: self._build(roles, labelling, split, missing, build_log)
         )
@@ -126,6 +149,13 @@ class Tar(Indexed):
         labels = ["label"] if "labels" in self._index.columns else []
         self._members: list[str] = self._index.facts["members"]
         kinds = {name: kinds.get(name) or KINDS[name] for name in self._members}
+        self._objects: ObjectMembers | None = None
+        if facts := self._index.facts["objects"]:
+            self._objects = ObjectMembers(facts, self._object_options.fields, self._encoding)
+            for name in kinds.keys() & self._objects.kinds.keys():
+                raise SourceError(f"{self._title}'s objects give {name!r}, and so does a member. Rename one.")
+            del kinds["json"]
+            kinds |= self._objects.kinds
         self.schema = schema_of(*labels, **kinds)
         self._optional_fields = [name for name in kinds if name not in pictures]
         if mask is not None:
@@ -135,10 +165,13 @@ class Tar(Indexed):
         self, roles: Roles, labelling: Labelling, split: str | None, missing: Missing, build_log: BuildLog
     ) -> tuple[Columns, dict[str, Any]]:
         abandoned = threading.Event()
+        looks: dict[str, Look | None] = {}
 
         def samples_of(shard: str) -> Samples:
             members = read_members(shard, roles.label, build_log, abandoned)
-            return group(shard, members if split in (None, "all") else members.under(str(split)), roles, build_log)
+            samples = group(shard, members if split in (None, "all") else members.under(str(split)), roles, build_log)
+            looks[shard] = None if self._object_options.objects == "none" else look_at(shard, samples, self._encoding)
+            return samples
 
         each = storage.concurrently if self._locations.any_remote else map
         try:
@@ -147,6 +180,15 @@ class Tar(Indexed):
             abandoned.set()
         if any(shard.names and not shard.are_videos for shard in contents):
             contents = [_without_videos(path, shard, build_log) for path, shard in zip(self._shards, contents)]
+        seen = [look for path, shard in zip(self._shards, contents) if shard.names and (look := looks[path])]
+        has_objects = bool(seen) or self._object_options.objects in ("boxes", "masks")
+        if has_objects:
+            contents = with_json(self._shards, contents, missing, build_log)
+        elif self._object_options.fields:
+            raise SourceError(
+                "object_fields needs members that are valid JSON and list `annotations`, and "
+                "objects= other than 'none'."
+            )
         names = [name for shard in contents for name in shard.names]
         if not names:
             called = f" called {roles.image!r}. Check image=" if roles.image else ""
@@ -179,7 +221,17 @@ class Tar(Indexed):
         if labels is not None:
             columns["labels"] = labels
             build_log.note("samples have no label", names[labels.argmin()], int((labels < 0).sum()))
-        facts = {"classes": classes, "members": members, "names_videos": any(map(has_video_ending, names))}
+        names_videos = any(map(has_video_ending, names))
+        objects = None
+        if has_objects:
+            example = seen[0].name if seen else names[0]
+            if names_videos:
+                refuse_unread_objects(example, "those of videos are not read. Use Coco(clips=True).")
+            if labels is not None:
+                refuse_unread_objects(example, "its images have classes of their own. Pass label_from='none'.")
+            objects = settle_objects(seen, self._object_options, labelling.space)
+            classes = objects["classes"]
+        facts = {"classes": classes, "members": members, "names_videos": names_videos, "objects": objects}
         return columns, facts | {"identity": identity_of(columns, "names", "labels")}
 
     def record(self, index: int) -> Record:
@@ -196,10 +248,14 @@ class Tar(Indexed):
         for field in self._members:
             start, stop, checksum = columns[f"member {field}"][index].tolist()
             blob = Extent(shard, f"{key}.{USUAL_ENDINGS.get(field, field)}", start, stop, version or checksum)
-            if field not in self._optional_fields:
+            if field == "json" and self._objects:
+                record["boxes"] = LocatedFile(blob, parse=self._objects)
+            elif field not in self._optional_fields:
                 record[field] = LocatedFile(blob)
             elif start >= 0:
-                record[field] = LocatedFile(blob, parse=(Captions if field == "captions" else Json)(self._encoding))
+                may_list_objects = field == "json" and self._object_options.objects == "auto"
+                parser = Captions if field == "captions" else OtherJson if may_list_objects else Json
+                record[field] = LocatedFile(blob, parse=parser(self._encoding))
         return record
 
 
@@ -216,10 +272,7 @@ def _without_videos(path: str, shard: Samples, build_log: BuildLog) -> Samples:
     if not shard.are_videos:
         return shard
     note_unused_videos([f"{path}:{name}" for name in shard.names], build_log)
-    members = {name: spans[:0] for name, spans in shard.members.items()}
-    return shard._replace(
-        names=[], images=shard.images[:0], members=members, labels=shard.labels[:0], hidden=[], links=[]
-    )
+    return shard.only(np.zeros(len(shard.names), bool))._replace(hidden=[], links=[])
 
 
 def _doubt_losses(contents: list[Samples], missing: Missing, build_log: BuildLog) -> None:
