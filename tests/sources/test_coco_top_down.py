@@ -44,8 +44,9 @@ def test_a_recipe_finds_detections_beside_itself(people):
     results(people, [FOUND])
     recipe = people.with_name("recipe.yaml")
     source = "{type: Coco, annotations: people.json, detections: boxes.json}"
-    recipe.write_text(f"version: 2\ntrain:\n  global_batch_size: 1\n  num_workers: 0\n  source: {source}\n")
-    assert mf.from_recipe(recipe).batch(0)["scores"][0].tolist() == [0.5]
+    recipe.write_text(f"version: 2\ntrain:\n  global_batch_size: 2\n  num_workers: 0\n  source: {source}\n")
+    batch = mf.from_recipe(recipe).batch(0)  # of an EvalLoader, which keeps the image with no detection
+    assert [scores.tolist() for scores in batch["scores"]] == [[], [0.5]]
 
 
 @pytest.mark.parametrize(
