@@ -146,5 +146,33 @@ def sequences(data, workers):
     return images(source, 2, [T.RandomFrames(15), T.RandomCrop(256), T.RandomDihedral(), T.ToFloat()], workers)
 
 
+def people(data):
+    """The objects of the commonest class, which in COCO are the people."""
+    objects = coco(data).as_objects(aspect=0.75)
+    return objects.select(objects.labels == objects.class_counts.argmax())
+
+
+def person_crops(data, workers):
+    return images(people(data), 64, [T.Resize((256, 192)), T.Normalize()], workers)
+
+
+def crops_like_people(data, workers):
+    """Of the same images, and with the same mean area."""
+    source, regions = coco(data), people(data)
+    row_of = {source.record(row)["id"]: row for row in range(len(source))}
+    source = source.select([row_of[regions.record(row)["id"]] for row in range(len(regions))])
+    share = (regions.sizes.prod(axis=1) / source.sizes.prod(axis=1)).clip(max=1).mean()
+    crop = T.RandomResizedCrop((256, 192), scale=(share, share), ratio=(0.75, 0.75))
+    return images(source, 64, [crop, T.Normalize()], workers)
+
+
+def tiles(data, workers):
+    return images(mf.sources.ImageFolder(data / "camera").as_tiles(512), 8, [T.Normalize()], workers)
+
+
+def crops_like_tiles(data, workers):
+    return images(mf.sources.ImageFolder(data / "camera"), 8, [T.RandomCrop(512), T.Normalize()], workers)
+
+
 def unchanged(data, workers):
     return images(stock.torchvision_folder(data), 64, None, workers)

@@ -127,6 +127,8 @@ RACES = {
     "zip": Race("W1 from a zip", "ours.zipped", LOOSE, 0.85),
     "parquet": Race("W1 from Parquet", "ours.parquet", LOOSE, 0.85),
     "view": Race("W1 through two views", "ours.view", LOOSE, 0.97),
+    "people": Race("A crop of each person", "ours.person_crops", {"a built-in crop": "ours.crops_like_people"}, 0.77),
+    "tiles": Race("Shuffled tiles of camera photos", "ours.tiles", {"a built-in crop": "ours.crops_like_tiles"}, 0.77),
     "remote": Race("W1 from HTTP, 30 ms a request", "ours.remote_shards", {"local shards": "ours.shards"}, 0.7),
     "failing": Race("The same, 2% failing", "ours.failing_shards", {"local shards": "ours.shards"}),
     "busy": Race(
