@@ -28,6 +28,7 @@ def examples(tmp_path_factory):
         write_coco(root / "coco", 9).rename(root / f"lvis/lvis_v1_{split}.json")
         instances = write_coco(root / f"coco/{split}2017", 9)
         images = json.loads(instances.read_text())["images"]
+        shutil.copy(instances, root / f"coco/annotations/person_keypoints_{split}2017.json")
         instances.rename(root / f"coco/annotations/instances_{split}2017.json")
         write_folder(root / "imagenet" / split, 12)
         for number in range(3):
@@ -41,6 +42,9 @@ def examples(tmp_path_factory):
     write_pairs(root / "DIV2K/DIV2K_train_LR_bicubic/X4_sub", root / "DIV2K/DIV2K_train_HR_sub", 5)
     write_pairs(root / "Set5/LRbicx4", root / "Set5/GTmod12", 2)
     write_reds(root / "REDS")
+    write_folder(root / "market1501/query", 32)
+    crops = sorted(path.relative_to(root / "market1501") for path in root.glob("market1501/query/*/*"))
+    (root / "market1501/train.txt").write_text("".join(f"{path} {row // 2}\n" for row, path in enumerate(crops)))
     write_youtube_vis(root / "ytvis_2019")
     return folder
 
@@ -115,6 +119,16 @@ def tracking_loss(model, batch):
     return sum(((row[:, :4] - boxes / 768).square().sum(dim=2) * visible).sum() for row, boxes, visible in rows)
 
 
+def metric_loss(model, batch):
+    assert (batch["label"].view(-1, 4).diff() == 0).all()
+    return pooled(model, batch["image"]).unflatten(0, (-1, 4)).var(dim=1).mean()
+
+
+def pose_loss(model, batch):
+    assert batch["image"].shape[2:] == (256, 192)
+    return F.mse_loss(pooled(model, batch["image"])[:, :9], torch.cat(batch["keypoints"]).flatten(1) / 256)
+
+
 def segmentation_loss(model, batch):
     return F.cross_entropy(model(batch["image"].float())[:, :19], batch["mask"], ignore_index=19)
 
@@ -139,6 +153,8 @@ RUNS = {
     "mask2former": Run(8, 16, detection_loss),
     "megatron": Run(8, 1, segmentation_loss),
     "openselfsup": Run(64, 16, view_loss),
+    "pose": Run(128, 16, pose_loss),
+    "reid": Run(8, 16, metric_loss),
     "reds": Run(4, 1, video_restoration_loss),
     "torchvision": Run(512, 16, soft_label_loss),
     "yolo": Run(8, 16, detection_loss),
@@ -174,7 +190,7 @@ def joined(batches):
     for key, first in batches[0].items():
         columns = [batch[key] for batch in batches]
         if isinstance(first, list):
-            whole[key] = [row if key == "boxes" else padded(row) for column in columns for row in column]
+            whole[key] = [row if key in ("boxes", "keypoints") else padded(row) for column in columns for row in column]
         else:
             whole[key] = torch.cat(columns if key == "target" else [padded(column) for column in columns])
     return whole

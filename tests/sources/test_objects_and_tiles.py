@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 from support import levels, picture, plain, rows, save, take, write_pairs
 
 import mixfeed as mf
@@ -40,10 +40,15 @@ def test_each_person_agrees_with_a_direct_warp(data):
         scale = 192 / (1.25 * max(width, 0.75 * height))
         matrix = np.array([[scale, 0, 96 - scale * (x + width / 2)], [0, scale, 128 - scale * (y + height / 2)]])
         np.testing.assert_allclose(batch["affine"][row], matrix, rtol=1e-4, atol=0.01)
-        assert abs(levels(batch, row) - warped(folder / names[person["image_id"]], matrix, 256, 192)).mean() < 1.5
+        photo = ImageOps.expand(Image.open(folder / names[person["image_id"]]).convert("RGB"), 500)
+        region = (np.array([[0, 0], [192, 256]]) - matrix[:, 2]) / scale + 500
+        expected = np.asarray(photo.resize((192, 256), Image.BILINEAR, tuple(region.ravel())))
+        left, top, right, bottom = batch["content"][row].int().tolist()
+        assert abs(levels(batch, row) - expected)[top + 4 : bottom - 4, left + 4 : right - 4].max() <= 2
+        assert not levels(batch, row)[:top].any() and not levels(batch, row)[:, :left].any()
         points = np.reshape(person["keypoints"], (-1, 3))
-        moved = (points[:, :2] + 0.5) * scale + matrix[:, 2] - 0.5  # keypoints number pixels, whose centres move
-        shown = (points[:, 2] > 0) & (moved >= -0.5).all(axis=1) & (moved <= (191.5, 255.5)).all(axis=1)
+        moved = (points[:, :2] + 0.5) * scale + matrix[:, 2]  # COCO's have pixel centres at whole numbers
+        shown = (points[:, 2] > 0) & (moved >= 0).all(axis=1) & (moved <= (192, 256)).all(axis=1)
         (ours,) = batch["keypoints"][row].numpy()
         assert ((ours[:, 2] > 0) == shown).all()
         np.testing.assert_allclose(ours[shown, :2], moved[shown], atol=0.01)

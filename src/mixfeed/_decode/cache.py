@@ -136,6 +136,7 @@ class LastDecoded(threading.local):
 
     key: tuple[int, int] | None = None
     pictures: list[Picture]
+    repeats = 0
 
     def __reduce__(self) -> tuple:
         return LastDecoded, ()
@@ -144,7 +145,8 @@ class LastDecoded(threading.local):
 class SharedDecode(NamedTuple):
     """Stands in for one sample's cache. A worker that opens the sample twice running decodes it whole, once.
 
-    So neighbouring tiles share a decode, while a shuffled tile costs only its own region.
+    So neighbouring tiles share a decode, while a shuffled tile costs only its own region. A file that can be decoded in
+    part waits for the third time, since chance makes pairs.
     """
 
     last: LastDecoded
@@ -156,7 +158,8 @@ class SharedDecode(NamedTuple):
 
     def pictures(self, row: int, load: Callable[[], list[Picture]]) -> list[Picture]:
         last = self.last
-        if last.key == (self.sample, row):
+        last.repeats = last.repeats + 1 if last.key == (self.sample, row) else 0
+        if last.repeats and last.repeats > any(picture.decodes_in_part for picture in last.pictures):
             with contextlib.suppress(BadFile):  # a file that is damaged outside this tile still gives the tile
                 return [Picture(picture.whole()) for picture in last.pictures]
         pictures = load() if self.cache is None else self.cache.pictures(row, load)

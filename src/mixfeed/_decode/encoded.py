@@ -266,6 +266,10 @@ class EncodedPicture(Picture):
         return 1 if self._labels else 3
 
     @property
+    def decodes_in_part(self) -> bool:  # type: ignore[override]
+        return type(self._fast) is Jpeg and self._fast.is_baseline
+
+    @property
     def held_bytes(self) -> int:
         # Views that are drawn together share a reduction, so a cache must not decide when they are drawn.
         return 0 if self.is_reducible else super().held_bytes

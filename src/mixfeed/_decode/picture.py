@@ -69,6 +69,8 @@ class Picture:
 
     is_reducible = False
     """Whether ``patch`` may be asked for a reduction."""
+    decodes_in_part = False
+    """Whether a small patch costs much less than the whole."""
 
     def __init__(self, pixels: np.ndarray) -> None:
         self._pixels: np.ndarray | None = np.ascontiguousarray(pixels)

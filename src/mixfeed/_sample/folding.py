@@ -50,7 +50,7 @@ class OpenWindow(Window):
 
     def warped(self, matrix: Affine, size: tuple[int, int], filter: int, fill: tuple[int, ...]) -> OpenWindow:
         window = OpenWindow(*size, self.matrix.then(matrix), self._picture)
-        window.filter = max(filter, self.filter) if self.resamples else filter
+        window.filter = max(filter, self.filter)
         window.fill = fill
         return window
 

@@ -83,7 +83,7 @@ class Photo(Image):
     """An image that nobody declared. It is taken for a photograph, so grey becomes RGB and white is 1 in floats."""
 
     def picture(self, name: str, value: Any) -> Picture | Planes:
-        frame = value.example if type(value) is Clip else None
+        frame: Any = value.example if type(value) is Clip else None
         if is_tensor(frame) and value.length in (1, 3) and frame.ndim == 3 and len(frame) not in (1, 3, 4):
             shape = value.length, *frame.shape
             raise MixfeedError(

@@ -20,7 +20,7 @@ from mixfeed.fields._infer import KINDS
 from mixfeed.fields._kind import Box, Kind
 from mixfeed.sources._labels import LabelColumn, LabelLists
 from mixfeed.sources._reading import Readable
-from mixfeed.sources._records import Entry
+from mixfeed.sources._records import Entry, LocatedFile
 
 if TYPE_CHECKING:
     from mixfeed._sample.sample import Sample
@@ -249,7 +249,7 @@ class Objects(Cutter):
 
 def _count_objects(entry: Entry, whole: Readable) -> int:
     objects = entry.record.get(entry.schema.leaders[""])
-    if objects is None and entry.complete:
+    if type(objects) is LocatedFile or (objects is None and entry.complete):
         raise SourceError(f"as_objects must count the objects, but {whole._title} has them only inside its files.")
     return 0 if objects is None else len(objects)
 
