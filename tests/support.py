@@ -135,7 +135,9 @@ def plain(value):
 
 def rows(batch):
     """A digest of each row of a batch, so that ranks' batches can be joined."""
-    columns = {key: value for key, value in sorted(batch.items()) if key != "views"}
+    columns = {key: value for key, value in sorted(batch.items()) if key not in ("views", "view_fields")}
+    for number, fields in enumerate(batch.get("view_fields", ())):
+        columns |= {f"{key}{number}": value for key, value in sorted(fields.items())}
     columns |= {f"view{number}": view for number, view in enumerate(batch.get("views", ()))}
     return [
         hashlib.sha256(repr(plain({key: value[row] for key, value in columns.items()})).encode()).hexdigest()[:16]

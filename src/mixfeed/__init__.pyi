@@ -8,8 +8,10 @@ from ._base.errors import SampleError as SampleError
 from ._base.errors import SourceError as SourceError
 from ._base.errors import StateError as StateError
 from ._export.models import to_detr as to_detr
-from ._export.models import to_original as to_original
 from ._export.models import to_torchvision as to_torchvision
+from ._export.predictions import mask_to_view as mask_to_view
+from ._export.predictions import to_original as to_original
+from ._export.predictions import to_view as to_view
 from ._export.preview import preview as preview
 from ._iterables.combine import combine as combine
 from ._iterables.prefetch import prefetch as prefetch

@@ -15,7 +15,7 @@ def loader(parts, **options):
     return mf.Loader(parts, global_batch_size=4, mixing="per_sample", **options)
 
 
-@pytest.mark.parametrize("last", [T.Normalize(), T.MixUp(num_classes=3), T.Views([[CROP]])])
+@pytest.mark.parametrize("last", [T.Normalize(), T.MixUp(num_classes=3), T.Views([[T.ToFloat()]])])
 @pytest.mark.parametrize("is_scheduled", [False, True])
 def test_parts_that_cannot_share_a_late_batch_are_refused_when_the_loader_is_made(last, is_scheduled):
     late = {"weight": 1, "transform": {0: [CROP], 9000: [CROP, last]}} if is_scheduled else {"weight": {9000: 1}}

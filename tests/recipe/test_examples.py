@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 import mixfeed as mf
 from mixfeed._cli import app
+from mixfeed._iterables.rows import join_rows
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +42,8 @@ def examples(tmp_path_factory):
     (root / "imagenet/meta/train.txt").write_text("\n".join(str(p.relative_to(photos)) for p in photos.glob("*/*")))
     write_pairs(root / "DIV2K/DIV2K_train_LR_bicubic/X4_sub", root / "DIV2K/DIV2K_train_HR_sub", 5)
     write_pairs(root / "Set5/LRbicx4", root / "Set5/GTmod12", 2)
+    write_folder(root / "cifar10/train", 39)
+    write_folder(root / "cifar10/test", 3)
     write_reds(root / "REDS")
     write_folder(root / "market1501/query", 32)
     crops = sorted(path.relative_to(root / "market1501") for path in root.glob("market1501/query/*/*"))
@@ -92,6 +95,23 @@ def detection_loss(model, batch):
 def view_loss(model, batch):
     first, *others = (pooled(model, view) for view in batch["views"])
     return -sum(F.cosine_similarity(first, other).mean() for other in others)
+
+
+def fixmatch_loss(model, batch):
+    weak, strong = (pooled(model, view) for view in batch["views"])
+    is_unlabelled = batch["label"] == -100
+    assert is_unlabelled.tolist() == [name == "unlabelled" for name in batch["source"]]
+    return F.cross_entropy(
+        torch.where(is_unlabelled[:, None], strong, weak), weak.argmax(1).where(is_unlabelled, batch["label"])
+    )
+
+
+def mean_teacher_loss(model, batch):
+    student, teacher = batch["view_fields"]
+    found = [torch.tensor([[9.0, 9, 200, 300]])[: int(size.any())] for size in teacher["size"]]
+    assert [len(boxes) for boxes in found] == [name == "unlabelled" for name in batch["source"]]
+    rows = zip(pooled(model, batch["views"][0]), student["boxes"], mf.to_view(batch, found, view=1, to=0))
+    return sum((row[:4] - torch.cat(boxes) / 800).square().sum() for row, *boxes in rows) / 100
 
 
 def reconstruction_loss(model, batch):
@@ -149,8 +169,10 @@ RUNS = {
     "detr": Run(8, 16, detection_loss),
     "dfine": Run(16, 16, detection_loss),
     "dinov3": Run(32, 16, view_loss),
+    "fixmatch": Run(32, 16, fixmatch_loss),
     "kinetics": Run(32, 16, action_loss),
     "mask2former": Run(8, 16, detection_loss),
+    "mean_teacher": Run(32, 16, mean_teacher_loss),
     "megatron": Run(8, 1, segmentation_loss),
     "openselfsup": Run(64, 16, view_loss),
     "pose": Run(128, 16, pose_loss),
@@ -184,7 +206,12 @@ def joined(batches):
     if len(batches) == 1:
         return batches[0]
     if "views" in batches[0]:
-        return {"views": [torch.cat(views) for views in zip(*(batch["views"] for batch in batches))]}
+        views = [
+            joined([{**batch["view_fields"][number], "image": batch["views"][number]} for batch in batches])
+            for number in range(len(batches[0]["views"]))
+        ]
+        shared = join_rows([{key: batch[key] for key in batch if "view" not in key} for batch in batches])
+        return {**shared, "views": [view.pop("image") for view in views], "view_fields": views}
     height, width = (max(batch["image"].shape[axis] for batch in batches) for axis in (-2, -1))
     whole = {}
     for key, first in batches[0].items():

@@ -15,16 +15,17 @@ import numpy as np
 from mixfeed._base.errors import BadFile, MixfeedError
 from mixfeed._base.log import redirected
 from mixfeed._base.seeding import generator_states, generators_kept
+from mixfeed._batch.examples import example_of_views, examples_of
 from mixfeed._batch.feed import Feed
 from mixfeed._decode.encoded import Decoding
 from mixfeed._sample.sample import Sample
-from mixfeed._sample.table import Example, Table, as_clip, can_stack
+from mixfeed._sample.table import SAME_NUMBER_OF_VIEWS, Example, Table
 from mixfeed._storage.files import Read, read_blob
 from mixfeed.fields import Dense
-from mixfeed.fields._schema import join_kinds
 from mixfeed.sources._opening import open_record
 from mixfeed.sources._surveys import spread_rows
 from mixfeed.transforms._chain import Chain
+from mixfeed.transforms._containers import view_counts
 from mixfeed.transforms._draw import JOINING_AHEAD, NOTHING_AHEAD, Ahead, Context, Draw
 from mixfeed.transforms._mixing import ONE_LABEL_FOR_FOUR, CutMix, Mixer, Mosaic, has_one_label
 from mixfeed.transforms._step import Step, ahead_of, every_step
@@ -100,36 +101,49 @@ class Probes:
         if not self._need_table(feeds, step):
             return {}
         samples = {feed: self._of(feed, feed.chains.at(step)).samples for feed in feeds}
-        # Beside clips, stills are clips too. Each part's shortest is taken, since a longer one lengthens its own batch.
-        clips = [
-            own for feed, own in samples.items() if feed.is_drawn_at(step) and any(one.schema.is_clip for one in own)
-        ]
-        length = max((min(one.length for one in own) for own in clips), default=0)
-        by_feed = {feed: _fields_of(own, length) for feed, own in samples.items()}
-        drawn = [fields for feed, fields in by_feed.items() if feed.is_drawn_at(step)]
-        kinds = join_kinds([{name: example.kind for name, example in fields.items()} for fields in drawn])
-        examples = {}
-        for fields in (*drawn, *by_feed.values()):
-            for name, (kind, value, _) in fields.items():
-                if kinds.setdefault(name, kind) is kind and name not in examples:
-                    values = [other[name].value if name in other else None for other in drawn]
-                    examples[name] = Example(kind, value, len(drawn) == 1 or can_stack(values))
-        return examples
+        drawn = [feed for feed in feeds if feed.is_drawn_at(step)]
+        return examples_of(samples, drawn, self._views(feeds, step))
+
+    def _views(self, feeds: Sequence[Feed], step: int) -> Example | None:
+        """The views of the parts that are drawn, and of those that join them at another stage."""
+        drawn = [feed for feed in feeds if feed.is_drawn_at(step)]
+        together = set(drawn)
+        for stage in _stages(feeds):
+            alike = {
+                feed for feed in feeds if feed.is_drawn_at(stage) and feed.chains.at(stage) is feed.chains.at(step)
+            }
+            together |= alike if alike.intersection(drawn) else set()
+        chains = {feed: feed.chains.at(step) for feed in feeds if feed in together}
+        if any(self._views_vary(feed, chain) for feed, chain in chains.items()):
+            return None
+        return example_of_views({feed: self._of(feed, chain).samples for feed, chain in chains.items()})
+
+    def _views_vary(self, feed: Feed, chain: Chain) -> bool:
+        seen = {len(sample.views) for sample in self._of(feed, chain).samples}
+        return len(seen) > 1 or len(view_counts(chain.steps)) > 1
 
     def _need_table(self, feeds: Sequence[Feed], step: int) -> bool:
         chains = {feed: feed.chains.at(step) for feed in feeds}
-        changed = [feed for feed, chain in chains.items() if feed.changes_items(chain)]
-        return not all(self._of(feed, chains[feed]).are_items for feed in changed)
+        changed = [self._of(feed, chain) for feed, chain in chains.items() if feed.changes_items(chain)]
+        if not all(probed.are_items for probed in changed):
+            return True
+        if not any(sample.views for probed in changed for sample in probed.samples):
+            return False
+        return len({len(one.views) for feed in feeds for one in self._of(feed, chains[feed]).samples}) > 1
 
     def _check_sharing(self, feeds: Sequence[Feed]) -> None:
-        for step in sorted({step for feed in feeds for step in (*feed.chains.first_steps, *feed.weights)}):
+        for step in _stages(feeds):
             drawn = [feed for feed in feeds if feed.is_drawn_at(step)]
             if len(drawn) < 2 or not self._need_table(drawn, step):
                 continue
             try:
+                for feed in drawn:
+                    if self._views_vary(feed, feed.chains.at(step)):
+                        raise MixfeedError(f"{SAME_NUMBER_OF_VIEWS} Those of {feed.name!r} do not. Give it one Views.")
                 samples = [one for feed in drawn for one in self._of(feed, feed.chains.at(step)).samples[:1]]
                 if samples:
-                    Table(samples)
+                    views = self._views(drawn, step)
+                    Table(samples, examples={"views": views} if views else None)
             except MixfeedError as error:
                 names = [feed.name for feed in drawn]
                 raise MixfeedError(
@@ -147,17 +161,9 @@ class Probes:
         return self._probed[feed, chain]
 
 
-def _fields_of(samples: Sequence[Sample], length: int) -> dict[str, Example]:
-    """All that any of the samples has, beside its first image: as a clip of this length, or with 0, as a still."""
-    samples = (
-        [as_clip(one, length) for one in samples] if length else [one for one in samples if not one.schema.is_clip]
-    )
-    fields: dict[str, Example] = {}
-    for name, kind in join_kinds([sample.schema.kinds for sample in samples]).items():
-        holders = [sample for sample in samples if sample.schema.get(name) is kind]
-        if name != "views" and name != next(iter(holders[0].schema.images), None):
-            fields[name] = Example(kind, next((one.values[name] for one in holders if name in one), None))
-    return fields
+def _stages(feeds: Sequence[Feed]) -> list[int]:
+    """The steps at which a weight or a chain changes."""
+    return sorted({step for feed in feeds for step in (*feed.chains.first_steps, *feed.weights)})
 
 
 def _check_steps(feed: Feed, chain: Chain) -> None:

@@ -1,13 +1,12 @@
-"""A batch in the forms that detectors take, and their boxes back in the original's pixels.
+"""A batch in the forms that detectors take.
 
 On a GPU, only the first batch's values are read here. So nothing waits for it afterwards.
 """
 
 from __future__ import annotations
 
-import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -15,7 +14,6 @@ from torch.nn import functional as F
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._loader.device import values_of
-from mixfeed._sample.geometry import Affine
 from mixfeed.fields._arrays import plain_tensor, torchvision_type
 
 _INT64 = torch.iinfo(torch.int64)
@@ -26,11 +24,15 @@ _MOST_NOISE = 0.35  # the share of values that erasing can take out of the range
 _checked_on_device: set[str] = set()
 
 
-def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
+def to_torchvision(
+    batch: Mapping[str, Any], view: int | None = None
+) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
     """The ``images`` and ``targets`` for torchvision's Faster R-CNN, Mask R-CNN, RetinaNet and the like.
 
     Those models normalise by themselves, so the batch must be uint8 or come from ``ToFloat``. Normalised images, and
     boxes that are not XYXY pixels, are an error.
+
+    Of a batch with views, ``view`` says which to take. Rows in which it is padding are left out.
 
     Returns:
         ``images``: float ``(3, h, w)`` from 0 to 1, without the batch's padding.
@@ -41,12 +43,14 @@ def to_torchvision(batch: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[d
     Example:
         ``losses = model(*to_torchvision(batch))``
     """
+    batch = _of_view(batch, view)
     keys = batch.keys() if isinstance(batch, Mapping) else set()
     if not ({"image", "boxes", "size"} <= keys and {"classes", "labels"} & keys):
         held = f"has {list(batch)}" if isinstance(batch, Mapping) else f"is a {type(batch).__name__}"
         raise MixfeedError(f"to_torchvision needs a batch with 'image', 'boxes' and 'classes'. This one {held}.")
     _refuse_clips("to_torchvision", batch)
-    if batch["image"].is_floating_point() and _is_looked_at("to_torchvision's images", batch["image"]):
+    has_floats = batch["image"].is_floating_point() and len(batch["image"])
+    if has_floats and _is_looked_at("to_torchvision's images", batch["image"]):
         _check_not_normalised(batch["image"])
     corners = corners_of("to_torchvision", batch)
     images = []
@@ -95,11 +99,13 @@ def _torchvision_labels(batch: Mapping[str, Any], row: int) -> torch.Tensor:
     return torch.as_tensor(batch[key][row], dtype=torch.int64) + background
 
 
-def to_detr(batch: Mapping[str, Any]) -> dict[str, Any]:
+def to_detr(batch: Mapping[str, Any], view: int | None = None) -> dict[str, Any]:
     """The arguments of Hugging Face's DETR, Deformable DETR, RT-DETR, D-FINE and the like, on the batch's device.
 
     The chain must end in ``Normalize`` or ``ToFloat``. A row's picture is all of its ``batch["size"]``: padding that a
     transform such as ``RandomZoomOut`` has added belongs to it, and padding that fills up the batch does not.
+
+    Of a batch with views, ``view`` says which to take. Rows in which it is padding are left out.
 
     Returns:
         ``pixel_values``: the batch's ``image``, ``(B, C, H, W)``.
@@ -117,6 +123,7 @@ def to_detr(batch: Mapping[str, Any]) -> dict[str, Any]:
     Example:
         ``loss = model(**to_detr(batch)).loss``, or ``Loader(coco, ..., output=to_detr)``
     """
+    batch = _of_view(batch, view)
     require_keys("to_detr", batch, "image", "size", "original_size")
     _refuse_clips("to_detr", batch)
     images = batch["image"]
@@ -185,75 +192,34 @@ def _int64_on(device: torch.device, values: Any) -> torch.Tensor:
     return torch.as_tensor(values).to(device, torch.int64, non_blocking=device.type == "cuda")
 
 
-def to_original(
-    batch: Mapping[str, Any], boxes: torch.Tensor | Sequence[Any], view: int | None = None
-) -> list[torch.Tensor]:
-    """Each row's boxes, moved back through ``batch["affine"]`` and clipped to the original image.
-
-    No box is dropped, so scores and classes still line up. One that lies wholly on padding comes back with no area.
-    After a rotation or a shear, the result is the upright box around the four corners.
-
-    Args:
-        batch: The batch in whose pixels the boxes are.
-        boxes: XYXY in pixels: a ``(B, n, 4)`` tensor, or a list with an ``(n, 4)`` tensor or array for each row.
-            A clip's may be ``(n, T, 4)``.
-        view: The view in whose pixels they are, if the batch has views.
-
-    Returns:
-        For each row, ``(n, 4)`` XYXY in the original's pixels, on its boxes' device. They are float32, unless they were
-        float64.
-
-    Raises:
-        MixfeedError: If a row has no map to one original, as after ``Mosaic`` or a function that may have moved it.
-
-    Example:
-        If ``Resize`` has halved the only row, ``to_original(batch, [[[5, 5, 20, 10]]])`` holds ``[[10, 10, 40, 20]]``.
-    """
-    require_keys("to_original", batch, "affine", "original_size")
-    views = batch.get("view_fields", ())
-    if (views or view is not None) and view not in range(len(views)):
-        raise MixfeedError(f"The batch has {len(views)} views. Say which one the boxes lie in, as with view=0.")
-    affine = (batch if view is None else views[view])["affine"]
-    matrices = [[*first, *second] for first, second in values_of(affine)]
-    sizes = values_of(batch["original_size"])
-    if len(boxes) != len(matrices):
-        raise MixfeedError(f"The batch has {len(matrices)} rows, but boxes has {len(boxes)}. Give (n, 4) for each row.")
-    rows = [_as_boxes(given, row) for row, given in enumerate(boxes)]
-    _check_pixels("to_original", _boxes_to_check("to_original", [own.reshape(-1, 4) for own in rows]))
-    return [
-        _moved(own.reshape(-1, 4), _inverse(matrices[row], row), *sizes[row]).reshape(own.shape)
-        for row, own in enumerate(rows)
-    ]
+def check_view(batch: Mapping[str, Any], view: int | None, name: str = "view") -> None:
+    """A batch with views needs the number of one, and any other needs None."""
+    count = len(batch.get("view_fields", ()))
+    if (count or view is not None) and view not in range(count):
+        raise MixfeedError(f"The batch has {count} views. Say which one is meant, as with {name}=0.")
 
 
-def _as_boxes(given: Any, row: int) -> torch.Tensor:
-    boxes = torch.as_tensor(given)
-    if boxes.shape == (0,):
-        boxes = boxes.reshape(0, 4)
-    if boxes.ndim not in (2, 3) or boxes.shape[-1] != 4:
-        raise MixfeedError(f"Row {row}'s boxes must be (n, 4) XYXY, not {tuple(boxes.shape)}.")
-    return boxes if boxes.dtype == torch.float64 else boxes.float()  # bfloat16 has steps of 4 pixels beyond 512
+def rows_with_pixels(fields: Mapping[str, Any]) -> list[int]:
+    """Those in which a view is not padding."""
+    return [row for row, size in enumerate(values_of(fields["size"])) if any(size)]
 
 
-def _inverse(matrix: list[float], row: int) -> Affine:
-    forward = Affine(*matrix)
-    if not all(map(math.isfinite, matrix)):
-        raise MixfeedError(
-            f"Row {row} has no map back to its original: its 'affine' is NaN. That follows Mosaic, and any function or "
-            "other library's transform that may have moved the image. Use mixfeed's own geometry for evaluation."
-        )
-    if not forward.determinant:
-        raise MixfeedError(f"Row {row} has no map back to its original: its 'affine', {matrix}, flattens the image.")
-    return forward.inverse()
-
-
-def _moved(boxes: torch.Tensor, affine: Affine, height: int, width: int) -> torch.Tensor:
-    # No matrix product, which autocast and TF32 would round.
-    xs = boxes[:, 0::2].repeat(1, 2)
-    ys = boxes[:, 1::2].repeat_interleave(2, dim=1)
-    new_xs = (affine.xx * xs + affine.xy * ys + affine.x0).clamp(0, width)
-    new_ys = (affine.yx * xs + affine.yy * ys + affine.y0).clamp(0, height)
-    return torch.stack([new_xs.amin(1), new_ys.amin(1), new_xs.amax(1), new_ys.amax(1)], dim=1)
+def _of_view(batch: Any, view: int | None) -> Any:
+    """One view as a batch of its own, without the rows in which it is padding."""
+    if not isinstance(batch, Mapping):
+        return batch
+    check_view(batch, view)
+    if view is None:
+        return batch
+    own = batch["view_fields"][view]
+    columns = {key: batch[key] for key in ("id", "index") if key in batch} | own | {"image": batch["views"][view]}
+    rows = rows_with_pixels(own)
+    if len(rows) == len(own["size"]):
+        return columns
+    chosen = _int64_on(own["size"].device, rows)
+    return {
+        key: value[chosen] if torch.is_tensor(value) else [value[row] for row in rows] for key, value in columns.items()
+    }
 
 
 def require_keys(caller: str, batch: Any, *keys: str) -> None:
@@ -289,12 +255,12 @@ def crowds_of(batch: Mapping[str, Any], row: int) -> torch.Tensor | None:
 def corners_of(caller: str, batch: Mapping[str, Any]) -> list[torch.Tensor]:
     """Each row's XYXY boxes. A chain's last step may have changed their format, which only torchvision's tell."""
     rows = [_as_corners(boxes) for boxes in batch["boxes"]]
-    boxes = _boxes_to_check(caller, rows)
+    boxes = boxes_to_check(caller, rows)
     if (boxes[:, 2:] < boxes[:, :2]).any():
         raise MixfeedError(
             f"{caller} takes XYXY boxes in pixels, but one ends before it begins. Do not convert them in the chain."
         )
-    _check_pixels(caller, boxes)
+    check_pixels(caller, boxes)
     return rows
 
 
@@ -306,7 +272,7 @@ def _as_corners(boxes: Any) -> torch.Tensor:
     return plain_tensor(convert_bounding_box_format(boxes, new_format="XYXY"))
 
 
-def _boxes_to_check(caller: str, rows: list[torch.Tensor]) -> torch.Tensor:
+def boxes_to_check(caller: str, rows: list[torch.Tensor]) -> torch.Tensor:
     """All rows' boxes, or none."""
     filled = [boxes for boxes in rows if len(boxes) and not boxes.is_meta]
     if filled and _is_looked_at(f"{caller}'s boxes", filled[0]):
@@ -314,7 +280,7 @@ def _boxes_to_check(caller: str, rows: list[torch.Tensor]) -> torch.Tensor:
     return torch.empty((0, 4), device="cpu")
 
 
-def _check_pixels(caller: str, boxes: torch.Tensor) -> None:
+def check_pixels(caller: str, boxes: torch.Tensor) -> None:
     """A crop may leave a sliver of a box in the first pixel, but that begins at 0."""
     has_area = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
     if (boxes[has_area, :2] > 0).any() and boxes.max() <= 1 + _OVERSHOOT:

@@ -2,7 +2,7 @@
 
 A batch is a column, a mapping of batches, or a list or tuple of columns as ``DataLoader`` makes. A column is a tensor,
 an array or a list of rows. At the top, a list that begins with a tensor holds columns. Inside a mapping, only
-``views`` does.
+``views`` does, and ``view_fields`` holds a mapping of them for each view.
 """
 
 from __future__ import annotations
@@ -42,7 +42,8 @@ def _map_columns(function: Callable[[Sequence[Any]], Any], batches: Sequence[Any
             if any(batch.keys() != first.keys() for batch in batches):
                 raise ValueError(f"their keys are {[list(batch) for batch in batches]}")
             return {name: _map_columns(function, [batch[name] for batch in batches], name) for name in first}
-        if key in (None, "views") and _holds_columns(first):
+        holds_views = key == "view_fields" and bool(first) and isinstance(first[0], Mapping)
+        if holds_views or (key in (None, "views") and _holds_columns(first)):
             return [_map_columns(function, columns, place) for place, columns in enumerate(zip(*batches, strict=True))]
         return function(batches)
     except (ValueError, TypeError, RuntimeError, AttributeError) as error:

@@ -239,5 +239,8 @@ def _method(name: str) -> Callable[..., Source]:
 VIEWS: dict[str, Callable[..., Source]] = {
     "select": _select,
     "split": _split,
-    **{name: _method(name) for name in ("map_classes", "as_tags", "as_objects", "as_tiles", "as_frames", "as_clips")},
+    **{
+        name: _method(name)
+        for name in ("map_classes", "as_tags", "without_labels", "as_objects", "as_tiles", "as_frames", "as_clips")
+    },
 }

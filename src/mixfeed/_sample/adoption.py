@@ -20,7 +20,7 @@ from mixfeed.fields._frames import clip_of_images, clip_of_maps, convert_frames
 from mixfeed.fields._infer import IMAGE, KINDS, FirstImage, Use, infer_schema
 from mixfeed.fields._items import image_key
 from mixfeed.fields._kind import Points, Raster, Size
-from mixfeed.fields._rasters import Image, Photo, how_to_keep
+from mixfeed.fields._rasters import Image, Photo, Views, how_to_keep
 from mixfeed.fields._schema import NOTHING_DECLARED, Absent, Declared, Schema
 
 _PLACEMENT = ("content", "affine")
@@ -41,7 +41,7 @@ def adopt(values: dict[str, Any], declared: Declared, use: Use, of_views: Sequen
         image = _views(given, values.pop("view_fields", None), of_views, use)
         height, width = values.get("size", image[0].size)
         size = int(height), int(width)
-        first = FirstImage(name, KINDS["views"], 3)
+        first = FirstImage(name, kind if isinstance(kind, Views) else KINDS["views"], 3)
     else:
         kind = kind if isinstance(kind, Image) else IMAGE
         image = kind.picture(name, given)

@@ -31,25 +31,42 @@ from mixfeed._sample.operations import FloatFormat
 from mixfeed._sample.renderer import Progress, Renderer
 from mixfeed._sample.sample import Sample
 from mixfeed._sample.stacking import Allocate, allocate_new, stack_items
+from mixfeed._sample.views import with_views
 from mixfeed.fields._arrays import has_rows, is_array, is_tensor
 from mixfeed.fields._frames import PerFrame
-from mixfeed.fields._kind import Kind, Plain, Points, Raster
+from mixfeed.fields._kind import Kind, Plain, Points, Raster, Size
 from mixfeed.fields._labels import Label, SoftLabel
 from mixfeed.fields._nested import Nested
-from mixfeed.fields._rasters import Views, as_drawables
-from mixfeed.fields._schema import Absent, join_kinds
+from mixfeed.fields._rasters import AlignedViews, Views, as_drawables
+from mixfeed.fields._schema import Absent, Schema, join_kinds
+
+SAME_NUMBER_OF_VIEWS = "All samples of a part must have the same number of views."
 
 
 class Example(NamedTuple):
     """A field that a batch must have even if none of its rows does.
 
     Attributes:
+        value: Some sample's. For ``views``, a ``ViewExample`` for each.
         stacks: False if it cannot be stacked in some batches, and so is a list in all.
     """
 
     kind: Kind
     value: Any
     stacks: bool = True
+
+
+class ViewExample(NamedTuple):
+    """A view that a batch must have even if it is padding in every row.
+
+    Attributes:
+        fields: Its image too.
+        size: The batch's height and width in that case.
+    """
+
+    image_name: str
+    fields: Mapping[str, Example]
+    size: Size
 
 
 _Drawer = Callable[[Renderer, int], None]
@@ -68,6 +85,7 @@ class Table:
         placed: Add the columns ``content`` and ``affine``.
         earlier: A table of the same rows, some of which failed and have been replaced. Its other images are kept if
             the layout is still the same.
+        empty_size: The height and width if every row is a view's padding.
     """
 
     def __init__(
@@ -80,8 +98,17 @@ class Table:
         pad_to_multiple: int = 1,
         placed: bool = False,
         earlier: Table | None = None,
+        empty_size: Size = (0, 0),
     ) -> None:
         examples = examples or {}
+        self._view_examples: Sequence[ViewExample] = ()
+        if "views" in examples and isinstance(examples["views"].kind, Views):
+            kind, self._view_examples, _ = examples["views"]
+            options: dict[str, Any] = {
+                "are_aligned": type(kind) is AlignedViews,
+                "moved": self._view_examples[0].fields,
+            }
+            samples = [with_views(sample, len(self._view_examples), **options) for sample in samples]
         self._schemas = list(dict.fromkeys([sample.schema for sample in samples]))
         self._frames: tuple[int, ...] = ()
         """The axis that clips have before a still's."""
@@ -104,7 +131,7 @@ class Table:
         self._drawers: list[_Drawer] = []
         self._rendered: set[int] = set()
         sizes = _pairs([sample.size for sample in samples])
-        height, width = sizes.max(axis=0).tolist()
+        height, width = sizes.max(axis=0).tolist() if sizes.any() else empty_size
         self._size = _rounded_up(height, pad_to_multiple), _rounded_up(width, pad_to_multiple)
         self.kinds = self._kinds(examples)
         self._columns = {name: self._column(name, kind, examples.get(name)) for name, kind in self.kinds.items()}
@@ -139,15 +166,18 @@ class Table:
                 self._pack(row, sample)
         if self._views:
             fields = [table.complete() for table in self._views]
-            self._columns["views"] = [own.pop(table._image_name) for own, table in zip(fields, self._views)]
+            names = [view.image_name for view in self._view_examples or self._schemas_of_views]
+            self._columns["views"] = [own.pop(name) for own, name in zip(fields, names)]
             if self._placed or any(len(table.kinds) > 1 for table in self._views):
                 self._columns["view_fields"] = fields
         nested = [f"{name}." for name, kind in self.kinds.items() if isinstance(kind, Nested)]
         return {name: column for name, column in self._columns.items() if not str(name).startswith(tuple(nested))}
 
     def _kinds(self, examples: Mapping[str, Example]) -> dict[str, Kind]:
-        if any(schema.has_views for schema in self._schemas) and len({len(one.views) for one in self._samples}) > 1:
-            raise MixfeedError("Parts that share batches must have the same number of views.")
+        if any(schema.has_views for schema in self._schemas):
+            counts = {len(one.views) for one in self._samples} | ({len(self._view_examples)} - {0})
+            if len(counts) > 1:
+                raise MixfeedError(f"{SAME_NUMBER_OF_VIEWS} These have {sorted(counts)}.")
         expected = {name: example.kind for name, example in examples.items()}
         kinds = join_kinds([*(schema.kinds for schema in self._schemas), expected])
         return {name: kind.kind if type(kind) is Absent else kind for name, kind in kinds.items()}
@@ -178,12 +208,14 @@ class Table:
         options: dict[str, Any] = {"convert_later": self._convert_later, "pad_to_multiple": self._multiple}
         for number, views in enumerate(zip(*rows)):
             earlier = self._earlier._views[number] if self._earlier else None
+            if self._view_examples:
+                _, options["examples"], options["empty_size"] = self._view_examples[number]
             self._views.append(Table(views, self._allocate, placed=self._placed, earlier=earlier, **options))
             self._drawers += self._views[-1]._drawers
 
     @property
-    def _image_name(self) -> str:
-        return self._schemas[0].image_name
+    def _schemas_of_views(self) -> list[Schema]:
+        return [view.schema for view in self._samples[0].views]
 
     def _images(self, name: str, kind: Raster, layers: Sequence[Layer | None], example: Layer) -> Any:
         """(B, C, H, W) or (B, T, C, H, W), padded with 0."""

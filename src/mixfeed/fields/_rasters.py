@@ -297,3 +297,10 @@ def _compressed(name: str, runs: Mapping[str, Any], size: Size) -> dict[str, Any
 
 class Views(Kind):
     """Several views of one image, which stand in its place. A batch has a ``(B, C, h, w)`` tensor for each."""
+
+
+class AlignedViews(Views):
+    """Views that are known to show everything in the same place, so that one set of targets suits them all."""
+
+    def can_collate(self, other: Kind) -> bool:
+        return isinstance(other, Views)

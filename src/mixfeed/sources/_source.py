@@ -33,6 +33,7 @@ from mixfeed._index.archives import ZipDirectory
 from mixfeed._index.blocks import build_block_index
 from mixfeed._plan.factors import Labels
 from mixfeed._storage.locations import Locations
+from mixfeed.fields._items import as_values, image_key
 from mixfeed.fields._labels import NO_LABEL
 from mixfeed.fields._schema import Schema
 from mixfeed.sources._labels import LabelColumn, LabelLists, Relabelling, as_labels, view_identity
@@ -302,6 +303,14 @@ class Source(ReadsVideos):
         tiles = Tiles((height // scale, width // scale), (down // scale, across // scale))
         return Pieces(f"{self._title}.as_tiles({size})", self, tiles)
 
+    def without_labels(self) -> Source:
+        """A source of the same images, with no labels, objects, masks or texts. Only ``id`` and ``frames`` stay.
+
+        Example:
+            ``{"labelled": train.split(0.1)[0], "unlabelled": train.without_labels()}``
+        """
+        return Unlabelled(self)
+
     def as_frames(self) -> Source:
         """A still for each frame of each clip, with the objects that are visible in it.
 
@@ -523,6 +532,49 @@ class View(Source):
     def _file_of(self, row: int) -> str | None:
         member, row = self._origin(row)
         return member._file_of(row)
+
+
+class Unlabelled(View):
+    """The images of ``whole``. Fields go after a sample is opened, since the pieces of a source are cut by them."""
+
+    def __init__(self, whole: Source) -> None:
+        super().__init__(f"{whole._title}.without_labels()", [whole], None)
+        self.classes = []
+        for name in vars(self).keys() & _PER_CLASS:
+            delattr(self, name)
+        if self.schema is not None:
+            self.schema = _unlabelled(self.schema, whole._checked_schema.image_name)
+
+    def record(self, index: int) -> Any:
+        item = super().record(index)
+        if self.schema is not None:
+            return _unlabelled(item, self._checked_schema.image_name)
+        if isinstance(item, Mapping):
+            return _unlabelled(item, image_key(item, self._declared.kinds) or "image")
+        is_pair = isinstance(item, tuple) or (isinstance(item, list) and len(as_values(item) or ()) > 1)
+        return {"image": item[0]} if is_pair else item
+
+    def column(self, name: str) -> Any:
+        return None if name == "labels" else super().column(name)
+
+    def _label_column(self) -> None:
+        return None
+
+    def _for_evaluation(self) -> Unlabelled:
+        return Unlabelled(self.members[0]._for_evaluation())
+
+    def _entry_of(self, row: int) -> Entry:
+        entry = super()._entry_of(row)
+        return entry._replace(cuts=(*entry.cuts, _drop_labels))
+
+
+def _unlabelled(values: Mapping[str, Any], image_name: str) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name in (image_name, "id", "frames", "frame")}
+
+
+def _drop_labels(sample: Any) -> None:
+    kept = _unlabelled(sample.schema, sample.schema.image_name)
+    sample.remove([name for name in sample.schema if name not in kept])
 
 
 class Pieces(View):

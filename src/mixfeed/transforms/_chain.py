@@ -10,12 +10,13 @@ from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.adoption import adopt, drop_alpha, make_grey_rgb
 from mixfeed._sample.sample import Sample
+from mixfeed._sample.views import has_aligned_views, let_views_diverge
 from mixfeed.fields._infer import Use
 from mixfeed.fields._items import as_values, with_image
 from mixfeed.fields._schema import NOTHING_DECLARED, Declared
 from mixfeed.transforms._draw import NOTHING_AHEAD, Ahead, Draw
 from mixfeed.transforms._libraries import wrap
-from mixfeed.transforms._step import Step, ahead_of, count_partners, every_step
+from mixfeed.transforms._step import Step, ahead_of, count_partners, every_step, may_move, moves_all_alike
 
 
 class Chain:
@@ -85,7 +86,7 @@ class Chain:
             if type(item) is not Sample:
                 item = step.call(item)  # type: ignore[attr-defined]
             elif item.schema.has_views and not step.takes_any_item:
-                item.values["views"] = [view for old in item.views for view in views_of(step.run(old, draw))]
+                _run_on_views(step, item, draw)
             else:
                 if self._needs_visibility:
                     item.track_visibility()
@@ -149,6 +150,15 @@ class Chains:
 
     def at(self, step: int) -> Chain:
         return self.all[bisect.bisect_right(self.first_steps, step) - 1]
+
+
+def _run_on_views(step: Step, sample: Sample, draw: Draw) -> None:
+    sample.values["views"] = [view for old in sample.views for view in views_of(step.run(old, draw))]
+    if has_aligned_views(sample) and may_move(step):
+        if moves_all_alike(step):
+            step.run(sample, Draw(0))  # the shared targets follow, and take none of the row's random numbers
+        else:
+            let_views_diverge(sample)
 
 
 def views_of(result: Any) -> list[Sample]:

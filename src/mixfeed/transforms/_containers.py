@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,10 @@ from mixfeed._base.arguments import TransformLists, Transforms, check_int, check
 from mixfeed._base.errors import MixfeedError
 from mixfeed._sample.drawing import keep_decoded
 from mixfeed._sample.sample import Sample
-from mixfeed._sample.views import as_view
-from mixfeed.fields._infer import KINDS
+from mixfeed._sample.views import as_view, put_views
 from mixfeed.transforms._chain import VIEWS_STAND_ALONE, Chain, views_of
 from mixfeed.transforms._draw import Draw
-from mixfeed.transforms._step import Step, every_step
+from mixfeed.transforms._step import Step, every_step, may_move
 from mixfeed.transforms._transform import Transform
 
 
@@ -123,6 +123,9 @@ class Views(Container):
     boxes, masks, ``size``, ``content`` and ``affine``. If any view has geometry of its own, the fields that move are
     only there. A view's list may hold ``Views`` too, whose views then stand in its place.
 
+    Where parts share a batch, one without ``Views`` has its image as view 0, and one with fewer views has padding, of
+    ``size`` (0, 0), in the rest.
+
     Example:
         ``[Views([[RandomResizedCrop(224)]] * 2 + [[RandomResizedCrop(96)]] * 8), Normalize()]``
     """
@@ -134,7 +137,7 @@ class Views(Container):
         self.views = views
         self.needs_levels = True
         self.makes_views = True
-        self._may_move = self.moves or any(step.takes_any_item for step in every_step([self]))
+        self._may_move = may_move(self)
         if self.mixes or any(chain.partners for chain in self._chains):
             raise MixfeedError(VIEWS_STAND_ALONE)
 
@@ -145,6 +148,17 @@ class Views(Container):
             keep_decoded(sample.values[sample.schema.image_name])
         shared = as_view(sample)
         views = [view for chain in self._chains for view in views_of(chain.run(shared.copy(), draw.branch()))]
-        may_move = self._may_move or draw.ahead.moves
-        sample.remove(sample.schema.moving if may_move else [sample.schema.image_name])
-        sample.put("views", KINDS["views"], views)
+        put_views(sample, views, are_aligned=not self._may_move)
+
+
+def view_counts(steps: Sequence[Step]) -> set[int]:
+    """Each number of views that these steps may make of a sample. A plain image counts as 0."""
+    counts = {0}
+    for step in steps:
+        inner = [view_counts(own) for own in step.inner]
+        if isinstance(step, Views):
+            made = {sum(max(count, 1) for count in choice) for choice in itertools.product(*inner)}
+        else:
+            made = set().union(*inner, [0] if isinstance(step, RandomApply) and step.p < 1 else []) or {0}
+        counts = {max(before, 1) * count or before for before in counts for count in made}
+    return counts

@@ -91,6 +91,8 @@ class CenterCrop(Transform):
         ``[Resize(256), CenterCrop(224)]``
     """
 
+    _is_certain = True
+
     def __init__(self, size: int | Sequence[int]) -> None:
         self.size = check_size("size", size)
 
@@ -294,6 +296,7 @@ class Pad(Transform):
     """
 
     crops = False
+    _is_certain = True
 
     def __init__(
         self, padding: int | Sequence[int], fill: int | Sequence[int] = 0, padding_mode: PaddingMode = "constant"

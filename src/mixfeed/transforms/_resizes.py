@@ -39,6 +39,8 @@ class Resize(Resampling):
         ``Resize(256)`` turns 480 x 640 into 256 x 341.
     """
 
+    _is_certain = True
+
     def __init__(
         self,
         size: int | Sequence[int] | None,

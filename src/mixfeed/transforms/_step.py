@@ -21,6 +21,8 @@ class Step:
     """Whether it asks how much of each box the steps before it have left."""
     makes_float = False
     makes_views = False
+    _is_certain = False
+    """Whether its geometry depends on a sample's size alone."""
     picks_frames = False
     least_frames = 1
     """The shortest clip from which it picks no frame twice for want of others."""
@@ -60,6 +62,16 @@ def every_step(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         for inner in step.inner:
             yield from every_step(inner)
+
+
+def may_move(step: Step) -> bool:
+    """Whether targets that it does not see may no longer fit the image."""
+    return any(one.moves or one.picks_frames or one.takes_any_item for one in every_step([step]))
+
+
+def moves_all_alike(step: Step) -> bool:
+    """A user's subclass may have added chance."""
+    return step._is_certain and type(step).__module__.startswith("mixfeed.")
 
 
 def count_partners(steps: Sequence[Step], count: int = 0) -> int:

@@ -30,6 +30,7 @@ class _Flip(Transform):
 
     def __init__(self, p: float = 0.5) -> None:
         self.p = check_probability(p)
+        self._is_certain = self.p in (0, 1)
 
 
 class RandomHorizontalFlip(_Flip):
