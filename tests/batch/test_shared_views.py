@@ -43,8 +43,9 @@ def rows_named(batch, name):
     return [row for row, source in enumerate(batch["source"]) if source == name]
 
 
-def test_a_part_with_fewer_views_has_padding():
-    batch = mixed(sources=(SCENES, SCENES), pad_to_multiple=32).batch(0)
+@pytest.mark.parametrize("unlabelled", [SCENES, [{**one, "label": 1} for one in IMAGES]])
+def test_a_part_with_fewer_views_has_padding(unlabelled):
+    batch = mixed(sources=(SCENES, unlabelled), pad_to_multiple=32).batch(0)
     first, second = batch["view_fields"]
     assert (
         not batch.keys() & {"image", "boxes", "classes", "mask", "instance_masks"}
@@ -57,7 +58,7 @@ def test_a_part_with_fewer_views_has_padding():
         assert second["affine"][row].isnan().all() and (second["mask"][row] == 255).all()
         assert [len(second[key][row]) for key in ("boxes", "classes", "instance_masks", "objects")] == [0] * 4
     back = mf.to_original(batch, second["boxes"], view=1)
-    assert [len(boxes) for boxes in back] == [name == "unlabelled" for name in batch["source"]]
+    assert [len(boxes) for boxes in back] == [name == "unlabelled" and unlabelled is SCENES for name in batch["source"]]
     with pytest.raises(mf.MixfeedError, match="is padding in this view"):
         mf.to_original(batch, first["boxes"], view=1)
     assert len(mf.preview(batch).getcolors(2**24)) > 10
@@ -114,6 +115,12 @@ def test_ranks_joined_are_the_one_rank_batch_also_after_a_resume(case):
                 shares.append(take(loader, 2))
         assert [plain(join_rows(batches)) for batches in zip(*shares)] == plain(whole)
     assert rows(cut_rows(whole[1], slice(1, 3))) == rows(whole[1])[1:3]
+
+
+def test_combine_mixes_the_rows_of_each_view():
+    batch = next(iter(mf.combine([mixed(), mixed(seed=1)], mixing="per_sample", batch_size=6)))
+    assert batch["view_fields"][1]["size"].any(dim=1).tolist() == batch["views"][1].flatten(1).any(dim=1).tolist()
+    assert len(batch["view_fields"][0]["boxes"]) == 6
 
 
 def test_a_late_conversion_leaves_padding_zero():
@@ -184,6 +191,14 @@ def test_points_go_back_to_the_original():
     batch = mf.Loader(SCENES, global_batch_size=1, transform=chain).batch(0)
     assert mf.to_original(batch, [[[[2, 3, 0.5], [40, 5, 1]]]])[0].tolist() == [[[60, 6, 0.5], [-16, 10, 1]]]
     assert mf.to_original(batch, torch.tensor([[[2, 3]]]))[0].tolist() == [[60, 6]]
+
+
+def test_keypoints_go_back_to_the_source_s_own(tmp_path):
+    coco = mf.sources.Coco(write_coco(tmp_path, 3), images=tmp_path, keypoints=True)
+    chain = [T.Pad(20), T.RandomRotation(20), T.Resize((50, 170))]
+    batch = mf.Loader(coco, global_batch_size=3, transform=chain).batch(0)
+    for index, points in zip(batch["index"], mf.to_original(batch, batch["keypoints"])):
+        torch.testing.assert_close(points, coco[index]["keypoints"], atol=1e-3, rtol=0)
 
 
 def painted_box(view):

@@ -9,7 +9,7 @@ from mixfeed._batch.feed import Feed
 from mixfeed._sample.sample import Sample
 from mixfeed._sample.table import Example, ViewExample, as_clip, can_stack
 from mixfeed._sample.views import as_view, has_aligned_views, with_views
-from mixfeed.fields._rasters import AlignedViews, Views
+from mixfeed.fields._rasters import AlignedViews, Image, Views
 from mixfeed.fields._schema import join_kinds
 
 ByFeed = Mapping[Feed, Sequence[Sample]]
@@ -35,18 +35,24 @@ def example_of_views(samples: ByFeed) -> Example | None:
     rows = {feed: [one.views or [as_view(one)] for one in own] for feed, own in samples.items()}
     examples = []
     for number in range(max(len(one.views) for one in holders)):
-        views = {feed: [row[number] for row in own if number < len(row)] for feed, own in rows.items()}
-        examples.append(_example_of_view({feed: own for feed, own in views.items() if own}))
+        owners = [feed for feed, own in rows.items() if own and number < len(own[0])]
+        # A part that has padding here lends its first view's targets, so that the view has them too, though empty.
+        views = {feed: [row[number if feed in owners else 0] for row in own] for feed, own in rows.items()}
+        examples.append(_example_of_view(views, owners))
     return Example(AlignedViews() if all(map(has_aligned_views, holders)) else Views(), examples)
 
 
-def _example_of_view(samples: ByFeed) -> ViewExample:
-    views = [view for own in samples.values() for view in own]
+def _example_of_view(samples: ByFeed, owners: Collection[Feed]) -> ViewExample:
+    views = [view for feed in owners for view in samples[feed]]
     name, *others = sorted({view.schema.image_name for view in views})
     if others:
         raise MixfeedError(f"One view would hold both {name!r} and {others[0]!r}. Give the parts' images one name.")
     size = min(view.size[0] for view in views), min(view.size[1] for view in views)
-    return ViewExample(name, _joined(samples, samples.keys(), with_image=True), size)
+    images = {image for view in views for image in view.schema.images}
+    fields = _joined(samples, owners, with_image=True)
+    return ViewExample(
+        name, {key: one for key, one in fields.items() if key in images or not isinstance(one.kind, Image)}, size
+    )
 
 
 def _joined(samples: ByFeed, drawn: Collection[Feed], *, with_image: bool = False) -> dict[str, Example]:

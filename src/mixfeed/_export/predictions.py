@@ -29,7 +29,8 @@ def to_original(
 
     No box is dropped, so scores and classes still line up. One that lies wholly on padding comes back with no area.
     After a rotation or a shear, the result is the upright box around the four corners. Points keep their order, so
-    after a mirror, left and right keypoints are yours to exchange.
+    after a mirror, left and right keypoints are yours to exchange. Pixel centres lie at half-integers, so take 0.5
+    from the result for COCO's keypoint evaluation.
 
     Args:
         batch: The batch in whose pixels the boxes are.
