@@ -244,3 +244,16 @@ def test_a_label_map_found_in_one_view_lands_on_the_painted_object_in_another(we
     assert (
         mf.mask_to_view(batch, found, view=0, to=0)[batch["view_fields"][0]["mask"] != 255].ne(255).float().mean() > 0.9
     )
+
+
+@pytest.mark.parametrize("view", [[], [T.RandomHorizontalFlip()]])
+def test_a_function_that_mirrors_views_must_not_leave_their_targets_behind(view):
+    item = {"image": np.arange(8 * 8 * 3, dtype=np.uint8).reshape(8, 8, 3), "boxes": [[0, 0, 2, 2]]}
+
+    def load(change):
+        chain = [T.Views([view, view]), lambda sample: {**sample, "views": [change(one) for one in sample["views"]]}]
+        return mf.Loader([item], global_batch_size=1, transform=chain).batch(0)
+
+    assert len(load(lambda image: 255 - image)["view_fields"][1]["boxes"][0]) == 1
+    with pytest.raises(mf.MixfeedError, match="returns 'boxes' as it was given"):
+        load(lambda image: image.flip(-1))

@@ -160,7 +160,7 @@ class Tiles(Cutter):
         rows, columns = self._grid(size)
         tiles = np.array([self._tile(number, size) for number in range(rows * columns)])[:, None, None]
         within = np.concatenate([np.maximum(bounds, tiles)[..., :2], np.minimum(bounds, tiles)[..., 2:]], axis=-1)
-        return _has_area(within).any(axis=-1)
+        return np.asarray(_has_area(within).any(axis=-1))
 
     def sizes(self, whole: Readable, sizes: np.ndarray | None, counts: np.ndarray) -> np.ndarray | None:
         return None if sizes is None else np.minimum(sizes, self.size).repeat(counts, axis=0)

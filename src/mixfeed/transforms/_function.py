@@ -54,6 +54,10 @@ class Function(Foreign):
         declared = sample.schema.passed_on
         given = render(sample)
         before = _Before(sample, given)
+        image_name = sample.views[0].schema.image_name if sample.views else ""
+        views_before = [
+            _Before(view, _fields_of_view(given, number, image_name)) for number, view in enumerate(sample.views)
+        ]
         returned = self.call(given)
         has_frames = any(one.schema.is_clip for one in (sample, *sample.views))
         values = as_values(with_frames(returned) if has_frames else returned, declared.kinds)
@@ -62,9 +66,15 @@ class Function(Foreign):
         after = dict(returned if isinstance(returned, Mapping) else values)
         use = Use(draw.ahead.moves, draw.ahead.is_function, from_function=True)
         result = adopt(values, declared, use, [view.schema.passed_on for view in sample.views])
-        for number, view in enumerate(result.views):
+        for view in result.views:
             view.original_size = sample.original_size
-            view.place(sample.views[number].placement if before.has_same_view(number, after) else None)
+            view.place()
+        for number, view in enumerate(result.views if len(result.views) == len(sample.views) else ()):
+            fields = _fields_of_view(after, number, image_name)
+            if views_before[number].has_same_image(fields):
+                view.place(sample.views[number].placement)
+            else:
+                views_before[number].check_none_is_left_behind(repr(self), fields, view)
         result.original_size = sample.original_size
         if before.has_same_image(after) and result.size == sample.size:
             result.place(sample.placement)
@@ -85,7 +95,6 @@ class _Before:
         self._size = sample.size
         self._image_name = next(iter(sample.schema.images), None)
         self._pixels = None if self._image_name is None else np.array(_pixels_of(given[self._image_name]))
-        self._views = [np.array(_pixels_of(view)) for view in given["views"]] if sample.views else []
         self._kinds = sample.schema.placed
         self._targets = {name: given[name] for name in self._kinds if name in given}
         self._marks = {name: self._mark_of(name, value) for name, value in self._targets.items()}
@@ -96,10 +105,6 @@ class _Before:
             return True
         pixels = _pixels_of(after.get(self._image_name))
         return pixels is not None and are_equal(pixels, self._pixels)
-
-    def has_same_view(self, number: int, after: dict[str, Any]) -> bool:
-        pixels = _pixels_of(after["views"][number])
-        return pixels is not None and len(after["views"]) == len(self._views) and are_equal(pixels, self._views[number])
 
     def check_none_is_left_behind(self, function: str, after: dict[str, Any], result: Sample) -> None:
         if not self._targets:
@@ -134,6 +139,12 @@ class _Before:
             return None
         version = 0 if value.is_inference() else value._version
         return version, value.tolist() if isinstance(self._kinds[name], Points) else None
+
+
+def _fields_of_view(item: Mapping[str, Any], number: int, image_name: str) -> dict[str, Any]:
+    """A target that is still at the top level holds for every view."""
+    own = item["view_fields"][number] if "view_fields" in item else {}
+    return {**own, **item, image_name: item["views"][number]}
 
 
 def _pixels_of(image: Any) -> np.ndarray | None:
