@@ -1,6 +1,6 @@
 # Mean Teacher detection with Unbiased Teacher's values, on a tenth of COCO's labels: 32 labelled and 32 unlabelled rows.
 # View 0 is strong, for the student. View 1 is weak, for the teacher, and is padding in labelled rows.
-# mixfeed.to_view(batch, boxes, view=1, to=0) carries the teacher's boxes over.
+# mixfeed.to_view(batch, boxes, view=1, to=0) carries the teacher's boxes over, given those of the unlabelled rows.
 # Unbiased Teacher gives both views one size and flip, and trains on a weak view of the labelled images too.
 version: 2
 train:

@@ -257,3 +257,10 @@ def test_a_function_that_mirrors_views_must_not_leave_their_targets_behind(view)
     assert len(load(lambda image: 255 - image)["view_fields"][1]["boxes"][0]) == 1
     with pytest.raises(mf.MixfeedError, match="returns 'boxes' as it was given"):
         load(lambda image: image.flip(-1))
+
+
+def test_pixels_that_a_view_did_not_see_are_neither_sure_nor_likely():
+    views = T.Views([[T.CenterCrop(4)], []])
+    batch = mf.Loader([{"image": np.zeros((8, 8, 3), np.uint8)}], global_batch_size=1, transform=[views]).batch(0)
+    for dtype, total in ((torch.bool, 16), (torch.float32, 16), (torch.int64, 16 + 48 * 255)):
+        assert mf.mask_to_view(batch, torch.ones(1, 4, 4, dtype=dtype), view=0, to=1).sum() == total

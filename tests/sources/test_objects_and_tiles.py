@@ -196,3 +196,21 @@ def test_pieces_come_from_recipes_and_are_the_same_on_any_ranks_and_workers(scen
         whole = [rows(batch) for batch in take(loader, 5)]
     ranks = [mf.from_recipe(tmp_path / "r.json", rank=rank, world_size=2) for rank in range(2)]
     assert [rows(ranks[0].batch(step)) + rows(ranks[1].batch(step)) for step in range(5)] == whole
+
+
+def test_original_masks_are_those_of_the_piece(scenes):
+    coco = mf.sources.Coco(scenes, images=scenes.parent, masks=True)
+    for pieces in (coco.as_tiles(24), coco.as_objects()):
+        (batch,) = evaluated(pieces.select(range(12)), T.Resize((50, 50)), original_masks=True)
+        assert plain(batch["instance_masks"]) == plain([pieces[row]["instance_masks"] for row in range(12)])
+
+
+def test_no_tile_is_lost_to_pillow_s_limit_or_to_a_changed_file(tmp_path, monkeypatch):
+    for name in ("a.png", "b.jpg"):
+        save(tmp_path / name, picture(64, 96))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    tiles = mf.sources.ImageFolder(tmp_path).as_tiles(32)
+    assert len(tiles) == 12
+    save(tmp_path / "a.png", picture(96, 96))
+    with pytest.raises(mf.SampleError, match="some would be lost"):
+        tiles[0]

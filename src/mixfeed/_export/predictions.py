@@ -68,7 +68,9 @@ def to_view(batch: Mapping[str, Any], boxes: torch.Tensor | Sequence[Any], view:
     return _carry("to_view", fields, boxes, _places(other))
 
 
-def mask_to_view(batch: Mapping[str, Any], mask: torch.Tensor, view: int, to: int, fill: float = 255) -> torch.Tensor:
+def mask_to_view(
+    batch: Mapping[str, Any], mask: torch.Tensor, view: int, to: int, fill: float | None = None
+) -> torch.Tensor:
     """A map of labels or scores, moved from one view into another by nearest neighbour.
 
     Args:
@@ -76,7 +78,8 @@ def mask_to_view(batch: Mapping[str, Any], mask: torch.Tensor, view: int, to: in
         mask: ``(B, h, w)`` or ``(B, ..., h, w)``, of any dtype, with the height and width of ``batch["views"][view]``.
         view: The view that it covers.
         to: The view that the result covers.
-        fill: The value on padding, and wherever ``view`` did not see what ``to`` shows.
+        fill: The value on padding, and wherever ``view`` did not see what ``to`` shows. The default is 255 for
+            whole numbers, and otherwise 0 or False.
 
     Example:
         ``mask_to_view(batch, teacher(batch["views"][0]).argmax(1), view=0, to=1)``
@@ -86,9 +89,11 @@ def mask_to_view(batch: Mapping[str, Any], mask: torch.Tensor, view: int, to: in
     if mask.ndim < 3 or len(mask) != shape[0] or mask.shape[-2:] != shape[-2:]:
         raise MixfeedError(
             f"A mask for view {view} must be ({shape[0]}, ..., {shape[-2]}, {shape[-1]}), not {tuple(mask.shape)}. "
-            "Resize it first."
+            "Give it every row, and resize it first."
         )
     height, width = batch["views"][to].shape[-2:]
+    if fill is None:
+        fill = 0 if mask.is_floating_point() or mask.dtype == torch.bool else 255
     moved = mask.new_full((*mask.shape[:-2], height, width), fill)
     xs = torch.arange(width, device=mask.device, dtype=torch.float32) + 0.5
     ys = torch.arange(height, device=mask.device, dtype=torch.float32)[:, None] + 0.5
@@ -128,19 +133,23 @@ def _carry(caller: str, fields: Mapping[str, Any], boxes: Any, targets: Sequence
     affines = _affines(fields)
     every_row = list(range(len(affines)))
     filled = rows_with_pixels(fields) if "size" in fields else every_row
-    if len(boxes) not in (len(every_row), len(filled)):
+    in_both = [row for row in filled if not targets[row].is_padding]
+    given = next((rows for rows in (filled, every_row, in_both) if len(rows) == len(boxes)), None)
+    if given is None:
         raise MixfeedError(f"The batch has {len(affines)} rows, but boxes has {len(boxes)}. Give (n, 4) for each row.")
-    rows = {row: _as_floats(own, row) for row, own in zip(filled if len(boxes) == len(filled) else every_row, boxes)}
+    rows = {row: _as_floats(own, row) for row, own in zip(given, boxes)}
     check_pixels(caller, boxes_to_check(caller, [own.reshape(-1, 4) for own in rows.values() if own.shape[-1] == 4]))
     for row, own in rows.items():
         if row in filled:
             rows[row] = _moved(own, _checked(affines[row], row), targets[row], row)
         elif len(own):
-            raise MixfeedError(f"Row {row} is padding in this view, since its part has fewer views. Give it no boxes.")
+            raise MixfeedError(f"Row {row} is padding in this view, since its part has fewer views. Leave it out.")
     return list(rows.values())
 
 
 def _as_floats(given: Any, row: int) -> torch.Tensor:
+    if isinstance(given, Mapping):
+        raise MixfeedError(f"Row {row}'s boxes are a dict. Pass the boxes alone: [one['boxes'] for one in found].")
     boxes = torch.as_tensor(given)
     if boxes.shape == (0,):
         boxes = boxes.reshape(0, 4)

@@ -14,6 +14,7 @@ import torch
 
 from mixfeed._base.arguments import CollateFunction, check_flag, check_int, check_number
 from mixfeed._base.errors import MixfeedError, nearest
+from mixfeed._base.log import warn
 from mixfeed._batch.feed import Feed
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
@@ -135,6 +136,8 @@ class Loader(BaseLoader):
         seed = 0 if seed is None else seed
         self._parts = name_parts(parts)
         shared = Chains(transform)
+        if transform and all(part.transform is not None for part in self._parts.values()):
+            warn("The loader's transform is never used, since every part has its own, which replaces it.")
         feeds = []
         for name, part in self._parts.items():
             chain = shared if part.transform is None else Chains(part.transform)

@@ -190,6 +190,8 @@ def make_spec(
 
 def reweighted(parts: dict[str, Part], spec: Spec, old: PartSpec, reweighting: Reweighting) -> PartSpec:
     """A part of ``spec``, with these sample weights in place of its own."""
+    if parts[old.name].per_class:
+        raise MixfeedError(f"Part {old.name!r} has per_class, which decides its whole order and takes no weights.")
     part = replace(parts[old.name], sample_weights=reweighting.weights)
     streams, _ = _streams_of(old.name, part, spec.seed, spec.aspect_edges, reweighting.origins)
     return replace(old, streams=streams, reweighting=reweighting)
@@ -234,7 +236,7 @@ def _class_runs_of(name: str, part: Part, seed: int, batch_size: int) -> tuple[t
     if len(odd):
         raise SourceError(
             f"per_class needs one label for each sample, but {len(odd):,} of source {name!r} have none or several, "
-            f"such as sample {odd[0]}. Leave them out with select(), or make a sample of each object with as_objects()."
+            f"such as sample {odd[0]}. Leave them out with select(); -1 is no label. For boxes, use as_objects()."
         )
     class_count = len(np.unique(labels.values))
     if batch_size > run * class_count:

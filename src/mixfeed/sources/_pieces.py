@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import abc
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import BadFile, SourceError
 from mixfeed._base.log import track
 from mixfeed._index.columns import offsets_of
 from mixfeed._plan.factors import Labels
@@ -46,7 +47,8 @@ class Cutter(abc.ABC):
         """bool ``(pieces, n)``: the objects in each of a sample's pieces, from their ``(n, T, 4)`` bounds."""
         raise NotImplementedError
 
-    def entry(self, entry: Entry, number: int) -> Entry:
+    def entry(self, entry: Entry, number: int, count: int) -> Entry:
+        """That of one of the sample's ``count`` pieces."""
         return entry._replace(cuts=(*entry.cuts, functools.partial(self.cut, number)))
 
     def kinds(self, kinds: Mapping[str, Kind]) -> dict[str, Kind]:
@@ -152,6 +154,15 @@ class Tiles(Cutter):
         rows, columns = self._grid(np.asarray(whole._size_column(), np.int64).T)
         return rows * columns
 
+    def entry(self, entry: Entry, number: int, count: int) -> Entry:
+        file = next(iter(entry.image_blobs()), "The image")
+
+        def check(sample: Sample) -> None:
+            if math.prod(self._grid(sample.size)) != count:
+                raise BadFile(str(file), "has another size than when its tiles were counted, so some would be lost")
+
+        return super().entry(entry._replace(cuts=(*entry.cuts, check)), number, count)
+
     def cut(self, number: int, sample: Sample) -> None:
         left, top, right, bottom = self._tile(number, sample.size)
         sample.crop(top, left, bottom - top, right - left)
@@ -198,7 +209,7 @@ class Objects(Cutter):
     def kinds(self, kinds: Mapping[str, Kind]) -> dict[str, Kind]:
         return {**kinds, "label": KINDS["label"]} if "classes" in kinds else dict(kinds)
 
-    def entry(self, entry: Entry, number: int) -> Entry:
+    def entry(self, entry: Entry, number: int, count: int) -> Entry:
         record = dict(entry.record)
         schema = entry.schema
         for name in schema.objects[""]:
@@ -207,7 +218,7 @@ class Objects(Cutter):
         if record.get("classes") is not None:
             record["label"] = int(record["classes"][0])
             schema = schema.with_kind("label", KINDS["label"])
-        return super().entry(entry._replace(record=record, schema=schema), number)
+        return super().entry(entry._replace(record=record, schema=schema), number, count)
 
     def cut(self, number: int, sample: Sample) -> None:
         name = sample.schema.leaders[""]

@@ -285,7 +285,8 @@ class Source(ReadsVideos):
     def as_tiles(self, size: int | Sequence[int], overlap: int | Sequence[int] = 0) -> Source:
         """A sample for each tile of each image, along its rows. The last in each direction ends at the image's edge.
 
-        ``id`` is the image's, and ``affine`` maps from the whole file, so ``to_original`` joins the tiles' results.
+        ``id`` is the image's, and ``affine`` maps from the whole file, so ``to_original`` puts the tiles' results
+        in one frame. An object that several tiles show is found in each.
 
         Args:
             size: A tile's side, or its height and width, in pixels. A smaller image is not padded.
@@ -635,7 +636,8 @@ class Pieces(View):
 
     def _entry_of(self, row: int) -> Entry:
         whole, place = self._origin(row)
-        entry = self._cutter.entry(whole._entry_of(place), row - self._offsets.item(place))
+        first, stop = self._offsets[place : place + 2].tolist()
+        entry = self._cutter.entry(whole._entry_of(place), row - first, stop - first)
         if self._last_decoded is None:
             return entry
         return entry._replace(cache=SharedDecode(self._last_decoded, place, entry.cache))

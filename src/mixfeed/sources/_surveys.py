@@ -14,7 +14,7 @@ from mixfeed._base.errors import BadFile
 from mixfeed._base.log import track
 from mixfeed._decode import pillow
 from mixfeed._decode.encoded import EncodedPicture
-from mixfeed._decode.picture import Undecodable, upright
+from mixfeed._decode.picture import Interpretation, Undecodable, upright
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import has_video_ending
 from mixfeed._storage import files as storage
@@ -43,13 +43,14 @@ def read_sizes(count: int, size_of: Callable[[int], tuple[int, int]]) -> np.ndar
 
 def size_in_header(blob: Blob, exif: bool) -> tuple[int, int]:
     """An image's upright height and width, or (0, 0) if it has no readable header."""
-    for is_whole in (False, True):
-        with contextlib.suppress(Undecodable, BadFile):
-            data = blob.read().tobytes() if is_whole else storage.read_start(blob, _USUAL_HEADER)
-            # Other formats may keep their size or orientation at the end.
-            if is_whole or data.startswith((_JPEG_START, _PNG_START)):
-                height, width, orientation = pillow.read_header(io.BytesIO(data))
-                return upright(height, width, orientation if exif else 1, None)[:2]
+    with contextlib.suppress(Undecodable, BadFile):
+        start = storage.read_start(blob, _USUAL_HEADER)
+        if start.startswith((_JPEG_START, _PNG_START)):  # other formats may keep their size or orientation at the end
+            height, width, orientation = pillow.read_header(io.BytesIO(start))
+            return upright(height, width, orientation if exif else 1, None)[:2]
+    with contextlib.suppress(BadFile):  # as when it is loaded, which allows more pixels than Pillow does
+        picture = EncodedPicture(blob.read(), blob, interpretation=Interpretation(exif))
+        return picture.height, picture.width
     return 0, 0
 
 

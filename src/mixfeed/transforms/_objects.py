@@ -89,6 +89,8 @@ class SetMasksAside(Transform):
         kinds = {**sample.schema.maps, **sample.schema.bitmaps}
         if kinds and sample.schema.is_clip:
             raise MixfeedError("original_masks takes stills, not clips. Leave it out, and resize the predictions.")
+        if kinds and not sample.window.shows_all_of(sample.values[sample.schema.image_name]):
+            sample.flush(folds=True)  # the source has cut a piece out of its file
         drawn = render(Sample(Schema({**kinds}), {name: sample.values[name] for name in kinds}, *sample.size))
         for name, kind in kinds.items():
             sample.put(name, _aside(kind.per_object, kind.group), drawn[name])

@@ -104,6 +104,8 @@ def settle_objects(looks: Sequence[Look], options: ObjectOptions, space: LabelSp
     seen = [look.dtypes for look in looks if look.dtypes]
     dtypes = {}
     for key in options.fields:
+        if key in ("point_coords", "crop_box"):
+            raise SourceError(f"object_fields names {key!r}, whose places no transform would move. Leave it out.")
         found = {one[key] for one in seen if key in one}
         if seen and not found:
             raise SourceError(f"object_fields names {key!r}, but its objects have {sorted(seen[0])}. Check it.")
