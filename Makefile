@@ -59,7 +59,7 @@ pictures: $(VENV)/.dev core
 	$(BIN)/python scripts/tutorials.py
 
 # make bench DATA=folder measures on real photographs; the default is generated ones.
-# ARGS='--only w1 w2' runs just those workloads.
+# ARGS='--only classification video' runs just those workloads.
 bench: $(VENV)/.bench $(PEERS)/.installed core
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python $(if $(DATA),--data $(DATA)) $(ARGS)
 

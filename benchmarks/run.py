@@ -86,12 +86,12 @@ DINO = {"DataLoader + torchvision v2": "stock.multi_crop", "DataLoader + Pillow"
 DFINE = {"DataLoader + torchvision v2": "stock.dfine", "v2 on Pillow images": "stock.dfine_with_pillow"}
 VIDEO_READERS = {name: f"video_readers.with_{name.lower()}" for name in ("torchcodec", "decord", "PyAV")}
 FRESH_MOSAIC = {"Ultralytics, four fresh files": "yolo.mosaic_of_fresh_files"}
-W1 = Race("W1 classification", "ours.classification", FAST, 3)
-W2 = Race("W2 detection", "ours.detection", opencv_peers("detection"), 4)
-W5 = Race("W5 DeiT", "ours.deit", {"timm": "deit.with_timm"}, 4)
-W6_SHIPPED = Race("W6 against reused tiles", "ours.mosaic", {"Ultralytics as shipped": "yolo.mosaic"}, 2)
-W7 = Race("W7 camera photos, reduced", "ours.camera_photos", DRAFT, 2.5)
-COLD = Race("W1 from a cold disk", "ours.classification", FAST_IN_PASSES, cold=True)
+CLASSIFICATION = Race("ImageNet classification", "ours.classification", FAST, 3)
+DETECTION = Race("COCO detection", "ours.detection", opencv_peers("detection"), 4)
+DEIT = Race("DeiT's recipe", "ours.deit", {"timm": "deit.with_timm"}, 4)
+MOSAIC_SHIPPED = Race("YOLO mosaic", "ours.mosaic", {"Ultralytics as shipped": "yolo.mosaic"}, 2)
+CAMERA = Race("Camera photos, reduced", "ours.camera_photos", DRAFT, 2.5)
+COLD = Race("Classification from a cold disk", "ours.classification", FAST_IN_PASSES, cold=True)
 
 
 def with_index(race, target=None):
@@ -99,40 +99,44 @@ def with_index(race, target=None):
 
 
 RACES = {
-    "w1": W1,
-    "w1-index": with_index(W1, 3.5),
-    "w1-stock": Race("W1 against the stock loader", "ours.classification", STOCK, 2),
+    "classification": CLASSIFICATION,
+    "classification-index": with_index(CLASSIFICATION, 3.5),
+    "classification-stock": Race("Classification against the stock loader", "ours.classification", STOCK, 2),
     "cold": COLD,
     "cold-index": with_index(COLD),
-    "w2": W2,
-    "w2-index": with_index(W2, 3),
-    "w3": Race("W3 segmentation", "ours.segmentation", opencv_peers("segmentation"), 2.5),
-    "w4": Race("W4 pairs", "ours.pairs", {"DataLoader + OpenCV": "opencv.pairs"}, 3),
-    "w5": W5,
-    "w5-index": with_index(W5, 3),
-    "w6": Race("W6 mosaic", "ours.mosaic", FRESH_MOSAIC, 1.6),
-    "w6-shipped": W6_SHIPPED,
-    "w6-index": with_index(W6_SHIPPED, 1.5),
-    "w7": W7,
-    "w7-index": with_index(W7, 1.8),
-    "w8": Race("W8 CIFAR's recipe", "ours.small_images", {"DataLoader + Pillow": "with_pillow.small_images"}, 3),
-    "w9": Race("W9 clips of video files", "ours.videos", VIDEO_READERS, 1.5),
-    "w10": Race("W10 REDS's recipe", "ours.sequences", {"DataLoader + OpenCV": "opencv.sequences"}, 3),
+    "detection": DETECTION,
+    "detection-index": with_index(DETECTION, 3),
+    "segmentation": Race("Street segmentation", "ours.segmentation", opencv_peers("segmentation"), 2.5),
+    "pairs": Race("Super-resolution pairs", "ours.pairs", {"DataLoader + OpenCV": "opencv.pairs"}, 3),
+    "deit": DEIT,
+    "deit-index": with_index(DEIT, 3),
+    "mosaic": Race("Mosaic against fresh tiles", "ours.mosaic", FRESH_MOSAIC, 1.6),
+    "mosaic-shipped": MOSAIC_SHIPPED,
+    "mosaic-index": with_index(MOSAIC_SHIPPED, 1.5),
+    "camera": CAMERA,
+    "camera-index": with_index(CAMERA, 1.8),
+    "cifar": Race("CIFAR's recipe", "ours.small_images", {"DataLoader + Pillow": "with_pillow.small_images"}, 3),
+    "video": Race("Clips of video files", "ours.videos", VIDEO_READERS, 1.5),
+    "reds": Race("REDS's recipe", "ours.sequences", {"DataLoader + OpenCV": "opencv.sequences"}, 3),
     "dfine": Race("D-FINE's chain", "ours.dfine", DFINE, 3),
     "dino": Race("DINO multi-crop", "ours.multi_crop", DINO, 3),
     "unchanged": Race("An unchanged torchvision dataset", "ours.unchanged", STOCK, 1.05),
-    "w1-cache": Race("W1 with cache=", "ours.classification_cached", {"no cache": "ours.classification"}),
-    "w3-cache": Race("W3 with cache=", "ours.segmentation_cached", {"no cache": "ours.segmentation"}),
-    "shards": Race("W1 from tar shards", "ours.shards", LOOSE),
-    "zip": Race("W1 from a zip", "ours.zipped", LOOSE, 0.85),
-    "parquet": Race("W1 from Parquet", "ours.parquet", LOOSE, 0.85),
-    "view": Race("W1 through two views", "ours.view", LOOSE, 0.97),
+    "classification-cache": Race(
+        "Classification with cache=", "ours.classification_cached", {"no cache": "ours.classification"}
+    ),
+    "segmentation-cache": Race(
+        "Segmentation with cache=", "ours.segmentation_cached", {"no cache": "ours.segmentation"}
+    ),
+    "shards": Race("From tar shards", "ours.shards", LOOSE),
+    "zip": Race("From a zip", "ours.zipped", LOOSE, 0.85),
+    "parquet": Race("From Parquet", "ours.parquet", LOOSE, 0.85),
+    "view": Race("Through two derived sources", "ours.view", LOOSE, 0.97),
     "people": Race("A crop of each person", "ours.person_crops", {"a built-in crop": "ours.crops_like_people"}, 0.77),
     "tiles": Race("Shuffled tiles of camera photos", "ours.tiles", {"a built-in crop": "ours.crops_like_tiles"}, 0.77),
-    "remote": Race("W1 from HTTP, 30 ms a request", "ours.remote_shards", {"local shards": "ours.shards"}, 0.7),
+    "remote": Race("From HTTP, 30 ms a request", "ours.remote_shards", {"local shards": "ours.shards"}, 0.7),
     "failing": Race("The same, 2% failing", "ours.failing_shards", {"local shards": "ours.shards"}),
     "busy": Race(
-        "W1, busy consumer", "ours.classification", {"threads only": "ours.classification_on_threads"}, busy=0.05
+        "With a busy consumer", "ours.classification", {"threads only": "ours.classification_on_threads"}, busy=0.05
     ),
 }
 PROBES = ("coco", "coco-x10", "yolo", "rows", "plan", "first-batch", "masks", "index", "gil", "memory", "reads")
@@ -257,14 +261,14 @@ class Bench:
         self.show("Building a block index", result, result["decodes"] <= 1 and result["size_share"] <= 0.05)
 
     def gil(self):
-        data, cache = self.setting_of(W1.run_of(W1.ours))
+        data, cache = self.setting_of(CLASSIFICATION.run_of(CLASSIFICATION.ours))
         result = self.run("probes.py", "gil_share", data, **cache)
-        self.show("W1 time that holds the GIL", result, result["share"] < 0.04)
+        self.show("Classification's time that holds the GIL", result, result["share"] < 0.04)
 
     def reads(self):
         """Shards and loose files differ only in their reads, by far less than two runs of one loader do."""
         result = self.run("probes.py", "read_times", self.data)
-        self.show("Reading a W1 image", result, result["shards_us"] <= result["loose_us"])
+        self.show("Reading an ImageNet image", result, result["shards_us"] <= result["loose_us"])
 
     def memory(self):
         self.show("A further worker", self.run("probes.py", "worker_memory", datasets.large_coco()))

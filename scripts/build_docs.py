@@ -21,9 +21,9 @@ DOCS = ROOT / "docs"
 
 # The sidebar. A page of docs/ that is not named here goes under "Manual", and docs/x/y.md goes under docs/x.md.
 SECTIONS = {
-    "Tutorials": ["docs/tutorials/fine-tuning.md", "docs/tutorials/co-training.md"],
+    "Tutorials": ["docs/dataloader.md", "docs/tutorials/fine-tuning.md", "docs/tutorials/co-training.md"],
     "Manual": [],
-    "Look-up": ["docs/gallery.md", "docs/reference.md", "docs/api.md", "examples/index.md"],
+    "Look-up": ["docs/gallery.md", "docs/reference.md", "examples/index.md"],
     "Development": ["CHANGELOG.md", "CONTRIBUTING.md", "docs/architecture.md", "LICENSE.md"],
 }
 LANGUAGES = {".py": "python", ".yaml": "yaml"}
@@ -106,7 +106,7 @@ def write_source(folder):
     pages |= {names[file]: listing(file) for file in [*examples(), ROOT / "LICENSE"]}
     pages["examples/index.md"] = "# Examples\n\nThese are the recipes and scripts of the folder `examples/`.\n"
     for module in public_modules():
-        pages[f"docs/api/{module}.md"] = f"# {module}\n\n```{{eval-rst}}\n.. automodule:: {module}\n```\n"
+        pages[f"docs/reference/{module}.md"] = f"# {module}\n\n```{{eval-rst}}\n.. automodule:: {module}\n```\n"
     add_navigation(pages)
 
     shutil.copytree(DOCS, folder / "docs")  # for the pictures

@@ -12,6 +12,8 @@ TESTS = [  # those that need only the extra `test`
     "tests/batch",
     "tests/cli/test_init_and_check.py",
     "tests/cli/test_cli.py",
+    "tests/clips/test_video_files.py",
+    "tests/clips/test_video_sources.py",
     "tests/core",
     "tests/index/test_index.py",
     "tests/iterables",

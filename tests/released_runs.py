@@ -1,6 +1,6 @@
-"""Runs whose states and recipes each release has recorded. It uses only what the first release had.
+"""Runs whose states and recipes each release has recorded. What is not marked uses only what the first had.
 
-With a release on the path, ``python tests/released_runs.py > tests/golden/release-COMMIT.json`` records that one.
+With a release on the path, ``python tests/released_runs.py > tests/golden/release-NAME.json`` records that one.
 """
 
 import json
@@ -42,7 +42,13 @@ def mixture(lengths):
 
 
 def loaders(root):
+    later = {}
+    if hasattr(mf.Loader, "set_sample_weights"):  # since 0.2.0
+        people = Tagged(number % 5 for number in range(23))
+        later["sample weights set"] = mixture({"a": 30, "bb": 50})
+        later["per class"] = mf.Loader(mf.Part(people, per_class=2), global_batch_size=4, num_workers=0)
     return {
+        **later,
         "weights set": mixture({"a": 30, "bb": 50}),
         "changes allowed": mixture({"a": 30, "bb": 41, "new": 20}),
         "recipe": mf.from_recipe(root / "recipe.yaml"),
@@ -63,6 +69,9 @@ def record(root):
     made["weights set"].seek(5)
     made["changes allowed"].load_state_dict(made["weights set"].state_dict(), allow_changes=True)
     made["weights set"].set_weights({"a": 9})
+    if "sample weights set" in made:
+        made["sample weights set"].seek(7)
+        made["sample weights set"].set_sample_weights({"bb": range(50)})
     for loader in made.values():
         loader.seek(13)
     return {name: {"state": loader.state_dict(), "next": next_batches(loader)} for name, loader in made.items()}

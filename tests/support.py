@@ -7,6 +7,7 @@ import io
 import itertools
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -195,6 +196,13 @@ def torchrun(ranks, *arguments, warm=True, **options):
     launch += ["--no-python", *warm_python()] if warm else []
     env = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
     return python("-m", "torch.distributed.run", *launch, *arguments, warm=True, env=env, **options)
+
+
+def run_needy_block(page):
+    """Run the block of the manual that needs what the calling test has set up. Gives its variables."""
+    (block,) = re.findall(r"^```python\n(# Needs .*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    exec(block, names := {})
+    return names
 
 
 def free_port():

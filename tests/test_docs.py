@@ -51,6 +51,21 @@ def test_a_page_s_code_runs(page, desk):
     run(page, desk)
 
 
+def test_each_block_that_needs_more_is_run_by_another_test():
+    tests = "".join(file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))
+    needy = [str(page.relative_to(ROOT)) for page in PAGES if "```python\n# Needs " in page.read_text()]
+    assert needy and [page for page in needy if f'run_needy_block("{page}")' not in tests] == []
+
+
+def test_the_readme_s_run_resumes_exactly(desk):
+    script = "import torch; torch.manual_seed(0)\n" + blocks(ROOT / "README.md", "python")[0]
+    ending = "print(loader.step, sum(weight.double().sum().item() for weight in model.parameters()))"
+    unbroken = python("-c", script + ending, warm=True, cwd=desk).stdout
+    (desk / "run.pt").unlink()
+    python("-c", script + "        if loader.step == 23: raise SystemExit", warm=True, cwd=desk)
+    assert python("-c", script + ending, warm=True, cwd=desk).stdout == unbroken
+
+
 def follow(tutorial, desk, varying):
     """Run a tutorial, which must save its pictures and print what it states. Only ``varying`` may differ."""
     printed = run(tutorial, desk, env={"OMP_NUM_THREADS": "1"})

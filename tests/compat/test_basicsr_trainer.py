@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from stand_ins import install, on_ranks
-from support import Numbers
+from support import Numbers, run_needy_block
 
 from mixfeed import MixfeedError
 from mixfeed.compat import basicsr as sr
@@ -94,7 +94,7 @@ def train_pipeline(trainer, folder, resume_from=None, prefetch="cpu", seed=3):
 def test_patch_reaches_every_module_that_has_imported_the_loaders_and_no_namesake(trainer, monkeypatch):
     stranger = install(monkeypatch, "stranger", build_dataset=len)
     theirs = trainer.build_dataloader
-    sr.patch()
+    run_needy_block("docs/migration/basicsr.md")
     for name in HOMES.keys() - {"build_dataloader"}:
         assert getattr(trainer, name) is getattr(sys.modules[HOMES[name]], name) is getattr(sr, name)
     assert trainer.build_dataloader is sys.modules["basicsr.data"].build_dataloader is not theirs

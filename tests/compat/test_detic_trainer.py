@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from stand_ins import install, on_ranks
+from support import run_needy_block
 
 import mixfeed as mf
 from mixfeed.compat import detic
@@ -93,7 +94,7 @@ def trainer(monkeypatch):
     names = {"build_custom_train_loader": None, "build_detection_train_loader": None}
     module = install(monkeypatch, "train_net", **names, checkpointer=DetectionCheckpointer())
     monkeypatch.setattr("mixfeed.compat.detic._build.modules_with", lambda name: [module])  # and no test's module
-    detic.patch()
+    run_needy_block("docs/migration/detic.md")
     detic.patch()
     return module
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 from stand_ins import install, on_ranks
-from support import Numbers, plain
+from support import Numbers, plain, run_needy_block
 
 import mixfeed as mf
 from mixfeed.compat import dinov3
@@ -217,7 +217,7 @@ def launch(monkeypatch):
     def run(build, steps, *, resume=None, save=None, saves_loader=True):
         names = {"save_checkpoint": save_checkpoint, "load_checkpoint": load_checkpoint}
         train = install(monkeypatch, "train", **names, build_multi_resolution_data_loader_from_cfg=build)
-        dinov3.patch()
+        run_needy_block("docs/migration/dinov3.md")
         dinov3.patch()
         start = train.load_checkpoint(resume) + 1 if resume else 0
         drawn = numbers(

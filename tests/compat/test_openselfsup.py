@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 from stand_ins import install
-from support import Numbers, plain, python
+from support import Numbers, plain, python, run_needy_block
 
 from mixfeed import MixfeedError, StateError
-from mixfeed.compat import basicsr, openselfsup
+from mixfeed.compat import basicsr
 from mixfeed.compat.openselfsup import (
     DistributedGivenIterationSampler,
     DistributedSampler,
@@ -206,6 +206,6 @@ def test_a_patched_runner_resumes_at_its_epoch_in_one_process(monkeypatch, optio
     install(monkeypatch, "openselfsup.datasets", **theirs)
     install(monkeypatch, "mmcv.runner", EpochBasedRunner=EpochBasedRunner)
     trainer = install(monkeypatch, "openselfsup.apis.train", **theirs)
-    openselfsup.patch()
+    run_needy_block("docs/migration/openselfsup.md")
     whole = run(0)
     assert run(1) == whole[1:] and whole[0] != whole[1]

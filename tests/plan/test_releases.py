@@ -13,6 +13,7 @@ RELEASES = sorted((Path(__file__).parent.parent / "golden").glob("release-*.json
 def test_a_released_state_and_recipe_go_on_as_they_did(tmp_path, release):
     released_runs.write_datasets(tmp_path)
     recorded = json.loads(release.read_text())
-    for name, loader in released_runs.loaders(tmp_path).items():
-        loader.load_state_dict(recorded[name]["state"])
-        assert released_runs.next_batches(loader) == recorded[name]["next"], name
+    loaders = released_runs.loaders(tmp_path)
+    for name, run in recorded.items():
+        loaders[name].load_state_dict(run["state"])
+        assert released_runs.next_batches(loaders[name]) == run["next"], name

@@ -19,6 +19,7 @@ from support import (
     picture,
     pixels_and_labels,
     python,
+    run_needy_block,
     save,
     take,
     write_coco,
@@ -297,3 +298,13 @@ def test_what_the_decoded_cache_holds_is_not_fetched_again(web, decode):
     before = web.requests
     loader.batch(0)
     assert web.requests == before
+
+
+def test_the_manual_s_bucket_opens(s3, s3_options, shards, monkeypatch):
+    _, system = s3
+    system.mkdir("bucket")
+    system.pipe({f"bucket/{shard.name}": shard.read_bytes() for shard in shards.iterdir()})
+    monkeypatch.setitem(fsspec.config.conf, "s3", s3_options)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_options["endpoint_url"])
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    assert run_needy_block("docs/scale.md")["shards"][23]["image"].equal(mf.sources.Tar(shards)[23]["image"])
