@@ -239,7 +239,20 @@ class Sample(Pending):
         self.window.transpose()
 
     def recolour(self, operation: OperationName, *parameters: float) -> None:
-        """Change the images' colours, as ``recolour("solarize", 128)`` does. The manual lists the operations."""
+        """Change the images' colours, as ``recolour("solarize", 128)`` does.
+
+        The operations, with their parameters:
+
+        - ``"scale_levels"``: a gain, and an offset in levels from 0 to 255.
+        - ``"contrast"``, ``"saturation"`` and ``"sharpness"``: a factor.
+        - ``"hsv"``: a turn of the hue as a share of the circle, and factors for saturation and value.
+        - ``"solarize"``: the level to invert from.
+        - ``"posterize"``: the bits to keep.
+        - ``"brighten_shadows"``: the levels to add below 128.
+        - ``"autocontrast"`` and ``"equalize"``: none.
+        - ``"permute_channels"``: the channels that become red, green and blue.
+        - ``"gaussian_blur"``: the odd numbers of columns and rows, and sigma.
+        """
         if PARAMETER_COUNTS.get(operation) != len(parameters):
             count = PARAMETER_COUNTS[check_choice("operation", operation, OPERATIONS)]
             raise MixfeedError(f"recolour({operation!r}) takes {count} numbers as further arguments, not {parameters}.")

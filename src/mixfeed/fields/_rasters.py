@@ -28,6 +28,12 @@ class Image(Raster):
     and tensors keep their channels and their dtype: uint8, uint16 or float. A batch has ``(B, C, H, W)``, padded with
     0. A sample's further images have the size of its first, or a whole multiple of that.
 
+    An array of at most 4 rows and over 4 channels is refused, since it looks like ``(C, H, W)``: pass a tensor.
+
+    An image that is not declared is taken for a photograph. Its fourth channel is kept, but if a transform needs RGB,
+    an opaque one is dropped and any other is an error. So are floats far above 1 before a ``Normalize``, and PIL images
+    of floats outside 0 to 1, or of 16 bits that use only 12.
+
     Example:
         ``fields={"left": Image(), "right": Image()}``
     """

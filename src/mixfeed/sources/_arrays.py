@@ -32,6 +32,9 @@ class Arrays(Indexed):
     Samples have ``image``, ``id``, which is the row, and ``label`` if there are labels. Images keep their channels and
     their dtype.
 
+    Forked workers and threads share the array. Spawned workers map the same file if there is one, and otherwise get a
+    copy.
+
     Args:
         images: An ``(N, H, W, C)`` or ``(N, H, W)`` array, an ``(N, C, H, W)`` tensor, or the path of a ``.npy`` file,
             which is memory-mapped. uint8, uint16, or floats from 0 to 1.

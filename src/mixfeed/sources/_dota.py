@@ -56,6 +56,9 @@ class Dota(Annotated):
     Samples have ``image``, ``id`` (the text file's name, without its ending), ``oriented_boxes`` (float32
     ``(n, 4, 2)``, the corners in pixels), ``boxes`` (the upright box around each) and ``classes``.
 
+    A line is ``x1 y1 x2 y2 x3 y3 x4 y4 class difficult``. Its last number may be absent, and both 1 and 2, which marks
+    objects that a tile cuts, mean difficult. Lines such as ``imagesource:GoogleEarth`` are passed over.
+
     Args:
         root: One split's folder, which holds ``images`` and ``labelTxt``. MMRotate calls the second ``annfiles``.
         difficult: Keep the objects that are marked difficult, and add ``difficult``, int64 ``(n,)``.

@@ -76,6 +76,8 @@ class ImageFolder(_Images):
 
     Samples have ``image``, ``label`` and ``id``, which is the path relative to ``root``.
 
+    If one folder holds all the class folders, it is entered.
+
     Args:
         root: The folder. A class's images may lie at any depth in its subfolder.
         classes: Names whose places are the labels, or a mapping from names to labels. The default is the subfolders'

@@ -205,6 +205,9 @@ class Source(ReadsVideos):
     ) -> tuple[Source, Source]:
         """Two sources that have no sample in common. Which goes where depends only on the samples' ids and ``seed``.
 
+        Samples without an ``id`` go by their numbers. A stratified split warns if its larger side is left with no image
+        of some class.
+
         Args:
             share: The first one's share of the samples, between 0 and 1.
             seed: Another gives another split.
@@ -272,6 +275,8 @@ class Source(ReadsVideos):
         The sample shows the object's box, widened about its centre and padded where it leaves the image. Only that
         region is decoded, but a later warp sees the pixels around it. ``affine`` maps from the whole file.
 
+        Colour changes that are listed before such a warp act after it.
+
         Args:
             margin: The region's sides, as multiples of the box's.
             aspect: Widen one side further, to this width / height.
@@ -287,6 +292,9 @@ class Source(ReadsVideos):
 
         ``id`` is the image's, and ``affine`` maps from the whole file, so ``to_original`` puts the tiles' results
         in one frame. An object that several tiles show is found in each.
+
+        A tile's top left corner is ``-affine[:, 2]``. Tiles that a worker loads one after another share one decode of
+        the whole file.
 
         Args:
             size: A tile's side, or its height and width, in pixels. A smaller image is not padded.

@@ -70,6 +70,8 @@ class Voc(Annotated):
     Samples have ``image``, ``id`` (the XML file's name, without its ending), ``boxes`` (float32 ``(n, 4)`` XYXY
     pixels) and ``classes``.
 
+    A file is read in the encoding that it declares.
+
     Args:
         root: The folder that holds ``Annotations`` and ``JPEGImages``, or XML files beside their images.
         split: A list in ``ImageSets/Main``, such as ``"trainval"``, or a subfolder. ``"all"`` is every file, and so is

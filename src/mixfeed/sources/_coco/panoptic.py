@@ -49,6 +49,9 @@ class CocoPanoptic(Annotated):
     Samples have ``image``, ``id``, ``mask`` (int64 ``(H, W)``, the class of each pixel), and each thing as an object:
     ``boxes``, ``classes`` and ``instance_masks``.
 
+    A thing with no box gets the one around its pixels. The PNGs may hold the segments' ids as colours or as grey
+    levels.
+
     Args:
         annotations: The JSON file.
         images: The folder of images. The default is the JSON file's own.

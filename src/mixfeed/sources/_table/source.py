@@ -50,6 +50,19 @@ class Table(Indexed):
     the columns give. A column is named as in the header, in any letter case, or by its number from 0. One with a
     usual name, such as ``file_name``, ``label`` or ``caption``, is found by itself; pass False to leave it unread.
 
+    In a CSV file, a further column becomes numbers only if all its cells are, so ``007`` stays text. So do ``1,5`` and
+    ``15%``, with a warning. A table with semicolons or tabs is refused if a column has both ``1.200`` and ``950``, and
+    nothing shows the point to be decimal. In a TSV file with a cell such as ``"Stop" says the sign``, all quotation
+    marks are plain text.
+
+    Where labels have a value for each class and all are -1 or 1, -1 becomes 0. Lists of Hugging Face's ``ClassLabel``
+    are always lists of classes. Rows that ``missing`` leaves out count when classes are numbered. A value in ``where``
+    that some rows spell differently, as ``Train``, needs a list.
+
+    Coordinates may have decimal commas, but ``1,200`` is refused unless another cell, such as ``1,5``, shows what the
+    comma means. A stated ``width`` and ``height`` must be the image's. A row with no box adds no class. If a local
+    image that had clipped a box is replaced, the table is read again.
+
     Args:
         path: A file, a folder, a glob, a brace pattern, a list of these, or a ``datasets.Dataset``.
         root: The folder that paths are relative to. The default is the table's own.

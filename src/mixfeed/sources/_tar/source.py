@@ -64,6 +64,10 @@ class Tar(Indexed):
     dot, with or without the ending. Shards that have no images give their video files, as does ``image="mp4"``.
     JSON members that list objects, as SA-1B's do, give ``boxes``, ``classes`` and ``instance_masks`` for ``json``.
 
+    Of such objects, masks that lie inside others stay, while empty masks and crowds are left out. An object's
+    ``category_id`` is its class: with ``categories``, classes count in the order of those ids, or go by name into
+    ``classes``. Objects without one have class 0, named ``object``.
+
     Args:
         shards: A file, a folder, a glob, a brace pattern, or a list of these. Each may be a URL.
         label_from: ``"cls"`` members, each ``"archive"``'s name, each image's ``"folder"``, or ``"none"``. ``"auto"``

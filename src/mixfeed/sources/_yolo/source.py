@@ -181,6 +181,14 @@ class Yolo(Annotated):
     Samples have ``image``, ``id`` (the image's path in the dataset), ``boxes`` (float32 ``(n, 4)`` XYXY pixels) and
     ``classes``, which keep the files' numbers. A polygon or a rotated box gives the upright box around it.
 
+    A relative ``path`` in the YAML file is looked for from that file, and from the three folders above it and their
+    ``datasets``. A path that leads elsewhere than the file's others must exist as written. ``nc`` without ``names``
+    gives every split that many classes, named by their numbers. An empty line in a file of names is spacing or a class
+    with no name, whichever gives every label a name; if both do, it is an error.
+
+    With ``oriented``, a line with an upright box gives that box's corners, a confidence after the corners is not read,
+    and any other line is an error.
+
     Args:
         path: A ``data.yaml``; Darknet's ``.data`` file or its list of images; or a folder with one of those, with
             ``images`` and ``labels``, or with labels beside their images.
