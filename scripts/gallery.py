@@ -5,7 +5,6 @@ import math
 import random
 import shutil
 import tempfile
-import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from mixfeed import transforms as T
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 WIDTH, HEIGHT = 200, 150
-SCENES = 6  # the first is the one shown, and the others are its partners and mates
+SCENES = 6  # the first is the one shown, and the others are mixed into it
 BOX_COLOURS = {"house": "#ff1744", "tree": "#ffea00", "kite": "#d500f9"}
 SMOOTHING = 4  # scenes are painted this many times too large, and then reduced
 MOST_RESULTS = 3
@@ -28,7 +27,7 @@ CAPTION_HEIGHT = 18
 
 
 class Example(NamedTuple):
-    """``call`` is both printed on the page and evaluated. ``seed`` is for finding draws that show the effect well."""
+    """``call`` is evaluated, and begins the sentence that ``note`` ends. ``seed`` finds draws that show the effect."""
 
     name: str
     call: str
@@ -38,108 +37,86 @@ class Example(NamedTuple):
 
 SECTIONS = {
     "Size": [
-        Example("Resize", "T.Resize(90)", "One number sets the shorter side. A pair sets the height and the width."),
-        Example("RandomShortestSize", "T.RandomShortestSize([80, 120, 160])", "The shorter side becomes one of these."),
-        Example("RandomScale", "T.RandomScale((0.5, 1.1))", "Both sides are multiplied by one random factor."),
+        Example("Resize", "T.Resize(90)", "sets the shorter side."),
+        Example("RandomShortestSize", "T.RandomShortestSize([80, 120, 160])", "picks the shorter side."),
+        Example("RandomScale", "T.RandomScale((0.5, 1.1))", "multiplies both sides by one factor."),
         Example(
             "ScaleJitter",
             "T.ScaleJitter((160, 160), scale_range=(0.4, 1.4))",
-            "The image is fitted into the size, and then scaled at random. A crop usually follows.",
+            "fits the image, then scales it at random.",
         ),
         Example(
             "ResizeToBucket",
             "T.ResizeToBucket([(96, 144), (120, 120), (144, 96)])",
-            "The image covers the size whose shape is nearest to its own, and loses what sticks out.",
+            "covers the nearest shape, and crops the rest.",
         ),
-        Example("Letterbox", "T.Letterbox(150)", "The whole image is fitted into the size, between grey bars."),
-        Example("Pad", 'T.Pad((30, 10), padding_mode="reflect")', "The new border holds no objects."),
+        Example("Letterbox", "T.Letterbox(150)", "fits the image between grey bars."),
+        Example("Pad", 'T.Pad((30, 10), padding_mode="reflect")', "adds a border without objects."),
         Example(
             "RandomZoomOut",
             "T.RandomZoomOut(fill=114, side_range=(1.1, 1.4), p=1)",
-            "The image lands somewhere on a larger canvas, so its objects take up less of it.",
+            "puts the image on a larger canvas.",
         ),
     ],
     "Crops": [
-        Example("CenterCrop", "T.CenterCrop(110)", "The middle is kept. Boxes and masks are cut with the image."),
-        Example("RandomCrop", "T.RandomCrop(110)", "A window of a fixed size is kept, from a random place."),
-        Example("RandomSizeCrop", "T.RandomSizeCrop(70, 150)", "The window's height and width are random too."),
+        Example("CenterCrop", "T.CenterCrop(110)", "keeps the middle."),
+        Example("RandomCrop", "T.RandomCrop(110)", "keeps a window of a fixed size."),
+        Example("RandomSizeCrop", "T.RandomSizeCrop(70, 150)", "keeps a window of a random size."),
         Example(
-            "RandomResizedCrop",
-            "T.RandomResizedCrop(150, scale=(0.2, 0.8))",
-            "A window with a random share of the area is resized to one size.",
+            "RandomResizedCrop", "T.RandomResizedCrop(150, scale=(0.2, 0.8))", "resizes a random share of the area."
         ),
         Example(
-            "RandomIoUCrop",
-            "T.RandomIoUCrop()",
-            "The window is chosen to overlap the boxes. Objects whose centres lie outside it are dropped.",
+            "RandomIoUCrop", "T.RandomIoUCrop()", "overlaps the boxes, and drops objects whose centres lie outside."
         ),
         Example(
             "SanitizeBoxes",
             "[T.CenterCrop(110), T.SanitizeBoxes(min_visibility=0.6)]",
-            "Objects that are mostly out of view lose their boxes and masks. Compare [CenterCrop](#centercrop).",
+            "drops objects that are mostly cut off.",
         ),
     ],
     "Flips and warps": [
-        Example("RandomHorizontalFlip", "T.RandomHorizontalFlip(p=1)", "Left and right change places."),
-        Example("RandomVerticalFlip", "T.RandomVerticalFlip(p=1)", "Top and bottom change places."),
-        Example(
-            "RandomDihedral", "T.RandomDihedral()", "The result is one of the eight flips and quarter turns.", seed=1
-        ),
+        Example("RandomHorizontalFlip", "T.RandomHorizontalFlip(p=1)", "swaps left and right."),
+        Example("RandomVerticalFlip", "T.RandomVerticalFlip(p=1)", "swaps top and bottom."),
+        Example("RandomDihedral", "T.RandomDihedral()", "picks one of eight flips and quarter turns.", seed=1),
         Example(
             "RandomRotation",
             'T.RandomRotation(30, interpolation="bilinear")',
-            "A box becomes the upright box around its turned corners, so it may be looser than its mask.",
+            "keeps boxes upright, so they may be looser than their masks.",
         ),
         Example(
             "RandomAffine",
             'T.RandomAffine(10, translate=(0.1, 0.1), scale=(0.6, 1.2), shear=15, interpolation="bilinear")',
-            "The image is turned, shifted, scaled and sheared at once.",
+            "turns, shifts, scales and shears.",
         ),
     ],
     "Colour": [
         Example(
             "ColorJitter",
             "T.ColorJitter(brightness=0.4, contrast=0.4, saturation=0.4, hue=0.1)",
-            "The four changes come in a random order.",
+            "makes four changes in a random order.",
         ),
-        Example("RandomHSV", "T.RandomHSV()", "Hue, saturation and value get the random gains of YOLO's recipe."),
-        Example("PhotometricDistortion", "T.PhotometricDistortion()", "Each of four changes is made half of the time."),
-        Example(
-            "RandomPhotometricDistort",
-            "T.RandomPhotometricDistort()",
-            "This one may also shuffle the channels.",
-            seed=1,
-        ),
-        Example("RandomGrayscale", "T.RandomGrayscale(p=1)", "The grey image still has three channels."),
-        Example("RandomSolarize", "T.RandomSolarize(threshold=128, p=1)", "Levels from the threshold up are inverted."),
-        Example(
-            "GaussianBlur", "T.GaussianBlur(13, sigma=(0.5, 3))", "The image is blurred, but not its masks.", seed=3
-        ),
-        Example("RandomErasing", "T.RandomErasing(p=1)", "A rectangle is overwritten. Boxes and masks stay whole."),
+        Example("RandomHSV", "T.RandomHSV()", "applies YOLO's gains."),
+        Example("PhotometricDistortion", "T.PhotometricDistortion()", "makes each of four changes half of the time."),
+        Example("RandomPhotometricDistort", "T.RandomPhotometricDistort()", "may also shuffle the channels.", seed=1),
+        Example("RandomGrayscale", "T.RandomGrayscale(p=1)", "keeps three channels."),
+        Example("RandomSolarize", "T.RandomSolarize(threshold=128, p=1)", "inverts levels from the threshold up."),
+        Example("GaussianBlur", "T.GaussianBlur(13, sigma=(0.5, 3))", "blurs the image, but not its masks.", seed=3),
+        Example("RandomErasing", "T.RandomErasing(p=1)", "leaves boxes and masks whole."),
     ],
     "Policies": [
-        Example("RandAugment", "T.RandAugment(num_ops=2, magnitude=15)", "Two random operations have one strength."),
-        Example("TrivialAugmentWide", "T.TrivialAugmentWide()", "One random operation has a random strength."),
-        Example("AutoAugment", 'T.AutoAugment("imagenet")', "One of 25 learned pairs of operations is applied."),
-        Example("TimmRandAugment", 'T.TimmRandAugment("rand-m9-mstd0.5-inc1")', "The policy is one of timm's strings."),
+        Example("RandAugment", "T.RandAugment(num_ops=2, magnitude=15)", "applies two operations at one strength."),
+        Example("TrivialAugmentWide", "T.TrivialAugmentWide()", "applies one operation at a random strength."),
+        Example("AutoAugment", 'T.AutoAugment("imagenet")', "applies one of 25 learned pairs of operations."),
+        Example("TimmRandAugment", 'T.TimmRandAugment("rand-m9-mstd0.5-inc1")', "takes timm's policy strings."),
     ],
     "Several samples in one": [
-        Example(
-            "Mosaic",
-            "[T.Resize(None, max_size=110), T.Mosaic(110)]",
-            "The scene and three random partners meet at a random point, on a canvas of twice the size.",
-        ),
-        Example(
-            "CopyPaste",
-            "T.CopyPaste(p=1)",
-            "Objects of a random partner, which may be the scene itself, are pasted in by their masks.",
-            seed=2,
-        ),
-        Example("MixUp", "T.MixUp(alpha=8)", "Two rows of the batch are blended, and the objects of both are kept."),
+        Example("Mosaic", "[T.Resize(None, max_size=110), T.Mosaic(110)]", "joins four images at a random point."),
+        Example("CopyPaste", "T.CopyPaste(p=1)", "pastes the objects of a random image, perhaps the same one.", seed=2),
+        Example("MixUp", "T.MixUp(alpha=8)", "blends two rows, and keeps the objects of both."),
         Example(
             "CutMix",
             "T.CutMix(alpha=4)",
-            "A rectangle of another row is pasted in, with its objects. A partly covered object keeps its whole box.",
+            "pastes a rectangle of another row. A partly covered object keeps its box.",
             seed=1,
         ),
     ],
@@ -147,57 +124,41 @@ SECTIONS = {
         Example(
             "RandomApply",
             "T.RandomApply([T.RandomGrayscale(p=1), T.CenterCrop(110)], p=0.5)",
-            "Either the whole list is applied, or none of it.",
+            "applies the whole list, or none of it.",
         ),
         Example(
             "RandomChoice",
             "T.RandomChoice([T.RandomGrayscale(p=1), T.CenterCrop(110), T.RandomVerticalFlip(p=1)])",
-            "Exactly one of the list is applied.",
+            "applies exactly one.",
         ),
         Example(
             "PerStep",
             "T.PerStep(T.RandomScale((0.4, 0.9)))",
-            "All rows of a step get the same random numbers, so here they have one size.",
+            "gives all rows of a step the same random numbers.",
             seed=2,
         ),
         Example(
             "Views",
             "T.Views([[T.RandomResizedCrop(150, (0.4, 1))]] * 2 + [[T.RandomResizedCrop(70, (0.05, 0.3))]] * 3)",
-            "One row gives several images, one for each list. Each has its own boxes and masks.",
+            "gives several images, each with its own targets.",
         ),
-        Example("OnImage", "T.OnImage(ImageOps.invert)", "Any function of a Pillow image runs, if it moves nothing."),
+        Example("OnImage", "T.OnImage(ImageOps.invert)", "runs a Pillow function that moves nothing."),
     ],
     "Output": [
-        Example("ToFloat", "T.ToFloat()", "Levels from 0 to 255 become floats from 0 to 1, which look the same."),
-        Example("ToLuma", "T.ToLuma()", "The three channels become one channel of brightness."),
-        Example(
-            "Normalize",
-            "T.Normalize()",
-            "Each channel is shifted and scaled by ImageNet's statistics. The picture shows the least value as black, "
-            "and the greatest as white.",
-        ),
+        Example("ToFloat", "T.ToFloat()", "gives floats from 0 to 1."),
+        Example("ToLuma", "T.ToLuma()", "gives one channel of brightness."),
+        Example("Normalize", "T.Normalize()", "applies ImageNet's statistics. The picture is stretched to fit."),
     ],
 }
 
-INTRODUCTION = f"""\
+INTRODUCTION = """\
 <!-- Written by scripts/gallery.py. Change that script and run it. -->
 
 # Gallery of transforms
 
-Every transform of stills in `mixfeed.transforms` is shown here on one generated scene of {WIDTH} by {HEIGHT} pixels.
-Each picture has the scene on the left, and then up to three different results of the call above it, all at their true
-size. Boxes are coloured by class, and the edges of instance masks are white. Captions give the width and then the
-height, whereas a size in a call has the height first.
-
-Many calls use `p=1` or stronger settings than training would, so that the effect shows. [Transforms](transforms.md)
-explains how to chain them, and `mixfeed preview` draws a chain on [your own data](recipes.md). The calls assume these
-imports:
-
-```python
-from PIL import ImageOps
-
-from mixfeed import transforms as T
-```
+Each picture shows a generated scene, and then results at their true size, with boxes and the white edges of masks.
+Captions give the width first, unlike most calls. Settings are often stronger than in training. `T` is
+[`mixfeed.transforms`](transforms.md), and `mixfeed preview` draws [your own data](recipes.md).
 """
 
 
@@ -357,16 +318,10 @@ def write_pictures(folder):
 
 def page():
     blocks = [INTRODUCTION.rstrip()]
-    contents = ["| For | Transforms |", "|---|---|"]
-    for title, examples in SECTIONS.items():
-        links = (f"[{example.name}](#{example.name.lower()})" for example in examples)
-        contents.append(f"| {title} | {', '.join(links)} |")
-    blocks.append("\n".join(contents))
     for title, examples in SECTIONS.items():
         blocks.append(f"## {title}")
         for name, call, note, _ in examples:
-            picture = f"![The scene before and after {name}](gallery/{name}.jpg)"
-            blocks += [f"### {name}", textwrap.fill(note, 120), f"```python\n{call}\n```", picture]
+            blocks += [f"`{call}` {note}", f"![{name}](gallery/{name}.jpg)"]
     return "\n\n".join(blocks) + "\n"
 
 

@@ -6,11 +6,13 @@ import shlex
 import shutil
 
 import pytest
+from doc_trees import write_trees
 from support import ROOT, python, write_streets
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIALS = ROOT / "docs/tutorials"
 FOLLOWED = [TUTORIALS / "fine-tuning.md", TUTORIALS / "co-training.md"]  # each has a test of its own
+FORMATS = [ROOT / f"docs/{name}.md" for name in ("formats", "objects", "masks")]  # their code opens their trees
 
 
 def blocks(page, language):
@@ -48,6 +50,8 @@ def run(page, desk, **options):
     "page", [page for page in PAGES if blocks(page, "python") and page not in FOLLOWED], ids=lambda page: page.stem
 )
 def test_a_page_s_code_runs(page, desk):
+    if page in FORMATS:
+        write_trees(blocks(page, "text"), desk)
     run(page, desk)
 
 
@@ -92,6 +96,7 @@ def test_the_fine_tuning_tutorial_learns_and_resumes_exactly(pretrained_weights,
 
 
 def test_the_co_training_tutorial_finds_stars_only_with_tags(desk):
+    shutil.copy(ROOT / "examples/tiny_detector.py", desk)
     printed = follow(TUTORIALS / "co-training.md", desk, varying=r"(?m) +\d+ +\d+$")
     stars, boxes_only, co_trained = map(int, re.search(r"star +(\d+) +(\d+) +(\d+)", printed).groups())
     assert boxes_only == 0 and co_trained > 2 * stars / 3
