@@ -11,7 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-TUTORIALS = Path(__file__).resolve().parents[1] / "docs/tutorials"
+ROOT = Path(__file__).resolve().parents[1]
+TUTORIALS = ROOT / "docs/tutorials"
 CODE_AND_OUTPUT = re.compile(r"^```python\n(?P<code>.*?)^```\n(?:\n```text\n.*?^```\n)?", re.M | re.S)
 SEPARATOR = "-- end of block --\n"
 
@@ -41,5 +42,6 @@ def refresh(page, folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         python("-m", "mixfeed", "demo", folder=temporary)
+        shutil.copy(ROOT / "examples/tiny_detector.py", temporary)
         for page in sorted(TUTORIALS.glob("*.md")):
             refresh(page, Path(temporary))
