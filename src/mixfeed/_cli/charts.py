@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from mixfeed._base.errors import MixfeedError
 from mixfeed._base.text import printable
-from mixfeed._export.overlay import class_name
+from mixfeed._export.overlay import drawn_name
 from mixfeed._loader.inspection import InspectedPart, Inspection, StageShares
 
 _MOST_NAMED_CLASSES = 24
@@ -72,7 +73,7 @@ def _draw_classes(axes: Axes, part: InspectedPart, in_data: np.ndarray) -> None:
         axes.yaxis.set_major_formatter(LogFormatter())
     if len(order) <= _MOST_NAMED_CLASSES:
         names = part.class_names
-        shown = [printable(class_name(names, label)) for label in order]
+        shown = [drawn_name(names, label, findfont(FontProperties())) for label in order]
         axes.set_xticks(edges[:-1] + 0.5, shown, rotation=30, ha="right", parse_math=False)
     else:
         axes.set_xlabel("classes, from the commonest to the rarest")

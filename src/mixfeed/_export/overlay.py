@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
-from mixfeed._base.text import printable
 from mixfeed._export.colours import class_colour
+from mixfeed._export.lettering import lettering
 from mixfeed._sample.geometry import Affine, Rectangle
 
 _MASK_OPACITY = 0.45
@@ -162,7 +162,7 @@ def draw_tags(picture: Image.Image, tags: list[Tag], boxes: list[Rectangle], nam
     taken: list[Rectangle] = []
     named = set()
     for tag in tags:
-        text = _drawn_name(names, tag.label)
+        text = drawn_name(names, tag.label)
         width = _width_of(text)
         left = max(0, min(tag.left, picture.width - width))
         top = max(0, min(tag.top, picture.height - TAG_HEIGHT))
@@ -180,23 +180,25 @@ def draw_key(labels: list[int], names: Names, width: int) -> Image.Image:
     tags = []
     left, top = 0.0, _GAP
     for label in labels:
-        tag_width = _width_of(_drawn_name(names, label))
+        tag_width = _width_of(drawn_name(names, label))
         if left and left + tag_width > width:
             left, top = 0, top + TAG_HEIGHT + _GAP
         tags.append(Tag(left, top, label))
         left += tag_width + _GAP
     key = Image.new("RGBA", (width, top + TAG_HEIGHT if tags else 0))
     for tag in tags:
-        _draw(key, tag, _drawn_name(names, tag.label))
+        _draw(key, tag, drawn_name(names, tag.label))
     return key
 
 
-def _drawn_name(names: Names, label: int) -> str:
-    return printable(class_name(names, label)).replace("\n", " ")
+def drawn_name(names: Names, label: int, only_font: str | None = None) -> str:
+    """A name that must be spelt in Latin letters gets its label too, since several may sound alike."""
+    name = lettering(class_name(names, label), _FONT_SIZE, only_font)
+    return f"{name.text} [{label}]" if name.is_respelt else name.text
 
 
 def _width_of(text: str) -> float:
-    return ImageFont.load_default(_FONT_SIZE).getlength(text) + 2 * _GAP
+    return lettering(text, _FONT_SIZE).width + 2 * _GAP
 
 
 def _draw(picture: Image.Image, tag: Tag, text: str) -> None:
@@ -204,4 +206,5 @@ def _draw(picture: Image.Image, tag: Tag, text: str) -> None:
     colour = class_colour(tag.label)
     is_dark = np.dot(colour, _LUMA_WEIGHTS) < 120
     pen.rectangle((tag.left, tag.top, tag.left + _width_of(text) - 1, tag.top + TAG_HEIGHT - 1), fill=colour)
-    pen.text((tag.left + _GAP, tag.top - 1), text, "white" if is_dark else "black", ImageFont.load_default(_FONT_SIZE))
+    line = lettering(text, _FONT_SIZE)
+    pen.text((tag.left + _GAP, tag.top - 1), line.text, "white" if is_dark else "black", line.font)

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from mixfeed._base.arguments import check_int
 from mixfeed._base.errors import MixfeedError
-from mixfeed._base.text import printable
 from mixfeed._export.colours import field_as_rgb
-from mixfeed._export.overlay import Panel, class_name, draw_key, draw_targets, zoomed
+from mixfeed._export.lettering import lettering
+from mixfeed._export.overlay import Panel, draw_key, draw_targets, drawn_name, zoomed
 from mixfeed._export.shots import is_stack, rows_of, shots_of
+from mixfeed._export.singles import as_batch, is_dataset, is_sample, spread_batches
+from mixfeed._loader.types import MapStyleDataset
+from mixfeed.sources._adapting import class_names_of, length_of
 
 # In pixels. A sheet holds a cell for each row of the batch, and a cell holds a panel for each of the row's images.
 _SHEET_WIDTH = 1280
@@ -35,32 +38,49 @@ _HAVE_NO_PANEL |= {"oriented_boxes"}
 
 
 def preview(
-    batch: Mapping[str, Any], *, classes: Sequence[str] | Mapping[str, Sequence[str]] | None = None, limit: int = 16
+    batch: Mapping[str, Any] | MapStyleDataset,
+    *,
+    classes: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    limit: int = 16,
 ) -> Image.Image:
-    """Draw a batch with its labels, boxes of any angle, masks, keypoints, pairs or views.
+    """Draw a batch, a sample or a source, with its labels, boxes of any angle, masks, keypoints, pairs or views.
 
     A clip is a strip of up to eight numbered frames, in which each track keeps its colour.
-    A notebook shows the result by itself.
+    A notebook shows the result by itself. Names that no installed font can draw are spelt in Latin letters.
 
     Float images are mapped back to colours by their range: 0 to 1, -1 to 1, or ImageNet's normalisation. Any other
     field of the image's size, such as depth or flow, gets a panel of its own, in which unknown pixels are black. A
     flow's hue is its direction, with red to the right.
 
     Args:
-        batch: A batch as a loader gives it without ``output=``, on any device.
-        classes: Class names, or a mapping from part names to them. Without it, classes are shown as numbers.
+        batch: A batch as a loader gives it without ``output=``, on any device; or ``source[i]``; or a source, of which
+            evenly spread samples are drawn.
+        classes: Class names, or a mapping from part names to them. The default is a source's own, or else numbers.
         limit: The most rows to draw.
 
     Example:
-        ``preview(loader.batch(1200), classes=coco.classes).save("step-1200.png")``
+        ``preview(coco)``, or ``preview(loader.batch(1200), classes=coco.classes).save("step-1200.png")``
     """
+    limit = check_int("limit", limit, least=1)
+    if is_dataset(batch):
+        count = min(limit, length_of("default", batch))
+        names = class_names_of(batch) if classes is None else classes
+        return _sheet([cell for one in spread_batches(batch, count) for cell in _cells(one, names, 1, count)])
     if not isinstance(batch, Mapping):
-        raise MixfeedError(f"preview needs a dict with 'image' or 'views', not a {type(batch).__name__}.")
+        raise MixfeedError(
+            f"preview needs a dict with 'image' or 'views', not a {type(batch).__name__}. Give it a source, "
+            "source[i], or loader.batch(step) of a loader without output=."
+        )
+    return _sheet(_cells(as_batch(batch) if is_sample(batch) else batch, classes, limit))
+
+
+def _cells(batch: Mapping[str, Any], classes: Any, limit: int, cells_in_sheet: int | None = None) -> list[Image.Image]:
+    """One for each of the first rows. By default, they are sized to fill a sheet by themselves."""
     stacks: list[Any] = list(batch.get("views") or [batch.get("image")])
     if not all(map(is_stack, stacks)):
         raise MixfeedError(f"preview needs 'image' or 'views' as (B, C, H, W). This batch has {list(batch)}.")
     batch_size = len(stacks[0])
-    count = min(check_int("limit", limit, least=1), batch_size)
+    count = min(limit, batch_size)
     rows = rows_of(batch, batch_size, count)
     if "views" in batch:
         fields_by_stack = [rows_of(own, batch_size, count) for own in batch.get("view_fields") or [{}] * len(stacks)]
@@ -72,7 +92,7 @@ def preview(
         shots += shots_of(batch["target"], [{}] * count)
     pictures = [shot.pictures for shot in shots]
     dense = [_dense_fields(fields, pictures[0].shape[1:3]) for fields in shots[0].fields]
-    side = _panel_side(pictures, further_panels=max(map(len, dense)))
+    side = _panel_side(pictures, cells_in_sheet or count, further_panels=max(map(len, dense)))
     # A pair's input is drawn as large as its target, so that any shift between them shows.
     longest = max(max(stack.shape[1:3]) for stack in pictures)
     zooms = [side / (max(stack.shape[1:3]) if is_pair else longest) for stack in pictures]
@@ -86,7 +106,7 @@ def preview(
             unnamed.update(_draw_over(Panel(panels[-1], shot.pictures.shape[1:3], zoom), shot.fields[row], names))
         panels += [_dense_panel(key, planes, max(panels[0].size)) for key, planes in dense[row].items()]
         cells.append(_cell(panels, _caption(fields, names), sorted(unnamed), names))
-    return _sheet(cells)
+    return cells
 
 
 def _draw_over(panel: Panel, fields: dict[str, Any], names: Sequence[str]) -> list[int]:
@@ -96,7 +116,7 @@ def _draw_over(panel: Panel, fields: dict[str, Any], names: Sequence[str]) -> li
     unnamed = draw_targets(panel, {"mask": fields.get("mask")}, names)
     # Each track is drawn as a class of its own, so that it has one colour in all frames.
     tracks = [int(track) for track in fields.get("tracks", ())]
-    labels = [class_name(names, int(label)) for label in fields.get("classes", ())] or [""] * len(tracks)
+    labels = [drawn_name(names, int(label)) for label in fields.get("classes", ())] or [""] * len(tracks)
     titles = {track: f"{label} #{track}".strip() for track, label in zip(tracks, labels)}
     draw_targets(panel, {**fields, "mask": None, "classes": tracks}, titles)
     _write(panel.picture, str(int(fields["frames"])), top=panel.picture.height - _LINE_HEIGHT - 1)
@@ -104,8 +124,8 @@ def _draw_over(panel: Panel, fields: dict[str, Any], names: Sequence[str]) -> li
 
 
 def _write(picture: Image.Image, text: str, top: int = 1) -> None:
-    font = ImageFont.load_default(_FONT_SIZE)
-    ImageDraw.Draw(picture).text((3, top), text, _PAPER, font, stroke_width=1, stroke_fill=_INK)
+    line = lettering(text, _FONT_SIZE)
+    ImageDraw.Draw(picture).text((3, top), line.text, _PAPER, line.font, stroke_width=1, stroke_fill=_INK)
 
 
 def _dense_fields(fields: dict[str, Any], size: tuple[int, ...]) -> dict[str, torch.Tensor]:
@@ -128,9 +148,8 @@ def _dense_panel(key: str, planes: torch.Tensor, side: int) -> Image.Image:
     return panel
 
 
-def _panel_side(pictures: list[np.ndarray], further_panels: int) -> float:
+def _panel_side(pictures: list[np.ndarray], rows: int, further_panels: int) -> float:
     """The longest panel's, for a sheet that is about half again as wide as it is high."""
-    rows = len(pictures[0])
     longest = max(max(stack.shape[1:3]) for stack in pictures)
     widths = [stack.shape[2] for stack in pictures]
     panels_in_a_cell = (sum(widths) + further_panels * widths[0]) / longest
@@ -145,9 +164,9 @@ def _caption(fields: dict[str, Any], names: Sequence[str]) -> list[str]:
     if not fields.get("valid", True):
         words.append("not valid")
     words += [] if fields.get("tags") and np.ndim(fields.get("label", 0)) else _label_words(fields.get("label"), names)
-    words += [class_name(names, int(tag)) for tag in fields.get("tags") or ()]
+    words += [drawn_name(names, int(tag)) for tag in fields.get("tags") or ()]
     words += (fields.get("captions") or ())[:1]
-    return [printable(word).replace("\n", " ") for word in words]
+    return [lettering(word.replace("\n", " "), _FONT_SIZE).text for word in words]
 
 
 def _label_words(label: Any, names: Sequence[str]) -> list[str]:
@@ -155,24 +174,23 @@ def _label_words(label: Any, names: Sequence[str]) -> list[str]:
         return []
     label = torch.as_tensor(label).cpu()
     if label.ndim == 0:
-        return [class_name(names, int(label))] if label >= 0 else []
+        return [drawn_name(names, int(label))] if label >= 0 else []
     if not label.is_floating_point() or not len(label):
         return []
     shares, classes = label.topk(min(_MOST_SHARES, len(label)))
     smoothing = label.min() if len(label) > 2 else 0  # of two classes, both may have been mixed
     pairs = zip(shares.tolist(), classes.tolist())
-    return [f"{class_name(names, number)} ({share:.0%})" for share, number in pairs if share > smoothing]
+    return [f"{drawn_name(names, number)} ({share:.0%})" for share, number in pairs if share > smoothing]
 
 
 def _cell(panels: list[Image.Image], caption: list[str], unnamed: list[int], names: Sequence[str]) -> Image.Image:
     """The panels side by side. Below them are the caption, and a key to the classes that have no tag."""
     width = sum(panel.width + _PANEL_GAP for panel in panels) - _PANEL_GAP
     top = max(panel.height for panel in panels)
-    font = ImageFont.load_default(_FONT_SIZE)
     lines = caption[:1]
     for words in caption[1:]:
         joined = f"{lines[-1]} · {words}"
-        lines[-1:] = [joined] if font.getlength(joined) <= width else [lines[-1], words]
+        lines[-1:] = [joined] if lettering(joined, _FONT_SIZE).width <= width else [lines[-1], words]
     key = draw_key(unnamed, names, width)
 
     cell = Image.new("RGB", (width, top + key.height + len(lines) * _LINE_HEIGHT + _PANEL_GAP), _PAPER)
@@ -181,8 +199,9 @@ def _cell(panels: list[Image.Image], caption: list[str], unnamed: list[int], nam
         cell.paste(panel, (left, 0))
         left += panel.width + _PANEL_GAP
     cell.paste(key, (0, top), mask=key)
-    for number, line in enumerate(lines):
-        ImageDraw.Draw(cell).text((0, top + key.height + number * _LINE_HEIGHT), line, _INK, font)
+    for number, text in enumerate(lines):
+        line = lettering(text, _FONT_SIZE)
+        ImageDraw.Draw(cell).text((0, top + key.height + number * _LINE_HEIGHT), line.text, _INK, line.font)
     return cell
 
 

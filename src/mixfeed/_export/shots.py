@@ -10,7 +10,7 @@ import torch
 
 from mixfeed._export.colours import images_as_rgb
 
-_MOST_FRAMES = 8
+MOST_FRAMES = 8
 _VIEWS = ("views", "view_fields")
 _TRACK_AXIS_FIRST = ("boxes", "oriented_boxes", "keypoints", "instance_masks", "masks", "visible")
 
@@ -41,7 +41,7 @@ def shots_of(stack: torch.Tensor, rows: list[dict[str, Any]]) -> list[Shot]:
     if stack.ndim == 4:
         return [Shot(images_as_rgb(stack), rows)]
     length = stack.shape[1]
-    numbers = np.linspace(0, length - 1, min(length, _MOST_FRAMES)).round().astype(int).tolist()
+    numbers = np.linspace(0, length - 1, min(length, MOST_FRAMES)).round().astype(int).tolist()
     pictures = images_as_rgb(stack[:, numbers].flatten(0, 1))
     by_frame = pictures.reshape(len(rows), len(numbers), *pictures.shape[1:])
     return [
