@@ -256,7 +256,7 @@ def test_bad_segmentations_are_reported_and_leave_labels_and_masks_aligned(tmp_p
     ]
     sample = Coco(one_image(tmp_path, annotations, [("a", 1), ("b", 2)]), masks=True, bad_objects="skip")[0]
     assert sample["classes"].tolist() == [1] and sample["instance_masks"].sum((1, 2)).tolist() == [64]
-    assert all(said in caplog.text for said in ("1 crowd", "3 objects that have no usable mask", "1 polygons"))
+    assert all(said in caplog.text for said in ("1 crowd", "3 objects that have no usable mask", "1 polygon with"))
 
 
 def test_pairs_that_disagree_are_all_named_when_the_source_is_opened(tmp_path):

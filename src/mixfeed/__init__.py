@@ -7,7 +7,7 @@ import lazy_loader as _lazy_loader
 if _sys.platform == "win32":
     raise ImportError("Windows is not supported by mixfeed. Run it under WSL, or on Linux.")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Importing torch takes seconds, which `mixfeed --help` should not have to wait for. The names are listed in
 # __init__.pyi, where type checkers see them too.

@@ -160,7 +160,7 @@ def test_a_deep_check_lists_every_bad_file(tmp_path):
     bad[1].write_bytes(b"<html>")
     (root / "class1/notes.txt").touch()
     mixfeed("init", root, "-o", tmp_path / "recipe.yaml")
-    assert "1 files that are not images" in mixfeed("check", tmp_path / "recipe.yaml").stdout
+    assert "1 file that is not an image" in mixfeed("check", tmp_path / "recipe.yaml").stdout
     [report] = records("check", tmp_path / "recipe.yaml", "--deep", fails=True)
     assert [entry["file"] for entry in report["splits"]["train"]["parts"]["photos"]["bad"]] == [*map(str, bad)]
 

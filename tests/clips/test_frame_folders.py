@@ -228,7 +228,7 @@ def test_a_middle_target_shares_a_batch_with_stills_but_not_with_whole_targets(v
 @pytest.mark.parametrize("side", [0, 1])
 def test_an_unpaired_frame_is_named_or_takes_its_video_with_it(vimeo, side):
     (vimeo[side] / "00001/0002/im3.png").unlink()
-    with pytest.raises(mf.SourceError, match=r"1 files are unpaired: .*00001/0002/im3\.png has no match"):
+    with pytest.raises(mf.SourceError, match=r"1 file is unpaired: .*00001/0002/im3\.png has no match"):
         Paired(*vimeo, scale=2, clips=True)
     source = Paired(*vimeo, scale=2, clips=True, missing="skip")
     assert [sample["id"] for sample in source] == ["00001/0001", "00002/0001"]

@@ -113,7 +113,7 @@ def test_a_folder_has_an_image_folder_s_options_and_doubts(copied):
     with pytest.raises(mf.SourceError, match="VideoFolder"):
         ImageFolder(copied)
     shutil.copy(copied / NAMES[0], copied / "stray.mp4")
-    with pytest.raises(mf.SourceError, match=r"1 of its 7 videos lie outside any class folder: stray\.mp4"):
+    with pytest.raises(mf.SourceError, match=r"1 of its 7 videos lies outside any class folder: stray\.mp4"):
         VideoFolder(copied)
     (copied / "run/0.txt").write_text("Running.")
     source = VideoFolder(copied, captions=".txt", missing="skip", classes=["walk", "run"])

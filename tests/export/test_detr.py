@@ -130,7 +130,7 @@ def test_images_without_objects_have_no_labels(photos):
         (lambda batch: {**batch, "image": batch["image"].byte()}, "Normalize or ToFloat"),
         (lambda batch: {key: batch[key] for key in batch.keys() - {"classes"}}, "no 'classes'"),
         (lambda batch: {key: batch[key] for key in batch.keys() - {"boxes"}}, "needs 'boxes'"),
-        (lambda batch: {**batch, "instance_masks": [masks[:1] for masks in batch["instance_masks"]]}, "but 1 masks"),
+        (lambda batch: {**batch, "instance_masks": [masks[:1] for masks in batch["instance_masks"]]}, "but 1 mask"),
     ],
 )
 def test_mistakes_get_messages(scenes, change, words):

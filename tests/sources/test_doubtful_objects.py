@@ -75,7 +75,7 @@ def test_a_bare_name_finds_no_image_of_another_split(tmp_path):
     file = coco(tmp_path, [{}], ["train/b.jpg"])
     for open_with in (lambda images: Coco(file, images=images), lambda images: Yolo(tmp_path / "yolo", images=images)):
         assert len(open_with(tmp_path / "train2017")) == 1
-        with refused("none of its 1 images"):
+        with refused("none of its 1 image "):
             open_with(tmp_path / "val/images")
 
 

@@ -32,7 +32,7 @@ def test_litter_is_passed_over_and_other_files_are_reported(tmp_path, caplog):
     (tmp_path / "a/loop").symlink_to(tmp_path)
     source = ImageFolder(tmp_path)
     assert (source.classes, [sample["id"] for sample in source]) == (["a"], ["a/1.png", "a/no ending"])
-    assert "1 files that are not images were left out (first: a/notes.txt)" in caplog.text
+    assert "1 file that is not an image was left out (first: a/notes.txt)" in caplog.text
 
 
 def test_a_flat_folder_has_no_labels(photos):

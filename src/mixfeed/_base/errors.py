@@ -85,7 +85,7 @@ class BadFile(MixfeedError):
         self.advises_option = advises_option
 
     def __str__(self) -> str:
-        return f"{self.file} {self.reason}"
+        return f"{some([self.file])} {self.reason}"
 
 
 _Error = TypeVar("_Error", bound=MixfeedError)
@@ -115,5 +115,51 @@ def nearest(word: object, known: Collection[str]) -> str:
 
 def some(items: Collection[object], most: int = 5) -> str:
     """The first few of ``items``, for a message."""
-    shown = ", ".join(str(item) for item, _ in zip(items, range(most)))
+    shown = ", ".join(str(item) for item, _ in zip(items, range(most))).replace("\n", "\\n")
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+_VERBS = ("become", "change", "count", "hold", "lack", "lie", "need", "repeat", "stay", "give")
+_SINGULARS = {verb: f"{verb}s" for verb in _VERBS} | {
+    "are": "is",
+    "were": "was",
+    "have": "has",
+    "do": "does",
+    "do not have": "does not have",
+    "match": "matches",
+    "cross": "crosses",
+    "they": "it",
+    "them": "it",
+    "their": "its",
+    "their numbers": "its number",
+    "their images were": "its images were",
+    "so each": "so it",
+    "are backgrounds": "is a background",
+    "are links": "is a link",
+    "not images": "not an image",
+    "not videos": "not a video",
+    "not plain files": "not a plain file",
+}
+# The first alternative passes over verbs that have a subject of their own.
+_AGREEING = re.compile(rf"\b(?:(?:whose \w+|images that|all) (?:are|were)|{'|'.join(sorted(_SINGULARS)[::-1])})\b")
+_NOUN = re.compile(r"(?!of )(?P<before>(?:\w+ )??)(?P<noun>[a-z]+[a-rt-z]s)\b")
+_IS_SINGULAR = re.compile(r"\S+ (?:was|does|gives) ")
+
+
+def counted(count: Any, plural: str) -> str:
+    """A number with the words that follow it, which are put in the singular after 1, as far as any colon.
+
+    It knows only the words of mixfeed's own messages, so keep names from a user's data out of ``plural``.
+
+    Example:
+        ``counted(1, "files are unpaired")`` is "1 file is unpaired".
+    """
+    if count != 1 or _IS_SINGULAR.match(plural):
+        return f"{count:,} {plural}"
+    clause, colon, rest = plural.partition(":")
+    subject = ""
+    if found := _NOUN.match(clause):
+        noun = re.sub(r"ies$", "ys", found["noun"])
+        subject = found["before"] + re.sub(r"(?:(?<=ss)|(?<=x)|(?<=ch))es$|s$", "", noun)
+        clause = clause[found.end() :]
+    return f"1 {subject}{_AGREEING.sub(lambda word: _SINGULARS.get(word[0], word[0]), clause)}{colon}{rest}"

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import html
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from mixfeed._base.errors import BadFile, MixfeedError
+from mixfeed._base.errors import BadFile, MixfeedError, without_credentials
 
 _DOS_END_OF_FILE = "\x1a"
 _CHARACTERS_AT_ONCE = 1 << 16
-# Control codes, marks that turn the direction of writing, and the bytes of a file name that is not Unicode.
-_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control codes, line ends, marks that turn the direction of writing, and the bytes of a name that is not Unicode.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def decode(data: bytes, name: object, encoding: str | None = None) -> str:
@@ -37,8 +38,19 @@ def lines_of(text: str) -> Iterator[str]:
 
 
 def printable(text: str) -> str:
-    """``text`` with escapes for what a terminal would obey, or a font cannot draw. Line ends stay."""
+    """``text`` as one line, with escapes for what a terminal would obey, or a font cannot draw."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def html_summary(heading: str, facts: Mapping[str, str]) -> str:
+    """What a notebook shows of an object. Empty facts are left out."""
+
+    def cell(text: str) -> str:
+        return html.escape(printable(without_credentials(text)))
+
+    row = '<tr><th>{}</th><td style="text-align: left">{}</td></tr>'
+    rows = "".join(row.format(cell(name), cell(fact)) for name, fact in facts.items() if fact)
+    return f"<b>{cell(heading.removeprefix('<').removesuffix('>'))}</b><table>{rows}</table>"
 
 
 def check_encoding(encoding: str | None) -> str | None:

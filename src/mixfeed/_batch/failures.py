@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mixfeed._base.errors import BadFile, MixfeedError, SampleError, SourceError
+from mixfeed._base.errors import BadFile, MixfeedError, SampleError, SourceError, some
 from mixfeed._base.keys import mix
 from mixfeed._batch.feed import Feed
 from mixfeed._plan.job import Job
@@ -124,7 +124,7 @@ def error_at(step: int, feed: Feed | None, sample: int, problem: str, file: str 
     if feed is None:
         return MixfeedError(f"The batch at step {step} {problem}")
     file = file or feed.source._file_of(sample)
-    name = f"Sample {sample} of source {feed.name!r}" + (f" ({file})" if file else "")
+    name = f"Sample {sample} of source {feed.name!r}" + (f" ({some([file])})" if file else "")
     return SampleError(f"{name}, drawn at step {step}, {problem}", feed.name, sample, file, step)
 
 

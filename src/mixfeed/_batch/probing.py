@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.errors import BadFile, MixfeedError
+from mixfeed._base.errors import BadFile, MixfeedError, counted
 from mixfeed._base.log import redirected
 from mixfeed._base.seeding import generator_states, generators_kept
 from mixfeed._batch.examples import example_of_views, examples_of
@@ -213,8 +213,9 @@ def _check_there_are_frames(feed: Feed, chain: Chain, feeds: Sequence[Feed]) -> 
     for step in every_step(chain.steps):
         if step.least_frames > (source._window_length or math.inf):
             raise MixfeedError(
-                f"Source {feed.name!r} has windows of {source._window_length} frames from as_clips, but {step!r} needs "
-                f"{step.least_frames}. The frames are picked already, so take that step out of its chain."
+                f"Source {feed.name!r} has windows of {counted(source._window_length, 'frames')} from as_clips, but "
+                f"{step!r} needs {step.least_frames}. The frames are picked already, so take that step out of its "
+                "chain."
             )
         if step.least_frames > 1 and source._may_be_frames and not any(map(_may_have_clips, feeds)):
             raise MixfeedError(

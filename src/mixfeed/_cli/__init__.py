@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from mixfeed import __version__
 from mixfeed._cli.output import reporting
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 _Recipe = Annotated[Path, Argument(help="A YAML, TOML or JSON recipe.", show_default=False)]
 _Split = Annotated[str, Option(help="The recipe's split to use.")]
@@ -21,8 +22,18 @@ _State = Annotated[Path | None, Option(metavar="FILE", help="A checkpoint that h
 _WorldSize = Annotated[int | None, Option(min=1, help="The number of ranks. The default is 1, or the state's.")]
 
 
+def _show_version(is_asked_for: bool) -> None:
+    if is_asked_for:
+        typer.echo(f"mixfeed {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _mixfeed() -> None:
+def _mixfeed(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
     """Feed PyTorch vision training from several datasets at once."""
 
 

@@ -67,9 +67,11 @@ def run(output: Output, recipe: Recipe, split: str, world_size: int, seconds: fl
         ["Stage", ">ms an image", ">Share"],
         [[stage, f"{spent:.2f}", f"{spent / sum(stages.values()):.0%}"] for stage, spent in stages.items()],
     )
-    output.say(f"{_ADVICE[bottleneck]}\n")
+    output.say(_ADVICE[bottleneck])
+    output.say()
     if index_saving >= _WORTH_INDEXING:
-        output.say(f"`mixfeed index` would pay: it saves about {index_saving:.0%} of the workers' time.\n", "bold")
+        output.say(f"`mixfeed index` would pay: it saves about {index_saving:.0%} of the workers' time.", "bold")
+        output.say()
     output.table(
         ["Executor", ">Workers", ">Images a second", ">Memory, MB"],
         [[t.executor, t.num_workers, round(t.images_per_second), round(t.memory_mb)] for t in trials],

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from rich import filesize
 
-from mixfeed._base.errors import MixfeedError, StateError
+from mixfeed._base.errors import MixfeedError, StateError, counted
 from mixfeed._base.log import track
 from mixfeed._cli.output import Output
 from mixfeed._export.preview import preview
@@ -161,7 +161,9 @@ def run_preview(output: Output, inspection: Inspection, step: int, rank: int, li
         raise MixfeedError(f"{out} cannot be written ({error}). End its name in .png or .jpg.") from error
     drawn = min(limit, len(parts))
     sources = sorted({part.name for part in parts})
-    output.say(f"Saved {drawn} of the {len(parts)} rows of step {step}, from {', '.join(sources)}, to {out}")
+    output.say(
+        f"Saved {drawn} of the {counted(len(parts), 'rows')} of step {step}, from {', '.join(sources)}, to {out}"
+    )
     output.record({"picture": str(out), "step": step, "sources": sources, "rows": len(parts), "drawn": drawn})
 
 
@@ -202,9 +204,9 @@ def run_index(output: Output, recipe: Recipe, only_split: str | None) -> None:
             output.say(f"{report['source']} has no images that mixfeed reads itself, so there is nothing to index.")
             continue
         output.say(
-            f"{report['source']}: {report['indexed']:,} of {report['files']:,} files are indexed. "
-            f"{report['read']:,} were read now. "
-            f"The index has {filesize.decimal(report['bytes'])}, at {report['path']}"
+            f"{report['source']}: {report['indexed']:,} of {counted(report['files'], 'files are')} indexed. "
+            f"{counted(report['read'], 'were read')} now. The index has {filesize.decimal(report['bytes'])}, at "
+            f"{report['path']}"
         )
         if report["indexed"] < report["files"]:
             output.say("The others are not baseline JPEGs, or are tiny, turned or damaged. They load as before.")

@@ -32,7 +32,7 @@ class Output:
         self._console = Console(file=self._file, markup=False, highlight=False, emoji=False, width=width, quiet=as_json)
 
     def say(self, text: str = "", style: str | None = None) -> None:
-        """One line for people."""
+        """One line for people. A line break in it, as a file's name may have, is escaped."""
         self._console.print(printable(text), style=style, soft_wrap=True)
 
     def table(self, headings: list[str], rows: list[list[Any]]) -> None:
@@ -68,7 +68,8 @@ def reporting(as_json: bool) -> Iterator[Output]:
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (MixfeedError, OSError) as error:
-        typer.echo(printable(f"Error: {error}"), err=True)
+        lines = f"Error: {error}".split("\n")
+        typer.echo("\n  ".join(map(printable, lines)), err=True)  # indented, so that none passes for a new message
         raise typer.Exit(1) from None
     finally:
         logging.getLogger("mixfeed").removeHandler(output.warnings)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.nn import functional as F
 
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import MixfeedError, counted
 from mixfeed._loader.device import values_of
 from mixfeed.fields._arrays import plain_tensor, torchvision_type
 
@@ -165,7 +165,10 @@ def _detr_labels(batch: Mapping[str, Any], row: int, boxes: torch.Tensor) -> dic
     masks = masks_of(batch, row)
     if masks is not None:
         if len(masks) != len(boxes):
-            raise MixfeedError(f"Row {row} has {len(boxes)} boxes, but {len(masks)} masks. Give every part masks.")
+            raise MixfeedError(
+                f"Row {row} has {counted(len(boxes), 'boxes')}, but {counted(len(masks), 'masks')}. Give every part "
+                "masks."
+            )
         labels["masks"] = masks.bool()
         if masks.shape[1:] == batch["image"].shape[2:]:  # under original_masks they have not moved
             labels["area"] = _areas(labels["masks"])
@@ -236,7 +239,9 @@ def class_key(batch: Mapping[str, Any], row: int) -> str:
     for key in ("classes", "labels"):
         if key in batch and len(batch[key][row]) == count:
             return key
-    raise MixfeedError(f"Row {row} has {count} boxes, but no 'classes' for them. Give every part's boxes classes.")
+    raise MixfeedError(
+        f"Row {row} has {counted(count, 'boxes')}, but no 'classes' for them. Give every part's boxes classes."
+    )
 
 
 def masks_of(batch: Mapping[str, Any], row: int) -> torch.Tensor | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import MixfeedError, counted
 from mixfeed._export.models import boxes_to_check, check_pixels, check_view, require_keys, rows_with_pixels
 from mixfeed._loader.device import values_of
 from mixfeed._sample.geometry import NO_MAP, Affine, Rectangle
@@ -136,7 +136,9 @@ def _carry(caller: str, fields: Mapping[str, Any], boxes: Any, targets: Sequence
     in_both = [row for row in filled if not targets[row].is_padding]
     given = next((rows for rows in (filled, every_row, in_both) if len(rows) == len(boxes)), None)
     if given is None:
-        raise MixfeedError(f"The batch has {len(affines)} rows, but boxes has {len(boxes)}. Give (n, 4) for each row.")
+        raise MixfeedError(
+            f"The batch has {counted(len(affines), 'rows')}, but boxes has {len(boxes)}. Give (n, 4) for each row."
+        )
     rows = {row: _as_floats(own, row) for row, own in zip(given, boxes)}
     check_pixels(caller, boxes_to_check(caller, [own.reshape(-1, 4) for own in rows.values() if own.shape[-1] == 4]))
     for row, own in rows.items():

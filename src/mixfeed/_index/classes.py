@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, cast, get_args
 
 import numpy as np
 
-from mixfeed._base.errors import SourceError, nearest, some
+from mixfeed._base.errors import SourceError, counted, nearest, some
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import as_retyped, composed
 
@@ -108,7 +108,9 @@ def numbered_classes(space: LabelSpace | None, count: int) -> list[str]:
     if space is None:
         return list(map(str, range(count))) if count <= MOST_NAMED_CLASSES else []
     if len(space.names) < count:
-        raise SourceError(f"it has labels up to {count - 1}, but only {len(space.names)} classes. Name them all.")
+        raise SourceError(
+            f"it has labels up to {count - 1}, but only {counted(len(space.names), 'classes')}. Name them all."
+        )
     return list(space.names)
 
 

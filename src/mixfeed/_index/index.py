@@ -6,6 +6,7 @@ A cached index is used only if nothing that its build looked at has changed sinc
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import hashlib
 import json
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.errors import BadFile, SourceError, remedy_of, with_remedy
+from mixfeed._base.errors import BadFile, SourceError, counted, remedy_of, with_remedy
 from mixfeed._base.host import locked_file
 from mixfeed._base.log import warn
 from mixfeed._index import columns as _columns
@@ -28,6 +29,9 @@ from mixfeed._storage.locations import Locations, cache_folder
 
 _FINE_TICK = 0.02  # seconds between the file times that a local disk can tell apart
 _COARSE_TICK = 2.0  # and where times are whole seconds, as on FAT and some network file systems
+
+TitledNotes = tuple[str, Mapping[str, tuple[int, str]]]
+_held_notes: contextvars.ContextVar[list[TitledNotes] | None] = contextvars.ContextVar("held_notes", default=None)
 
 
 class Note(NamedTuple):
@@ -281,9 +285,22 @@ def _refusal(doubts: Sequence[Doubt], opening: str = "") -> SourceError:
 
 def log_notes(title: str, notes: Mapping[str, tuple[int, str]]) -> None:
     """One warning that tells of all that was repaired or left out."""
-    if notes:
-        told = "; ".join(f"{count:,} {what} (first: {first})" for what, (count, first) in notes.items())
+    if (held := _held_notes.get()) is not None:
+        held.append((title, notes))
+    elif notes:
+        told = "; ".join(f"{counted(count, what)} (first: {first})" for what, (count, first) in notes.items())
         warn(f"{title}: {told}.")
+
+
+@contextlib.contextmanager
+def holding_notes() -> Iterator[list[TitledNotes]]:
+    """Gather what ``log_notes`` is given, in place of its warnings."""
+    held: list[TitledNotes] = []
+    token = _held_notes.set(held)
+    try:
+        yield held
+    finally:
+        _held_notes.reset(token)
 
 
 def _build_once(path: str, build: Callable[[], Index], locations: Locations, basis: str) -> Index:

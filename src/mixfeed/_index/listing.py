@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from PIL import Image
 
 from mixfeed._base.arguments import Missing
-from mixfeed._base.errors import BadFile, SourceError, some
+from mixfeed._base.errors import BadFile, SourceError, counted, some
 from mixfeed._base.log import track
 from mixfeed._decode.video import HEAD_SIZE, VIDEO_ENDINGS, is_video
 from mixfeed._index.index import BuildLog
@@ -194,8 +194,8 @@ def doubt_unreadable(names: Sequence[str], missing: Missing | None, build_log: B
         return
     other_way = ", or pass missing='skip' to leave them out" if missing else ""
     build_log.doubt(
-        f"{len(names):,} of its images need a plug-in: {some(names)}. Install {PLUGINS[ending(names[0])]} and "
-        f"register it with Pillow before the source is opened{other_way}."
+        f"{counted(len(names), 'of its images need')} a plug-in: {some(names)}. Install {PLUGINS[ending(names[0])]} "
+        f"and register it with Pillow before the source is opened{other_way}."
     )
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mixfeed._base.arguments import Missing
-from mixfeed._base.errors import SourceError, some, with_remedy
+from mixfeed._base.errors import SourceError, counted, some, with_remedy
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import (
     bare,
@@ -171,12 +171,12 @@ class Absences:
         shown += f" and {self.count - _ABSENT_SHOWN:,} more" if self.count > _ABSENT_SHOWN else ""
         if not found:
             raise SourceError(
-                f"none of its {self.count:,} images is in {self._root}: {shown}. Set {self._option}= to their folder, "
-                "or fetch them if they are missing."
+                f"none of its {counted(self.count, 'images')} is in {self._root}: {shown}. Set {self._option}= to "
+                "their folder, or fetch them if they are missing."
             )
         if missing == "error":
             error = SourceError(
-                f"{self.count:,} of its {self.count + found:,} images are not in {self._root}: {shown}. "
+                f"{counted(self.count, f'of its {self.count + found:,} images are')} not in {self._root}: {shown}. "
                 f"Check {self._option}=, or pass missing='skip' to leave them out."
             )
             raise with_remedy(error, missing="skip")
@@ -316,7 +316,9 @@ def complete(
     if not pairs or (unpaired and missing != "skip"):
         skip = ", or pass missing='skip' to leave them out" if pairs and missing else ""
         shown = "; ".join(some(kind, 3) for kind in (incomplete, strays) if kind)
-        error = SourceError(f"{len(unpaired):,} files are unpaired: {shown}. {advice}{skip}. {other_faults}".strip())
+        error = SourceError(
+            f"{counted(len(unpaired), 'files are unpaired')}: {shown}. {advice}{skip}. {other_faults}".strip()
+        )
         raise with_remedy(error, missing="skip") if skip else error
     if other_faults:
         raise SourceError(other_faults)

@@ -17,6 +17,7 @@ import torch
 from mixfeed._base.arguments import check_choice, check_int, check_number
 from mixfeed._base.errors import MixfeedError, SampleError, nearest
 from mixfeed._base.log import warn
+from mixfeed._base.text import html_summary
 from mixfeed._batch.feed import Feed
 from mixfeed._batch.task import Task
 from mixfeed._batch.work import Assembly, Loaded
@@ -109,6 +110,13 @@ class BaseLoader:
         for schedule, step in self._steps():
             yield self._deliver(schedule, step)
             keep_in_step()
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows. Nothing is loaded."""
+        facts = {feed.name: repr(feed.source).strip("<>") for feed in self._pipeline.task.feeds}
+        if self._apply_output is _unchanged and self.collate_fn is None:
+            facts["A batch"] = 'is a dict. For tuples, pass keys, as in output=("image", "label").'
+        return html_summary(repr(self), facts)
 
     @property
     def world_size(self) -> int:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.arguments import CollateFunction, check_flag, check_int
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import MixfeedError, counted
+from mixfeed._base.mistakes import answers_mistakes
 from mixfeed._batch.feed import Feed
+from mixfeed._loader import answers
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.label_spaces import check_one_label_space
@@ -36,6 +38,7 @@ from mixfeed.transforms._chain import Chain, Chains
 from mixfeed.transforms._objects import SetMasksAside
 
 
+@answers_mistakes
 class EvalLoader(BaseLoader):
     """One pass through a source, in order, each time that it is iterated.
 
@@ -56,6 +59,8 @@ class EvalLoader(BaseLoader):
             for batch in EvalLoader(val, global_batch_size=256, transform=[Resize(256), CenterCrop(224), Normalize()]):
                 correct += (model(batch["image"]).argmax(1) == batch["label"])[batch["valid"]].sum()
     """
+
+    _answers = answers.OF_EVAL_LOADER
 
     def __init__(
         self,
@@ -118,7 +123,7 @@ class EvalLoader(BaseLoader):
         return self._order.first_steps[-1]
 
     def __repr__(self) -> str:
-        return f"<EvalLoader of {self._length:,} samples in {len(self)} steps>"
+        return f"<EvalLoader of {counted(self._length, 'samples')} in {counted(len(self), 'steps')}>"
 
     @property
     def dataset(self) -> Any:

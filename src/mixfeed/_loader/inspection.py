@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.errors import BadFile, MixfeedError, SourceError
+from mixfeed._base.errors import BadFile, MixfeedError, SourceError, counted
 from mixfeed._base.log import track
 from mixfeed._batch.feed import Feed
 from mixfeed._index.blocks import TrialIndex
@@ -21,13 +21,15 @@ from mixfeed._index.listing import has_video_ending
 from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._loader.loader import Loader
 from mixfeed._loader.part import Part
-from mixfeed._loader.trials import Findings, Note, decode_all
+from mixfeed._loader.trials import BadSample, Findings, Note, decode_all, known_bad
 from mixfeed._plan import state as saved_state
 from mixfeed._plan.factors import Labels
 from mixfeed._plan.job import Job
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import Blob
 from mixfeed.sources._adapting import class_names_of, labels_of
+from mixfeed.sources._pieces import Windows
+from mixfeed.sources._source import Pieces
 from mixfeed.transforms import Normalize
 from mixfeed.transforms._step import every_step
 
@@ -57,8 +59,15 @@ class PlannedRow(NamedTuple):
     """None in training, where every row counts."""
 
 
+class Videos(NamedTuple):
+    lengths: np.ndarray
+    """The number of frames of each sound video."""
+    needed: int
+    """A shorter video has frames repeated."""
+
+
 class InspectedPart:
-    """One part of a loader. Only ``decode_all`` reads its images."""
+    """One part of a loader. Only ``decode_all`` and ``known_bad`` read its images."""
 
     def __init__(self, feed: Feed, part: Part | None) -> None:
         self._feed = feed
@@ -90,6 +99,26 @@ class InspectedPart:
     def indexed_sizes(self) -> np.ndarray | None:
         """``(n, 2)`` heights and widths, if the source's index has them."""
         return self._source._indexed_sizes()
+
+    @property
+    def noun(self) -> str:
+        """What its samples are, in the plural."""
+        lengths = self._source._length_column()
+        return "images" if lengths is None else "clips" if self._source._is_cut else "videos"
+
+    def videos(self) -> Videos | None:
+        """As they are before any cutting. None for a source of stills."""
+        source = self._source
+        needs = [step.least_frames for chain in self._feed.chains.all for step in every_step(chain.steps)]
+        while isinstance(source, Pieces):
+            needs += [source._cutter.span] if isinstance(source._cutter, Windows) else []
+            source = source.members[0]
+        lengths = source._length_column()
+        return None if lengths is None else Videos(lengths[~source._suspects()], max(needs, default=1))
+
+    def known_bad(self) -> list[BadSample]:
+        """Only the files that the index has failed to read are tried."""
+        return known_bad(self._feed)
 
     def normalize_at(self, step: int) -> Normalize | None:
         """The first ``Normalize`` in the part's chain at that step."""
@@ -148,6 +177,10 @@ class Inspection:
         parts = loader._parts if isinstance(loader, Loader) else {}
         self.parts = {feed.name: InspectedPart(feed, parts.get(feed.name)) for feed in self._feeds}
 
+    @property
+    def replaces_bad_samples(self) -> bool:
+        return self.loader._replace
+
     def stages(self) -> list[StageShares]:
         """The stretches of steps between changes of weight, in order. An evaluation has none."""
         if not isinstance(self.loader, Loader):
@@ -203,7 +236,9 @@ class Inspection:
             self.loader._check_step(step)
         world_size = self.world_size_at(step)
         if rank >= world_size:
-            raise MixfeedError(f"Step {step} has {world_size} rank(s), so there is no rank {rank}. Set --world-size.")
+            raise MixfeedError(
+                f"Step {step} has {counted(world_size, 'ranks')}, so there is no rank {rank}. Set --world-size."
+            )
         job = dataclasses.replace(self.loader._locate(), rank=rank).job(step)
         if job is None:
             raise MixfeedError(f"There is no step {step}: this split has {len(self.loader)}.")

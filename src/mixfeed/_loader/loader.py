@@ -13,9 +13,11 @@ import numpy as np
 import torch
 
 from mixfeed._base.arguments import CollateFunction, check_flag, check_int, check_number
-from mixfeed._base.errors import MixfeedError, nearest
+from mixfeed._base.errors import MixfeedError, counted, nearest
 from mixfeed._base.log import warn
+from mixfeed._base.mistakes import answers_mistakes
 from mixfeed._batch.feed import Feed
+from mixfeed._loader import answers
 from mixfeed._loader.base import BaseLoader, Draws
 from mixfeed._loader.device import Transfer
 from mixfeed._loader.label_spaces import check_one_label_space
@@ -43,8 +45,11 @@ from mixfeed.transforms._chain import Chains
 _MOST_DRAWS = 2**62
 
 
+@answers_mistakes
 class Loader(BaseLoader):
     """An endless stream of batches from one or more sources. Batch ``n`` depends on the arguments and ``n`` alone.
+
+    A batch is a dict. For ``for images, labels in loader``, pass ``output=("image", "label")``.
 
     Args:
         parts: A source, a ``Part``, or a mapping from names to either.
@@ -91,6 +96,7 @@ class Loader(BaseLoader):
                 batch["source"], batch["image"], batch.get("boxes")
     """
 
+    _answers = answers.OF_LOADER
     _plans_partners = True
 
     has_seed: bool
@@ -191,7 +197,7 @@ class Loader(BaseLoader):
         return self._steps_per_epoch
 
     def __repr__(self) -> str:
-        return f"<Loader of {', '.join(self._names)} at step {self._step}, {len(self)} steps an epoch>"
+        return f"<Loader of {', '.join(self._names)} at step {self._step}, {counted(len(self), 'steps')} an epoch>"
 
     @property
     def step(self) -> int:

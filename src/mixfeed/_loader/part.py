@@ -12,9 +12,11 @@ from typing import Annotated, Any, get_args
 import numpy as np
 
 from mixfeed._base.arguments import ByNumber, Role, check_choice, check_flag, check_int, check_number, check_positive
-from mixfeed._base.errors import MixfeedError, SourceError
+from mixfeed._base.errors import MixfeedError, SourceError, counted
 from mixfeed._base.keys import named_key
 from mixfeed._base.log import warn
+from mixfeed._base.mistakes import answers_mistakes
+from mixfeed._loader import answers
 from mixfeed._loader.types import (
     AspectGroups,
     MapStyleDataset,
@@ -33,6 +35,7 @@ from mixfeed.sources._source import Source
 from mixfeed.transforms import ResizeToBucket
 
 
+@answers_mistakes
 @dataclass(frozen=True, eq=False)
 class Part:
     """A source, with its share of the mixture and the way that it is sampled.
@@ -74,6 +77,8 @@ class Part:
     repeats: int = 1
     shuffle_runs: int = 1
     per_class: int | None = None
+
+    _answers = answers.OF_PART
 
     def __post_init__(self) -> None:
         for name in ("shuffle", "replacement", "balance_classes", "alone"):
@@ -241,8 +246,9 @@ def _class_runs_of(name: str, part: Part, seed: int, batch_size: int) -> tuple[t
     class_count = len(np.unique(labels.values))
     if batch_size > run * class_count:
         raise MixfeedError(
-            f"Part {name!r} has {class_count:,} classes, so per_class={run} fills only {run * class_count:,} rows of "
-            f"its global_batch_size, {batch_size:,}. Raise per_class, or lower the batch size."
+            f"Part {name!r} has {counted(class_count, 'classes')}, so per_class={run} fills only "
+            f"{counted(run * class_count, 'rows')} of its global_batch_size, {batch_size:,}. Raise per_class, or lower "
+            "the batch size."
         )
     stream = ClassRuns(labels.values, named_key(seed, "class runs", name), run, batch_size)
     digest = hashlib.sha256(f"per_class {run} {batch_size}".encode() + labels.values.astype("<i8").tobytes())
@@ -332,8 +338,8 @@ def warn_of_rare_groups(parts: Sequence[PartSpec], edges: tuple[float, ...]) -> 
             if 0 < rows < batch_size and is_rare:
                 names = " with ".join(repr(part.name) for part in together)
                 warn(
-                    f"Source {names} has only {images} image(s) with a width / height from {bounds[group]:.3g} to "
-                    f"{bounds[group + 1]:.3g}, so a batch of {batch_size} from that aspect group repeats each about "
-                    f"{batch_size / images:.1f} times. Use fewer edges or buckets in group_by_aspect, or leave those "
-                    "images out."
+                    f"Source {names} has only {counted(images, 'images')} with a width / height from "
+                    f"{bounds[group]:.3g} to {bounds[group + 1]:.3g}, so a batch of {batch_size} from that aspect "
+                    f"group repeats each about {batch_size / images:.1f} times. Use fewer edges or buckets in "
+                    "group_by_aspect, or leave those images out."
                 )

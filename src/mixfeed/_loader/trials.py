@@ -39,6 +39,8 @@ class BadSample(NamedTuple):
     file: str | None
     problem: str
     """Reads on from the file's name."""
+    pieces: int = 1
+    """The number of samples that fail with it, where the source cuts a file into several."""
 
 
 @dataclass
@@ -67,7 +69,23 @@ def decode_all(feed: Feed) -> Findings:
                 for note in findings.notes:
                     files_by_note.setdefault(note.what, []).append(note.first)
     total.notes = [Note(len(files), what, files[0]) for what, files in files_by_note.items()]
+    total.bad = _once_a_file(feed, total.bad)
     return total
+
+
+def known_bad(feed: Feed) -> list[BadSample]:
+    """Those whose files the index has failed to read, and that still fail."""
+    trials = _Trials(feed)
+    return _once_a_file(feed, [bad for row in np.flatnonzero(feed.source._suspects()) for bad in trials[int(row)].bad])
+
+
+def _once_a_file(feed: Feed, samples: list[BadSample]) -> list[BadSample]:
+    if not feed.source._is_cut:
+        return samples
+    by_file: dict[object, list[BadSample]] = {}
+    for bad in samples:
+        by_file.setdefault(bad.file or bad.sample, []).append(bad)
+    return [pieces[0]._replace(pieces=len(pieces)) for pieces in by_file.values()]
 
 
 class _Trials:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixfeed._base.errors import MixfeedError, StateError
+from mixfeed._base.errors import MixfeedError, StateError, counted
 from mixfeed._base.keys import fold, named_key
 from mixfeed._plan.order import Interleaving, Stream, fixed_point
 
@@ -383,7 +383,7 @@ class Plan:
             if part.batch_size // world_size % part.per_class:
                 raise MixfeedError(
                     f"Part {part.name!r} has per_class={part.per_class}, which must divide each rank's "
-                    f"{part.batch_size // world_size} rows. Make global_batch_size a multiple of "
+                    f"{counted(part.batch_size // world_size, 'rows')}. Make global_batch_size a multiple of "
                     f"{part.per_class * world_size}."
                 )
         batches_per_step = world_size if self.spec.mixing == "per_rank" else 1
@@ -401,7 +401,9 @@ class Plan:
         if self.spec.mixing == "per_rank":
             world_size = stage.batches_per_step
             if rank >= world_size:
-                raise MixfeedError(f"Step {first} was run by {world_size} rank(s), so rank {rank} had no batch there.")
+                raise MixfeedError(
+                    f"Step {first} was run by {counted(world_size, 'ranks')}, so rank {rank} had no batch there."
+                )
         stop = first + 1 + int(_BLOCK_DRAWS * world_size / stage.mean_batch_size)
         later_stages = [step for step in self._first_steps if step > first]
         steps = np.arange(first, min([stop, *later_stages]))

@@ -38,7 +38,7 @@ def build(
     """Call ``maker`` with the ``written`` arguments, each built as its role says. ``overrides`` go in as they are."""
     overrides = overrides or {}
     arguments = {**written, **overrides}
-    check_keys(maker, arguments, place)
+    check_keys(maker, arguments, place, VIEWS)
 
     optional = {parameter.name for parameter in parameters_of(maker) if parameter.default is None}
     to_build = [key for key in written if key in roles and key not in overrides]
@@ -59,7 +59,7 @@ def _parts(written: object, place: Place) -> dict[str, Part]:
     parts = as_mapping(written, place, "names and their parts")
     for name, part in parts.items():  # all are checked before any source is opened
         parts[name] = as_mapping(part, place.key(name), "a part's arguments")
-        check_keys(Part, parts[name], place.key(name))
+        check_keys(Part, parts[name], place.key(name), VIEWS)
     return {name: build(Part, part, place.key(name), annotated_roles(Part)) for name, part in parts.items()}
 
 
@@ -112,7 +112,7 @@ def _transforms(written: object, place: Place) -> Any:
 def _transform(written: object, place: Place) -> Any:
     name, arguments = _name_and_arguments(written, place)
     built_in = _exported(transforms)
-    maker = look_up(name, place, "transform", built_in)
+    maker = look_up(name, place, "transform", built_in, transforms._answers)
     place = place.key(name)
     if takes_the_sample(maker, arguments if isinstance(arguments, dict) else ()):
         keywords = as_mapping({} if arguments is None else arguments, place, "arguments")

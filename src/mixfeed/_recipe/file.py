@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -64,8 +65,15 @@ def as_mapping(value: object, place: Place, contents: str) -> dict[str, Any]:
     return {str(key): item for key, item in value.items()}
 
 
+def init_advice(path: Path) -> str:
+    """For a dataset that was given in place of its recipe."""
+    return f"To write a recipe for a dataset, run `mixfeed init {shlex.quote(str(path))}`."
+
+
 def read_recipe(path: Path) -> Any:
     """The file's content, as dicts, lists and scalars."""
+    if path.is_dir():
+        raise RecipeError(f"{path} is a folder, not a recipe. {init_advice(path)}")
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -73,9 +81,12 @@ def read_recipe(path: Path) -> Any:
         raise RecipeError(f"The recipe {path} cannot be read: {error.strerror}. Check the path.") from error
     parse = _PARSERS.get(path.suffix.lower())
     if parse is None:
-        raise RecipeError(f"The recipe {path} must end in .yaml, .yml, .toml or .json.")
+        raise RecipeError(f"The recipe {path} must end in .yaml, .yml, .toml or .json. {init_advice(path)}")
     if len(data) > MAX_BYTES:
-        raise RecipeError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a recipe. Is it an annotation file?")
+        raise RecipeError(
+            f"{path} is over the limit of {MAX_BYTES:,} bytes for a recipe. Is it an annotation file? "
+            + init_advice(path)
+        )
     try:
         text = decode(data, path)
     except BadFile as error:

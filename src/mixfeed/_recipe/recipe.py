@@ -5,20 +5,28 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
-from mixfeed._base.errors import nearest
+from mixfeed._base.errors import RecipeError, nearest
 from mixfeed._base.log import warn
 from mixfeed._loader.evaluation import EvalLoader
 from mixfeed._loader.label_spaces import find_clash
 from mixfeed._loader.loader import Loader
 from mixfeed._recipe.build import build
-from mixfeed._recipe.file import Place, as_mapping, read_recipe
+from mixfeed._recipe.file import Place, as_mapping, init_advice, read_recipe
 from mixfeed._recipe.registry import annotated_roles
 
 VERSION = 2
+_KEYS_OF_LABEL_FILES = ("names", "nc", "annotations", "categories")  # YOLO's and COCO's
 
 
+# Type checkers cannot read the recipe, so they go by the usual names of splits.
+@overload
+def from_recipe(path: str | os.PathLike[str], split: Literal["train"] = "train", **overrides: Any) -> Loader: ...
+@overload
+def from_recipe(path: str | os.PathLike[str], split: Literal["val", "test"], **overrides: Any) -> EvalLoader: ...
+@overload
+def from_recipe(path: str | os.PathLike[str], split: str, **overrides: Any) -> Any: ...
 def from_recipe(path: str | os.PathLike[str], split: str = "train", **overrides: Any) -> Loader | EvalLoader:
     """Build one split of a YAML, TOML or JSON recipe: a ``Loader`` if it has ``parts``, else an ``EvalLoader``.
 
@@ -38,6 +46,8 @@ class Recipe:
         file = Path(os.path.abspath(os.path.expanduser(path)))
         self._top = Place(file)
         self._content = as_mapping(read_recipe(file), self._top, "splits, such as train and val")
+        if not self.splits and self._content.keys() & _KEYS_OF_LABEL_FILES:
+            raise RecipeError(f"{file} describes a dataset, and is not a recipe. {init_advice(file)}")
         version = self._content.pop("version", 1)  # only format 1 could leave it out
         self._version = next(
             (known for known in range(1, VERSION + 1) if str(version) in (f"{known}", f"{known}.0")), 0

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from mixfeed._base.arguments import Role
 from mixfeed._base.errors import MixfeedError, nearest
+from mixfeed._base.mistakes import answer_to
 from mixfeed._recipe.file import Place
 from mixfeed.sources import Source
 
@@ -46,11 +47,14 @@ def register(name: str) -> Callable[[_AnyMaker], _AnyMaker]:
     return add
 
 
-def look_up(name: object, place: Place, noun: str, built_in: Mapping[str, Maker]) -> Maker:
+def look_up(
+    name: object, place: Place, noun: str, built_in: Mapping[str, Maker], answers: Mapping[str, str] | None = None
+) -> Maker:
     """What ``name`` stands for. ``noun`` says in an error what was expected, such as "transform"."""
     known = {**built_in, **_registered}  # a name that a later release adds must not displace a user's
     if not isinstance(name, str) or name not in known:
-        advice = f"{nearest(name, known)} " if known else ""
+        answer = (answers or {}).get(str(name))
+        advice = f"{answer or nearest(name, known)} " if known else ""
         raise place.error(f"names an unknown {noun}, {name!r}. {advice}Add your own with mixfeed.register.")
     return known[name]
 
@@ -68,7 +72,7 @@ def parameters_of(maker: Maker) -> list[Parameter]:
     return parameters
 
 
-def check_keys(maker: Maker, keys: Collection[str], place: Place) -> None:
+def check_keys(maker: Maker, keys: Collection[str], place: Place, views: Collection[str] = ()) -> None:
     """Refuse a key that ``maker`` does not take, and the lack of one that it needs."""
     # msgspec.convert and Signature.bind find these too, but give the key only inside a message, with no suggestion.
     parameters = parameters_of(maker)
@@ -77,8 +81,11 @@ def check_keys(maker: Maker, keys: Collection[str], place: Place) -> None:
     takes_any_key = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
     for key in keys:
         if key not in names and not takes_any_key:
-            advice = nearest(key, names) if names else "It takes no arguments."
-            raise place.key(key).error(f"is an unknown key. {advice}")
+            is_view = key in views
+            advice = (
+                f"It is a view, so list it in the source's `then`, as in `then: [{key}: ...]`." if is_view else None
+            )
+            raise place.key(key).error(f"is an unknown key. {advice or answer_to(maker, key, names)}")
     for parameter in named:
         if parameter.default is Parameter.empty and parameter.name not in keys:
             raise place.error(f"needs the key `{parameter.name}`.")

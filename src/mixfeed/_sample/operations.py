@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from mixfeed._base.arguments import check_int, is_sequence
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import MixfeedError, counted
 
 # A filter is named by its radius, in output pixels.
 NEAREST = 0
@@ -84,7 +84,7 @@ class FloatFormat:
         key = channels, white, dtype
         if key not in self._conversions:
             if self.luma and channels != 3:
-                raise MixfeedError(f"ToLuma needs RGB, but the image has {channels} channels. Use ToFloat.")
+                raise MixfeedError(f"ToLuma needs RGB, but the image has {counted(channels, 'channels')}. Use ToFloat.")
             terms = self.terms(1) if self.luma else self.terms(channels).astype(np.float64) * white / 255
             luma = [weight / white for weight in _LUMA] if self.luma else []
             self._conversions[key] = *terms.tolist(), luma, _PRECISIONS.index(dtype)
@@ -101,7 +101,7 @@ class FloatFormat:
             return terms
         if (terms != terms[:, :1]).any():
             raise MixfeedError(
-                f"Normalize has {len(self.shift)} means, but the image has {channels} channels. "
-                "Give it one mean and std for each channel, or one for all."
+                f"Normalize has {counted(len(self.shift), 'means')}, but the image has "
+                f"{counted(channels, 'channels')}. Give it one mean and std for each channel, or one for all."
             )
         return terms[:, :1].repeat(channels, axis=1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import MixfeedError, counted
 from mixfeed._decode.picture import Planes
 from mixfeed._sample.drawing import drawn, had_pixels, is_wasteful
 from mixfeed._sample.folding import OpenWindow
@@ -172,7 +172,7 @@ class Pending:
                 values[name] = np.empty((0, length, *values[name].shape[2:]), values[name].dtype)
             lengths = {len(row) for row in values.get(name, ())} if axis else {len(values[name])}
             if lengths - {length}:
-                raise MixfeedError(f"{name!r} has {lengths.pop()} frames, but the clip has {length}.")
+                raise MixfeedError(f"{name!r} has {counted(lengths.pop(), 'frames')}, but the clip has {length}.")
         leader = self.schema.leaders.get("")
         if leader is not None:
             values.setdefault("tracks", np.arange(len(values[leader])))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import MixfeedError, counted
 from mixfeed._core import core
 from mixfeed._decode.encoded import EncodedPicture
 from mixfeed._sample.folding import as_folded_layer, folded
@@ -297,7 +297,7 @@ def _fill_of(layer: Layer, levels: tuple[int, ...], medium: _Medium) -> Sequence
     if len(levels) != medium.channels:
         if len(set(levels)) > 1:
             raise MixfeedError(
-                f"fill has {len(levels)} levels, but the image has {medium.channels} channels. Give it one."
+                f"fill has {len(levels)} levels, but the image has {counted(medium.channels, 'channels')}. Give it one."
             )
         levels = levels[:1]
     return levels if medium.white == 255 else [level * medium.white / 255 for level in levels]

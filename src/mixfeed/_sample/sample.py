@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from mixfeed._base.arguments import check_choice
-from mixfeed._base.errors import MixfeedError, nearest
+from mixfeed._base.errors import MixfeedError, counted, nearest
 from mixfeed._sample.drawing import draw_bitmaps, draw_values, keep_decoded
 from mixfeed._sample.folding import OpenWindow
 from mixfeed._sample.frames import check_middle_stays, pick
@@ -255,7 +255,9 @@ class Sample(Pending):
         """
         if PARAMETER_COUNTS.get(operation) != len(parameters):
             count = PARAMETER_COUNTS[check_choice("operation", operation, OPERATIONS)]
-            raise MixfeedError(f"recolour({operation!r}) takes {count} numbers as further arguments, not {parameters}.")
+            raise MixfeedError(
+                f"recolour({operation!r}) takes {counted(count, 'numbers')} as further arguments, not {parameters}."
+            )
         self.operations.append((OPERATIONS[operation], parameters))
 
     def pick_frames(self, numbers: ArrayLike) -> None:
@@ -264,7 +266,9 @@ class Sample(Pending):
         if chosen.ndim != 1 or not chosen.size or chosen.dtype.kind not in "iu":
             raise MixfeedError(f"pick_frames takes a list of whole numbers, not {numbers!r}.")
         if chosen.min() < 0 or chosen.max() >= self.length:
-            raise MixfeedError(f"pick_frames was given {chosen.tolist()}, but the clip has {self.length} frames.")
+            raise MixfeedError(
+                f"pick_frames was given {chosen.tolist()}, but the clip has {counted(self.length, 'frames')}."
+            )
         check_middle_stays(self, chosen)
         pick(self, chosen)
 
@@ -278,7 +282,9 @@ class Sample(Pending):
         if chosen.dtype == bool and self.schema.is_clip and chosen.shape == (count, self.length):
             self.hide(chosen, "")
         elif chosen.dtype == bool and chosen.shape != (count,):
-            raise MixfeedError(f"keep_objects needs a bool for each of the {count} objects, not {chosen.shape}.")
+            raise MixfeedError(
+                f"keep_objects needs a bool for each of the {counted(count, 'objects')}, not {chosen.shape}."
+            )
         else:
             self.select(np.arange(count)[chosen] if chosen.size else np.arange(0), "")
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import MixfeedError, counted
 from mixfeed._decode.clip import Clip
 from mixfeed._decode.picture import Picture, Planes
 from mixfeed.fields._arrays import as_array, has_rows, is_array, is_raster, is_tensor, plain_tensor, torchvision_type
@@ -187,7 +187,7 @@ def convert_frames(kind: Raster, name: str, value: Any, size: Size, length: int)
     if not isinstance(value, Clip):
         return repeated(kind.convert(name, value, size), length)
     if value.length != length:
-        raise MixfeedError(f"{name!r} has {value.length} frames, but the clip has {length}.")
+        raise MixfeedError(f"{name!r} has {counted(value.length, 'frames')}, but the clip has {length}.")
     return value.map(lambda frame: kind.convert(name, frame, size))
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixfeed._base.arguments import check_int, is_sequence
-from mixfeed._base.errors import MixfeedError, nearest, some
+from mixfeed._base.errors import MixfeedError, counted, nearest, some
 from mixfeed.fields._arrays import as_array, as_numbers
 from mixfeed.fields._boxes import are_fractions
 from mixfeed.fields._kind import Kind, Motion, Points, Size
@@ -102,7 +102,9 @@ class Keypoints(Points):
         count = value.shape[-2]
         mirror = self._mirror or mirror_of(count, None, self.swap)
         if len(mirror.order) != count:
-            raise MixfeedError(f"There are {count} keypoints to an object, but {len(mirror.order)} names for them.")
+            raise MixfeedError(
+                f"There are {count} keypoints to an object, but {counted(len(mirror.order), 'names')} for them."
+            )
         _refuse_doubt(mirror)
         return mirror.order
 

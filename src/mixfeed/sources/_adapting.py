@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -21,6 +22,17 @@ _Column = TypeVar("_Column")
 
 def as_source(name: str, dataset: Any) -> Source:
     """A source itself, a view where that is possible, and else a ``Dataset``. ``name`` is for errors."""
+    if isinstance(dataset, (str, os.PathLike)):
+        raise SourceError(
+            f"Source {name!r} is a path. Open it first, as in mixfeed.sources.ImageFolder({str(dataset)!r}). Or let "
+            "`mixfeed init` tell its format and write a recipe, which mixfeed.from_recipe opens."
+        )
+    data = sys.modules.get("torch.utils.data")
+    if data and isinstance(dataset, data.DataLoader):
+        raise SourceError(
+            f"Source {name!r} is a DataLoader. Pass its .dataset, which the loader then batches. To mix loaders as "
+            "they are, use mixfeed.combine."
+        )
     if not is_map_style(dataset):
         raise SourceError(
             f"Source {name!r} is a {type(dataset).__name__}, but must be one of mixfeed.sources or have __len__ and "

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from mixfeed._base.arguments import Missing, check_choice, check_flag
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import SourceError, counted
 from mixfeed._base.log import track
 from mixfeed._index.classes import LabelSpace, check_classes, numbered_classes
 from mixfeed._index.columns import Columns, RaggedColumn, identity_of, pack_bytes, pack_lists, pack_strings
@@ -146,8 +146,8 @@ def _annotated(images: Images, objects: UsableObjects | None, keep_empty: bool, 
             is_wanted |= np.fromiter(map(bool, per_image), bool)
     if not is_wanted.any():
         raise SourceError(
-            f"none of its {len(is_wanted):,} images has a usable annotation. Pass keep_empty=True to use them."
-            + "".join(f" {count:,} {what}." for what, (count, _) in build_log.notes.items())
+            f"none of its {counted(len(is_wanted), 'images')} has a usable annotation. Pass keep_empty=True to use "
+            "them." + "".join(f" {counted(count, what)}." for what, (count, _) in build_log.notes.items())
         )
     _note_images("images without annotations were left out", ~is_wanted, images, build_log)
     return is_wanted

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mixfeed._base.arguments import ArrayOrPath, Classes
-from mixfeed._base.errors import MixfeedError, SourceError
+from mixfeed._base.errors import MixfeedError, SourceError, counted
 from mixfeed._index.classes import LabelSpace, check_classes, numbered_classes
 from mixfeed._index.index import Index
 from mixfeed._storage import files as storage
@@ -163,7 +163,7 @@ def _checked_labels(given: Any, count: int) -> np.ndarray:
         labels = np.empty(0, object)
     if labels.shape not in ((count,), (count, 1)):
         raise SourceError(
-            f"Arrays needs one label for each of its {count:,} images, but the labels are {labels.shape}. "
+            f"Arrays needs one label for each of its {counted(count, 'images')}, but the labels are {labels.shape}. "
             "For other targets, use a dataset of your own."
         )
     if labels.dtype.kind not in "iub":

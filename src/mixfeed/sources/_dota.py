@@ -13,7 +13,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from mixfeed._base.arguments import Classes, Missing, PathOrUrl, check_flag
-from mixfeed._base.errors import BadFile, SourceError, some
+from mixfeed._base.errors import BadFile, SourceError, counted, some
 from mixfeed._base.text import decode
 from mixfeed._index.classes import check_classes_or_order, doubt_near_twins, doubt_shifted_labels, sorted_classes
 from mixfeed._index.columns import Columns
@@ -142,7 +142,8 @@ class Dota(Annotated):
         unlabelled = sorted(set(images) - set(found))
         if unlabelled and missing == "error":
             build_log.doubt(
-                f"{len(unlabelled):,} of its {len(images):,} images have no text file: {some(unlabelled)}. Give each "
+                f"{counted(len(unlabelled), f'of its {len(images):,} images have')} no text file: {some(unlabelled)}. "
+                "Give each "
                 "one, which may be empty, or pass missing='skip' to leave them out.",
                 missing="skip",
             )

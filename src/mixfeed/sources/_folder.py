@@ -10,7 +10,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from mixfeed._base.arguments import Classes, Missing, PathOrUrl, check_choice, check_flag
-from mixfeed._base.errors import SourceError, some, with_remedy
+from mixfeed._base.errors import SourceError, counted, some, with_remedy
 from mixfeed._index.classes import (
     LabelSpace,
     check_classes,
@@ -135,7 +135,7 @@ class ImageFolder(_Images):
 
         images = self._list_files(is_caption, missing, build_log)
         if not images:
-            hint = "".join(f" {count:,} {what}." for what, (count, _) in build_log.notes.items())
+            hint = "".join(f" {counted(count, what)}." for what, (count, _) in build_log.notes.items())
             raise SourceError(
                 f"it holds no {self._noun}s.{hint} Give the folder that holds them, or their class folders."
             )
@@ -250,7 +250,8 @@ def in_class_folders(images: list[str], missing: Missing, build_log: BuildLog, n
         build_log.note(f"{noun}s outside any class folder were left out", outside[0], len(outside))
     else:
         build_log.doubt(
-            f"{len(outside):,} of its {len(images):,} {noun}s lie outside any class folder: {some(outside)}. Move them "
+            f"{counted(len(outside), f'of its {len(images):,} {noun}s lie')} outside any class folder: "
+            f"{some(outside)}. Move them "
             f"into one, or move the subfolders away; or pass missing='skip' to leave those {noun}s out.",
             **({"missing": "skip"} if len(outside) < len(inside) else {}),
         )

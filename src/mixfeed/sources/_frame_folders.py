@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from isal import isal_zlib
 
-from mixfeed._base.errors import SourceError, some
+from mixfeed._base.errors import SourceError, counted, some
 from mixfeed._index.columns import Columns, RaggedColumn, pack_bytes
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import bare
@@ -60,8 +60,8 @@ def find_videos(place: str, images: Iterable[str], argument: str, template: str,
         clashes += [*_of_two_sequences(keyed)][:1]
     if clashes:
         build_log.doubt(
-            f"{len(clashes):,} folders in {place} hold more than one video's frames, such as {some(clashes, 1)}. Name "
-            f"the frames, as in {argument}='img_{{}}', or move the other images away."
+            f"in {place}, {counted(len(clashes), 'folders hold')} more than one video's frames, such as "
+            f"{some(clashes, 1)}. Name the frames, as in {argument}='img_{{}}', or move the other images away."
         )
     return videos
 

@@ -126,6 +126,11 @@ class Indexed(Source):
     def _indexed_sizes(self) -> np.ndarray | None:
         return self._sizes_in_headers() if self._has_only_videos else self._index.columns.get("sizes")
 
+    def _suspects(self) -> np.ndarray:
+        columns = self._index.columns
+        has_column = "is_unreadable" in columns and len(self) == self._record_count
+        return super()._suspects() | (columns["is_unreadable"] if has_column else False)
+
     def _disk_cache_key(self) -> tuple[Any, str]:
         return self._key, self._index.stamps
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.errors import MixfeedError, SourceError, nearest
+from mixfeed._base.errors import MixfeedError, SourceError, counted, nearest
 from mixfeed._index.classes import LabelSpace, check_classes
 from mixfeed._index.columns import offsets_of
 from mixfeed._index.listing import composed
@@ -82,7 +82,8 @@ class Relabelling(NamedTuple):
             raise SourceError(f"{title} has no class names to map. Give it classes=.")
         if labels is not None and labels.values.max(initial=0) >= len(old_names):
             raise SourceError(
-                f"{title} has the label {labels.values.max()}, but only {len(old_names)} classes. Name them all."
+                f"{title} has the label {labels.values.max()}, but only {counted(len(old_names), 'classes')}. Name "
+                "them all."
             )
         renamed = _check_mapping(mapping, old_names)
         new_names = [renamed.get(composed(str(name)), str(name)) for name in old_names]
@@ -167,7 +168,9 @@ class Relabelling(NamedTuple):
         for name, kind in kinds.items():
             if kind.per_object and values.get(name) is not None:
                 if not has_rows(changed[name]) or len(changed[name]) != len(classes):
-                    raise FieldMistake(f"{name!r} must have an entry for each of the sample's {len(classes)} objects.")
+                    raise FieldMistake(
+                        f"{name!r} must have an entry for each of the sample's {counted(len(classes), 'objects')}."
+                    )
                 changed[name] = kind.select(changed[name], objects)
         return changed
 

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from mixfeed._base.arguments import check_choice
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import SourceError, counted
 from mixfeed._base.log import track
 from mixfeed._index.columns import Columns, offsets_of, pack_bytes
 from mixfeed._index.index import BuildLog
@@ -142,8 +142,8 @@ class UsableObjects:
             return
         if self._bad_objects == "auto":
             self._build_log.doubt(
-                f"{len(rows):,} objects {fault}, such as {self._objects.describe(rows[0])}. Mend them; or pass "
-                "bad_objects='skip_image' to leave their images out, or bad_objects='skip' to take them for "
+                f"{counted(len(rows), f'objects {fault}')}, such as {self._objects.describe(rows[0])}. Mend them; or "
+                "pass bad_objects='skip_image' to leave their images out, or bad_objects='skip' to take them for "
                 "background.",
                 bad_objects="skip_image",
             )
@@ -290,13 +290,13 @@ def _doubt_pixels(written: np.ndarray, sizes: np.ndarray, build_log: BuildLog) -
     are_in_corner = written.max() <= 100 and np.median(sizes.min(axis=1)) >= _LARGE_SIDE
     if _are_many(is_fraction):
         build_log.doubt(
-            f"{is_fraction.sum():,} of its {len(written):,} boxes lie between 0 and 1, but others do not, such as "
-            f"{written[written.max(axis=1).argmax()].tolist()}. Write all in one unit, or pass box_units='fractions' "
-            "or 'pixels'."
+            f"{counted(is_fraction.sum(), f'of its {len(written):,} boxes lie')} between 0 and 1, but others do not, "
+            f"such as {written[written.max(axis=1).argmax()].tolist()}. Write all in one unit, or pass "
+            "box_units='fractions' or 'pixels'."
         )
     elif len(written) >= _ENOUGH_FOR_PERCENT and are_in_corner and has_decimals.any():
         build_log.doubt(
-            f"none of its {len(written):,} boxes has a number over 100, though its images are large. Pass "
+            f"none of its {counted(len(written), 'boxes')} has a number over 100, though its images are large. Pass "
             "box_units='percent' if they are percentages, and else box_units='pixels'.",
             box_units="percent",
         )

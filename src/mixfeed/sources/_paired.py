@@ -11,7 +11,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from mixfeed._base.arguments import Missing, PathOrUrl, check_choice, check_flag, check_int, is_sequence
-from mixfeed._base.errors import SourceError, some
+from mixfeed._base.errors import SourceError, counted, some
 from mixfeed._index.columns import Columns, identity_of, pack_strings
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import bare, list_images
@@ -119,8 +119,10 @@ class Paired(Indexed):
         columns = {}
 
         def measure(pairs: list[tuple[str, str]]) -> str:
-            columns["sizes"], misfits = self._measure(pairs, build_log)
-            return f"{len(misfits):,} pairs are mis-sized: {some(misfits, 3)}. Check scale=." if misfits else ""
+            columns["sizes"], columns["is_unreadable"], misfits = self._measure(pairs, build_log)
+            return (
+                f"{counted(len(misfits), 'pairs are')} mis-sized: {some(misfits, 3)}. Check scale=." if misfits else ""
+            )
 
         pairs = complete(
             matches, sides, listed=bool(listing), missing=missing, advice=advice, build_log=build_log, check=measure
@@ -144,7 +146,7 @@ class Paired(Indexed):
             for row in np.flatnonzero(is_wrong)
         ]
         if misfits:
-            raise SourceError(f"{len(misfits):,} videos are mis-sized: {some(misfits, 3)}. Check scale=.")
+            raise SourceError(f"{counted(len(misfits), 'videos are')} mis-sized: {some(misfits, 3)}. Check scale=.")
         columns = pack_strings("names", names) | frame_columns(inputs, sizes) | pack_frames("targets", targets)
         columns["target sizes"] = target_sizes
         has_only_middles = any(len(video.targets) < len(video.inputs) for video in videos)
@@ -161,8 +163,8 @@ class Paired(Indexed):
         build_log.watch(storage.join(place, "data.mdb"))
         return Side(place, self._databases[place].keys())
 
-    def _measure(self, pairs: list[tuple[str, str]], build_log: BuildLog) -> tuple[np.ndarray, list[str]]:
-        """The inputs' sizes, and what is wrong with each mis-sized pair."""
+    def _measure(self, pairs: list[tuple[str, str]], build_log: BuildLog) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """The inputs' sizes, which pairs cannot be read, and what is wrong with each mis-sized pair."""
         extents = [extent for target, given in pairs for extent in self._pair(given, target)]
         exif = self._interpretation.exif
         sizes = read_sizes(len(extents), lambda row: size_in_header(extents[row], exif)).reshape(-1, 2, 2)
@@ -170,7 +172,8 @@ class Paired(Indexed):
         for row in np.flatnonzero(~readable):
             build_log.note("pairs hold a file that cannot be read", extents[2 * row + bool(sizes[row, 0, 0])])
         wrong = np.flatnonzero(readable & (sizes[:, 1] // self.scale != sizes[:, 0]).any(axis=1))
-        return sizes[:, 0], [f"{extents[2 * row + 1]} {self._misfit(extents[2 * row], *sizes[row])}" for row in wrong]
+        misfits = [f"{extents[2 * row + 1]} {self._misfit(extents[2 * row], *sizes[row])}" for row in wrong]
+        return sizes[:, 0], ~readable, misfits
 
     def _misfit(self, given: object, size: Any, target_size: Any) -> str:
         return f"is {target_size[1]} x {target_size[0]}, not {self.scale} times the {size[1]} x {size[0]} of {given}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mixfeed._base.arguments import Missing
-from mixfeed._base.errors import SourceError, nearest
+from mixfeed._base.errors import SourceError, counted, nearest
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import bare
 from mixfeed._index.matching import Match, Side, complete, fill, strip
@@ -51,7 +51,7 @@ def pair_videos(
             return Match(None, folder, f"{lq.place}/{min(set(wanted) - set(found), default=folder)}")
         if count not in (None, len(frames)):
             if missing != "skip":
-                problem = f"{called} should have {count:,} frames and not {len(frames):,}."
+                problem = f"{called} should have {counted(count, 'frames')} and not {len(frames):,}."
                 raise SourceError(f"{problem} Mend meta_info, or pass missing='skip' to leave such videos out.")
             return Match(None, None, called)
         return Match(video, folder, called)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from mixfeed._base.errors import BadFile, SampleError, SourceError
+from mixfeed._base.errors import BadFile, SampleError, SourceError, counted
 from mixfeed._base.log import track
 from mixfeed._decode.cache import DecodedCache, entry_key
 from mixfeed._decode.encoded import Decoding
@@ -219,11 +219,20 @@ class Readable(abc.ABC):
         return None if is_outdated else self.column(name)
 
     def _wrong_column(self, name: str, entry: str) -> SourceError:
-        return SourceError(f"{self._title}'s column({name!r}) must have {entry} for each of its {len(self):,} samples.")
+        return SourceError(
+            f"{self._title}'s column({name!r}) must have {entry} for each of its {counted(len(self), 'samples')}."
+        )
 
     def _indexed_sizes(self) -> np.ndarray | None:
         """The sizes, if they take no reading."""
         return None
+
+    def _suspects(self) -> np.ndarray:
+        """A bool for each sample: whether an index that is open has failed to read its file."""
+        suspects = np.zeros(len(self), bool)
+        for survey in self._surveys.values() if len(self) == self._record_count else ():
+            suspects |= survey.columns["sizes"][:, 0] == 0 if "sizes" in survey.columns else False
+        return suspects
 
     @cached_property
     def _labels_in_records(self) -> LabelColumn | None:

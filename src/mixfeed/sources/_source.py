@@ -11,7 +11,7 @@ import itertools
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 
@@ -24,9 +24,10 @@ from mixfeed._base.arguments import (
     check_range,
     check_size,
 )
-from mixfeed._base.errors import SourceError, some
+from mixfeed._base.errors import SourceError, counted, some
 from mixfeed._base.log import warn
-from mixfeed._base.text import check_encoding
+from mixfeed._base.mistakes import BY_POSITION, answers_mistakes
+from mixfeed._base.text import check_encoding, html_summary
 from mixfeed._decode.cache import LastDecoded, SharedDecode
 from mixfeed._decode.picture import Interpretation
 from mixfeed._index.archives import ZipDirectory
@@ -46,6 +47,26 @@ from mixfeed.sources._videos import ReadsVideos
 _INHERITED = ("ignore_index", "scale")
 _PER_CLASS = ("category_ids", "colors", "is_thing")
 
+_TRANSFORM = "Transforms go to the loader, as in Loader(source, transform=[...]), or to the source's Part."
+_ANSWERS = {
+    BY_POSITION: f"Name the others. {_TRANSFORM}",
+    "transform": _TRANSFORM,
+    "transforms": _TRANSFORM,
+    "target_transform": (
+        "To rename, merge or drop classes, call source.map_classes({...}). For anything else, put a function of the "
+        "sample in the Loader's transform."
+    ),
+    "annFile": "Write Coco('annotations.json', images='folder'): the annotations come first.",
+    "batch_size": "It goes to the loader, as in Loader(source, global_batch_size=32).",
+}
+_PATHS = "source.record(i) has a sample's file and label without decoding it, and source.labels has all the labels."
+_TORCHVISION_ATTRIBUTES = {
+    "class_to_idx": "Write {name: label for label, name in enumerate(source.classes)}.",
+    "targets": "Write source.labels.",
+    "samples": _PATHS,
+    "imgs": _PATHS,
+}
+
 
 class Storage(TypedDict, total=False):
     """The arguments of ``Source``, which every format passes on."""
@@ -58,6 +79,7 @@ class Storage(TypedDict, total=False):
     value_range: Sequence[float] | None
 
 
+@answers_mistakes
 class Source(ReadsVideos):
     """Samples by number. A subclass gives ``schema``, ``__len__`` and ``record``, and is then as quick as a built-in.
 
@@ -88,6 +110,13 @@ class Source(ReadsVideos):
                 def record(self, index):
                     return {"image": File(f"photos/{index}.jpg"), "label": index % 10}
     """
+
+    _answers: Mapping[str, str] = _ANSWERS
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("mixfeed.sources.") and "__init__" in vars(cls):
+            answers_mistakes(cls, passed_on=Storage.__annotations__)
 
     def __init__(
         self,
@@ -151,7 +180,22 @@ class Source(ReadsVideos):
         return self._load_sample(range(len(self))[operator.index(index)])
 
     def __repr__(self) -> str:
-        return f"<{self._title}, {len(self):,} samples>"
+        return f"<{self._title}, {counted(len(self), 'samples')}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows. No file is read."""
+        facts = {"Fields": ", ".join(getattr(self, "schema", None) or ()), "Classes": some(self.classes, 20)}
+        return html_summary(repr(self), facts | {"To see it": "mixfeed.preview(source)"})
+
+    if not TYPE_CHECKING:  # which would then let any attribute pass
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _TORCHVISION_ATTRIBUTES and not hasattr(type(self), name):
+                raise AttributeError(
+                    f"{type(self).__name__} has no attribute {name!r}. {_TORCHVISION_ATTRIBUTES[name]}"
+                )
+            # Looking again raises the first error, which may have come from inside a property.
+            return getattr(super(), "__getattr__", super().__getattribute__)(name)
 
     @property
     def sizes(self) -> np.ndarray | None:
@@ -231,8 +275,8 @@ class Source(ReadsVideos):
         is_first = first_share(keys, share, check_int("seed", seed), labels)
         if is_first.all() or not is_first.any():
             raise SourceError(
-                f"A share of {share} of the {len(self):,} samples of {self._title} leaves a side empty. Samples that "
-                "have one id or one group stay together."
+                f"A share of {share} of the {counted(len(self), 'samples')} of {self._title} leaves a side empty. "
+                "Samples that have one id or one group stay together."
             )
         first = View(f"{self._title}.split({share:g})[0]", [self], np.flatnonzero(is_first))
         second = View(f"{self._title}.split({share:g})[1]", [self], np.flatnonzero(~is_first))
@@ -498,6 +542,9 @@ class View(Source):
     def _indexed_sizes(self) -> np.ndarray | None:
         return self._of_rows([member._indexed_sizes() for member in self.members])
 
+    def _suspects(self) -> np.ndarray:
+        return np.asarray(self._of_rows([member._suspects() for member in self.members]))
+
     def _of_rows(self, columns: list[Any]) -> np.ndarray | None:
         if any(column is None for column in columns):
             return None
@@ -634,6 +681,9 @@ class Pieces(View):
 
     def _indexed_sizes(self) -> np.ndarray | None:
         return self._cutter.sizes(self.members[0], self.members[0]._indexed_sizes(), np.diff(self._offsets))
+
+    def _suspects(self) -> np.ndarray:
+        return np.repeat(self.members[0]._suspects(), np.diff(self._offsets))
 
     def _for_evaluation(self) -> Pieces:
         whole = self.members[0]._for_evaluation()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import SourceError, counted
 from mixfeed._base.keys import named_key
 from mixfeed._index.listing import composed
 from mixfeed._plan.factors import Labels
@@ -33,7 +33,7 @@ def check_rows(indices: Any, length: int) -> np.ndarray:
     if rows.ndim != 1 or rows.dtype.kind not in "iu":
         raise SourceError(f"indices must be whole numbers, or {length:,} bools, not {rows.shape} of {rows.dtype}.")
     for outside in rows[(rows < -length) | (rows >= length)][:1]:
-        raise SourceError(f"indices holds {outside}, but the source has {length:,} samples.")
+        raise SourceError(f"indices holds {outside}, but the source has {counted(length, 'samples')}.")
     return rows.astype(np.int64) % length
 
 
@@ -43,7 +43,10 @@ def check_groups(groups: Any, length: int) -> list[Any]:
         raise SourceError(f"groups must be a list with a key for each sample, not a {type(groups).__name__}.")
     keys = [key.tolist() if hasattr(key, "tolist") else key for key in groups]  # NumPy's and torch's print otherwise
     if len(keys) != length:
-        raise SourceError(f"groups has {len(keys):,} keys, but the source has {length:,} samples. Give one for each.")
+        raise SourceError(
+            f"groups has {counted(len(keys), 'keys')}, but the source has {counted(length, 'samples')}. Give one for "
+            "each."
+        )
     for row, key in enumerate(keys):
         if key is None or key != key:
             raise SourceError(f"groups has no key for sample {row}. Give each sample one, such as its own id.")

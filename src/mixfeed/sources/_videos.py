@@ -86,6 +86,13 @@ class ReadsVideos(Readable):
         extents = self._video_extents()
         return None if extents is None else np.maximum(extents[:, 0], 1)
 
+    def _suspects(self) -> np.ndarray:
+        index = self._video_index()
+        if index is None or len(self) != self._record_count:
+            return super()._suspects()
+        is_bad = (np.diff(index.columns["entries.offsets"]) > 0) & (index.columns["extents"][:, 0] == 0)
+        return super()._suspects() | is_bad.reshape(len(self), -1).any(axis=1)
+
     def _length_column(self) -> np.ndarray | None:
         self._video_index()  # so that a user's records know their lengths
         return super()._length_column()

@@ -3,6 +3,8 @@
 A torchvision transform, an Albumentations pipeline or a function of the sample can stand anywhere among them.
 """
 
+import typing as _typing
+
 from mixfeed._sample.sample import Sample
 from mixfeed.transforms._colour import (
     ColorJitter,
@@ -92,3 +94,15 @@ __all__ = [
     "UniformFrames",
     "Views",
 ]
+
+_TENSORS = "Leave it out: images come as uint8 tensors. ToFloat makes them floats from 0 to 1, as Normalize does first."
+_answers = {
+    "Compose": "Write a plain list, as in transform=[Resize(256), CenterCrop(224)].",
+    **dict.fromkeys(("ToTensor", "PILToTensor", "ToImage", "ToDtype", "ConvertImageDtype"), _TENSORS),
+}
+
+if not _typing.TYPE_CHECKING:  # which would then let any name pass
+
+    def __getattr__(name: str) -> _typing.NoReturn:
+        answer = _answers.get(name, "A torchvision transform can stand in the list as it is.")
+        raise AttributeError(f"mixfeed.transforms has no {name}. {answer}")

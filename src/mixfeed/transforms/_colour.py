@@ -16,7 +16,7 @@ from mixfeed._base.arguments import (
     check_size,
     is_sequence,
 )
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import MixfeedError, counted
 from mixfeed._sample.joining import editable_images
 from mixfeed._sample.layers import Edited, Erase, scaled_region, working_dtype
 from mixfeed._sample.sample import Sample
@@ -304,7 +304,8 @@ class RandomErasing(Transform):
             return noise.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         if len(self._values) not in (1, image.channels):
             raise MixfeedError(
-                f"RandomErasing has {len(self._values)} values, but the image {image.channels} channels."
+                f"RandomErasing has {counted(len(self._values), 'values')}, but the image "
+                f"{counted(image.channels, 'channels')}."
             )
         values = np.reshape(self._values, (-1, 1, 1))
         if dtype.kind != "f" and (values.astype(np.int64).astype(dtype) != values).any():

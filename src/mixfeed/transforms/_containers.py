@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from mixfeed._base.arguments import TransformLists, Transforms, check_int, check_number, check_probability, is_sequence
-from mixfeed._base.errors import MixfeedError
+from mixfeed._base.errors import MixfeedError, counted
+from mixfeed._base.mistakes import BY_POSITION, answers_mistakes
 from mixfeed._sample.drawing import keep_decoded
 from mixfeed._sample.sample import Sample
 from mixfeed._sample.views import as_view, put_views
@@ -76,7 +77,9 @@ class RandomChoice(Container):
         self.transforms = transforms
         weights = [1.0] * len(transforms) if p is None else p
         if not is_sequence(weights) or len(weights) != len(transforms) or not any(weights):
-            raise MixfeedError(f"p must hold a weight for each of the {len(transforms)} transforms, not {p!r}.")
+            raise MixfeedError(
+                f"p must hold a weight for each of the {counted(len(transforms), 'transforms')}, not {p!r}."
+            )
         self.p = [check_number("Each weight in p", weight, least=0) for weight in weights]
 
     def run(self, sample: Sample, draw: Draw) -> Any:
@@ -115,6 +118,7 @@ class PerStep(Container):
         return self._chains[0].run(sample, draw.shared(self._purpose, self.every))
 
 
+@answers_mistakes
 class Views(Container):
     """Several augmented views from one decode: a list of transforms for each.
 
@@ -129,6 +133,8 @@ class Views(Container):
     Example:
         ``[Views([[RandomResizedCrop(224)]] * 2 + [[RandomResizedCrop(96)]] * 8), Normalize()]``
     """
+
+    _answers: ClassVar = {BY_POSITION: "Put the views in one list: Views([a, b])."}
 
     def __init__(self, views: TransformLists) -> None:
         if not isinstance(views, (list, tuple)) or not views:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sized
 from typing import Any
 
-from mixfeed._base.errors import MixfeedError, StateError
+from mixfeed._base.errors import MixfeedError, StateError, counted
 
 
 class Hooks:
@@ -80,8 +80,8 @@ def _check_lengths(loaders: list[Sized]) -> None:
 def _load(loaders: list[Any], states: list[Any]) -> None:
     if len(loaders) != len(states):
         raise StateError(
-            f"The checkpoint has the states of {len(states)} training loaders, but there are now {len(loaders)}. Give "
-            "fit the loaders that it had."
+            f"The checkpoint has the states of {counted(len(states), 'training loaders')}, but there are now "
+            f"{len(loaders)}. Give fit the loaders that it had."
         )
     for loader, state in zip(loaders, states):
         if _is_ours(loader):

@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset
 
 from mixfeed import Loader, Part
 from mixfeed._base.arguments import check_int
+from mixfeed._base.errors import counted
 from mixfeed._base.log import warn
 from mixfeed._batch.failures import Refused
 from mixfeed._index.columns import RaggedColumn, pack_bytes
@@ -230,7 +231,7 @@ class RecordBuckets:
         if self.sources.min() < 0:
             raise OptionError(f"dataset_source must be a number from 0 up, not {self.sources.min()}.")
         if unsized:
-            warn(f"{unsized} records lack a width or height, so they are grouped with portrait images.")
+            warn(f"{counted(unsized, 'records lack a width or height, so they are')} grouped with portrait images.")
 
 
 class BucketedIndices:

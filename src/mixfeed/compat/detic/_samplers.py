@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import Sampler
 
 from mixfeed._base.arguments import check_flag, check_int, check_number
+from mixfeed._base.errors import counted
 from mixfeed._base.keys import named_key
 from mixfeed._base.log import warn
 from mixfeed._loader.ranks import Ranks
@@ -162,8 +163,8 @@ class MultiDatasetSampler(SubsetSampler):
         self.sizes: list[int] = np.bincount(sources).tolist()
         if len(dataset_ratio) != len(self.sizes):
             raise OptionError(
-                f"dataset_ratio has {len(dataset_ratio)} entries, but the records' dataset_source shows "
-                f"{len(self.sizes)} datasets. Give one ratio for each."
+                f"dataset_ratio has {counted(len(dataset_ratio), 'entries')}, but the records' dataset_source shows "
+                f"{counted(len(self.sizes), 'datasets')}. Give one ratio for each."
             )
         ratios = [check_number("Each of dataset_ratio", ratio, least=0) for ratio in dataset_ratio]
         if not any(ratios):

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from mixfeed._base import text as _text
-from mixfeed._base.errors import SourceError, with_remedy
+from mixfeed._base.errors import SourceError, counted, with_remedy
 from mixfeed._index.index import BuildLog
 from mixfeed._index.lists import read_annotations
 from mixfeed._index.matching import Finder
@@ -256,9 +256,10 @@ class Tables:
         bare = np.setdiff1d(np.arange(len(self.images)), self.image_rows)
         if bare.size:
             self.build_log.doubt(
-                f"{len(strays):,} annotations are of images that it does not list, such as {self.describe(strays[0])}, "
-                f"while {len(bare):,} images have none, such as image {self.images[bare[0]].id!r}. Correct the "
-                "`image_id`s; or, if those images are empty, pass missing='skip'."
+                f"{counted(len(strays), 'annotations are')} of images that it does not list, such as "
+                f"{self.describe(strays[0])}, while {counted(len(bare), 'images have')} none, such as image "
+                f"{self.images[bare[0]].id!r}. Correct the `image_id`s; or, if those images are empty, pass "
+                "missing='skip'."
             )
 
     def _check_references(self) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from mixfeed._base.arguments import Classes, Missing, PathOrUrl, check_choice, check_flag, check_int
-from mixfeed._base.errors import BadFile, SourceError, with_remedy
+from mixfeed._base.errors import BadFile, SourceError, counted, with_remedy
 from mixfeed._base.log import track
 from mixfeed._index.classes import doubt_shifted_labels
 from mixfeed._index.columns import Columns
@@ -335,8 +335,8 @@ def _without_crowds(tables: Tables, rows: np.ndarray, crowds: str) -> np.ndarray
     if crowds == "auto" and _may_be_targets(tables, rows[is_crowd], len(rows)):
         share = "all" if is_crowd.all() else f"{is_crowd.sum():,} of"
         error = SourceError(
-            f"{share} its {len(rows):,} objects have iscrowd=1, and crowds are not targets. Some tools, "
-            "such as CVAT, mark every run-length mask so. Pass crowds='keep' to train on them, or crowds='skip'."
+            f"{share} its {counted(len(rows), 'objects have')} iscrowd=1, and crowds are not targets. Some tools, such "
+            "as CVAT, mark every run-length mask so. Pass crowds='keep' to train on them, or crowds='skip'."
         )
         raise with_remedy(error, crowds="keep")
     tables.note("crowd regions were left out", rows[is_crowd])

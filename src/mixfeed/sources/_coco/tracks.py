@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import SourceError, counted
 
 _Entry = dict[str, msgspec.Raw]
 """Outlines are most of a file, so values are copied as the text that they are."""
@@ -70,8 +70,8 @@ def _appearances(track: _Entry, id: Any, video_id: str, length: int | None) -> I
     for key, name in _PER_FRAME.items():
         if name in lists and len(lists[name]) != length:
             raise SourceError(
-                f"annotation {id!r} has {len(lists[name]):,} `{key}`, but video {video_id} has {length:,} frames. "
-                "Give one for each frame, with null where the object is absent."
+                f"annotation {id!r} has {len(lists[name]):,} `{key}`, but video {video_id} has "
+                f"{counted(length, 'frames')}. Give one for each frame, with null where the object is absent."
             )
     shared = {key: value for key, value in track.items() if key not in _PER_FRAME} | {"instance_id": id}
     for place in range(length):

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from mixfeed._base.arguments import Missing
-from mixfeed._base.errors import SourceError, some, with_remedy
+from mixfeed._base.errors import SourceError, counted, some, with_remedy
 from mixfeed._base.log import track
 from mixfeed._decode.video import VIDEO_ENDINGS
 from mixfeed._index.classes import doubt_shifted_labels
@@ -176,7 +176,7 @@ class Builder:
         wrong = np.flatnonzero((stated > 0).all(axis=1) & sizes.all(axis=1) & (stated != sizes).any(axis=1))
         for row in wrong[:1].tolist():
             raise SourceError(
-                f"{len(wrong):,} images do not have the size that their boxes were drawn on: "
+                f"{counted(len(wrong), 'images do not have the size that their boxes')} were drawn on: "
                 f"{RaggedColumn(columns, 'names').string(row)} is {sizes[row, 1]} x {sizes[row, 0]}, not "
                 f"{stated[row, 1]:g} x {stated[row, 0]:g}. Use the original images, or scale the boxes; if it is only "
                 "turned, pass exif=False."
@@ -192,8 +192,8 @@ class Builder:
         if len(rows):
             first = RaggedColumn(columns, "names").string(int(rows.min()))
             self._build_log.doubt(
-                f"{len(rows):,} rows give an image another label than an earlier row does (first: {first}). For "
-                "tags, put an image's labels in one cell. To keep each row as a sample, pass repeats='keep'."
+                f"{counted(len(rows), 'rows give')} an image another label than an earlier row does (first: {first}). "
+                "For tags, put an image's labels in one cell. To keep each row as a sample, pass repeats='keep'."
             )
 
     def _note_unread(self) -> dict[str, Any]:

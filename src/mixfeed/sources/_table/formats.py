@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import SourceError, counted
 from mixfeed._base.text import lines_of
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import has_picture_ending
@@ -121,8 +121,8 @@ class Delimited(Sheet):
                     continue
                 if len(cells) > width and any(map(str.strip, cells[width:])):
                     raise SourceError(
-                        f"line {above + reader.line_num} of {self.name} has {len(cells)} cells, but its header has "
-                        f"{width}. Put quotes around a cell that holds {self._header.separator!r}."
+                        f"line {above + reader.line_num} of {self.name} has {counted(len(cells), 'cells')}, but its "
+                        f"header has {width}. Put quotes around a cell that holds {self._header.separator!r}."
                     )
                 yield above + reader.line_num, cells + [""] * (width - len(cells))
         except csv.Error as error:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixfeed._base.errors import SourceError, nearest
+from mixfeed._base.errors import SourceError, counted, nearest
 from mixfeed._index.classes import LabelSpace, classes_argument, doubt_near_twins, numbered_classes, whole_labels
 from mixfeed._index.columns import Columns, offsets_of
 from mixfeed._index.index import BuildLog
@@ -410,7 +410,7 @@ class TableObjects:
         kept = self._without_crowds(crowds, build_log)
         if bad_objects == "auto" and len(malformed := kept[is_malformed[kept]]):
             build_log.doubt(
-                f"{len(malformed):,} objects have a box that is not four numbers, such as one of sample "
+                f"{counted(len(malformed), 'objects have')} a box that is not four numbers, such as one of sample "
                 f"{images[malformed[0]]}. Mend them, or pass bad_objects='skip' to take them for background."
             )
         objects = Objects(
@@ -430,7 +430,7 @@ class TableObjects:
         are_many = count > max(_FEW_CROWDS, _MOST_CROWDS * len(is_crowd)) or 0 < count == len(is_crowd)
         if crowds == "auto" and are_many:
             build_log.doubt(
-                f"{count:,} of its {len(is_crowd):,} objects have iscrowd, and crowds are not targets. Pass "
+                f"{counted(count, f'of its {len(is_crowd):,} objects have')} iscrowd, and crowds are not targets. Pass "
                 "crowds='keep' to train on them, or crowds='skip'.",
                 crowds="keep",
             )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from mixfeed._base.errors import BadFile, SourceError, some
+from mixfeed._base.errors import BadFile, SourceError, counted, some
 from mixfeed._index.classes import LabelSpace, numbered_classes
 from mixfeed._index.index import BuildLog
 from mixfeed._storage import files as storage
@@ -134,8 +134,8 @@ def with_json(shards: Sequence[str], contents: list[Samples], missing: str, buil
         build_log.earlier_readings.add('objects="none"')
     else:
         build_log.doubt(
-            f"{len(bare):,} images have no JSON member to list their objects: {some(bare)}. Pass missing='skip' to "
-            f"leave them out, or {_AS_JSON}."
+            f"{counted(len(bare), 'images have no JSON member to list their objects')}: {some(bare)}. Pass "
+            f"missing='skip' to leave them out, or {_AS_JSON}."
         )
     return [samples.only(has) for samples, has in zip(contents, has_json)]
 

@@ -11,7 +11,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from mixfeed._base.arguments import ByNumber, Classes, FieldKinds, Missing, PathsOrUrls, check_choice, check_int
-from mixfeed._base.errors import SourceError, some
+from mixfeed._base.errors import SourceError, counted, some
 from mixfeed._base.log import track
 from mixfeed._index import shards as _shards
 from mixfeed._index.classes import (
@@ -94,6 +94,13 @@ class Tar(Indexed):
     Example:
         ``Tar("s3://bucket/imagenet/train-{0000..1023}.tar")``
     """
+
+    _answers = dict(Indexed._answers) | {
+        "masks": (
+            "For the masks that JSON members list, write objects='masks'. For a member that is a mask, name it in mask."
+        ),
+        "boxes": "Write objects='boxes'.",
+    }
 
     def __init__(
         self,
@@ -291,7 +298,7 @@ def _doubt_losses(contents: list[Samples], missing: Missing, build_log: BuildLog
             build_log.note(f"{what}, and were left out", names[0], len(names))
         elif names:
             build_log.doubt(
-                f"{len(names):,} {what}: {some(names)}. {advice}, or pass missing='skip' to leave them out."
+                f"{counted(len(names), what)}: {some(names)}. {advice}, or pass missing='skip' to leave them out."
             )
 
 

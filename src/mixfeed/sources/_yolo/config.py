@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from mixfeed._base.errors import SourceError, some
+from mixfeed._base.errors import SourceError, counted, some
 from mixfeed._index.classes import MOST_NAMED_CLASSES
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import TEST, TRAIN, VALIDATION, ending, stem, subfolders
@@ -224,7 +224,9 @@ def _add_names(config: Config, content: dict[str, Any], folder: str, build_log: 
             raise ValueError("classes must be numbered from 0")
         names = [by_number.get(label, "") for label in range(max(by_number) + 1)]
     elif config.class_count not in (None, len(names)):  # a mapping's gaps may count either way
-        raise ValueError(f"nc is {config.class_count}, but there are {len(names)} names")
+        raise ValueError(
+            f"nc is {config.class_count}, but there {'is' if len(names) == 1 else 'are'} {counted(len(names), 'names')}"
+        )
     if not all(isinstance(name, str) for name in names):
         raise ValueError("each name must be text")
     config.names = names
@@ -326,7 +328,8 @@ def agreed_names(files: list[str], used: Collection[int], count: int | None, bui
             )
     if count not in (None, len(lists[longest])):
         raise SourceError(
-            f"it states {count} classes, but {longest} names {len(lists[longest])}. Correct either, or pass names=."
+            f"it states {counted(count, 'classes')}, but {longest} names {len(lists[longest])}. Correct either, or "
+            "pass names=."
         )
     return lists[longest]
 

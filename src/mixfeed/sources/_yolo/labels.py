@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import SourceError, counted
 from mixfeed._base.text import decode
 from mixfeed._index.index import BuildLog
 from mixfeed._index.lists import meaningful_lines
@@ -71,7 +71,7 @@ class Lines:
 
     def check_classes(self, count: int) -> None:
         is_beyond = self._numbers[self._starts] >= count
-        self._refuse(is_beyond, f"has a class that is not among the {count} names, which count from 0")
+        self._refuse(is_beyond, f"has a class that is not among the {counted(count, 'names')}, which count from 0")
 
     def objects(self, wanted: Wanted) -> Objects:
         if wanted.oriented:

@@ -13,7 +13,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from mixfeed._base.arguments import Classes, Missing, PathOrUrl, check_flag
-from mixfeed._base.errors import SourceError
+from mixfeed._base.errors import SourceError, counted
 from mixfeed._index.columns import Columns
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import bare, ending, has_image_ending, images_among, list_files
@@ -150,9 +150,9 @@ class Split:
         with_objects = [name for name, data in zip(names, contents) if _LABEL_LINE.search(data.replace(b"\0", b""))]
         if with_objects:
             self._build_log.doubt(
-                f"{len(with_objects):,} label files have no image, such as {with_objects[0]}, while "
-                f"{len(unlabelled):,} images have no label file, such as {unlabelled[0]}. Name each as its image is "
-                "named; or, if those images are backgrounds, pass missing='skip'."
+                f"{counted(len(with_objects), 'label files have')} no image, such as {with_objects[0]}, while "
+                f"{counted(len(unlabelled), 'images have')} no label file, such as {unlabelled[0]}. Name each as its "
+                "image is named; or, if those images are backgrounds, pass missing='skip'."
             )
 
 
@@ -268,8 +268,8 @@ class Yolo(Annotated):
             raise SourceError("its split has no images. Check its list, or its folder of labels.")
         if not labels and self._split != "test":
             raise SourceError(
-                f"none of its {len(pairs):,} images has a label file. That of images/a.jpg is labels/a.txt, or "
-                "images/a.txt. If the images lie elsewhere, give the labels' folder, and set images=."
+                f"none of its {counted(len(pairs), 'images')} has a label file. That of images/a.jpg is labels/a.txt, "
+                "or images/a.txt. If the images lie elsewhere, give the labels' folder, and set images=."
             )
         unlabelled = [pair.image for pair in pairs if pair.label is None]
         fate = "are backgrounds" if choices.keep_empty else "count as empty"
