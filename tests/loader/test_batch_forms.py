@@ -97,7 +97,7 @@ def test_buckets_give_each_batch_one_size_and_a_rare_one_is_warned_of(photos, ca
     sizes = [batch["size"].unique(dim=0).tolist() for batch in take(loader, 16)]
     assert sorted(set(map(str, sizes))) == ["[[12, 20]]", "[[16, 16]]", "[[20, 12]]"] and not caplog.records
     mf.Loader(source, global_batch_size=8, group_by_aspect=[0.55])
-    assert "only 1 image(s) with a width / height from 0 to 0.55" in caplog.text
+    assert "only 1 image with a width / height from 0 to 0.55" in caplog.text
 
 
 def test_a_recipe_takes_schedules_buckets_and_output(photos, tmp_path):

@@ -43,4 +43,4 @@ def as_batch(sample: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_one_clip(fields: Mapping[str, Any]) -> bool:
-    return "source" not in fields and np.ndim(fields.get("frames")) == 1
+    return "source" not in fields and np.ndim(fields.get("frames", 0)) == 1

@@ -173,7 +173,7 @@ class Paired(Indexed):
             build_log.note("pairs hold a file that cannot be read", extents[2 * row + bool(sizes[row, 0, 0])])
         wrong = np.flatnonzero(readable & (sizes[:, 1] // self.scale != sizes[:, 0]).any(axis=1))
         misfits = [f"{extents[2 * row + 1]} {self._misfit(extents[2 * row], *sizes[row])}" for row in wrong]
-        return sizes[:, 0], ~readable, misfits
+        return sizes[:, 0], np.logical_not(readable), misfits
 
     def _misfit(self, given: object, size: Any, target_size: Any) -> str:
         return f"is {target_size[1]} x {target_size[0]}, not {self.scale} times the {size[1]} x {size[0]} of {given}"
