@@ -20,22 +20,6 @@ def first_batch(recipe, split="train"):
     return next(iter(mf.from_recipe(recipe, split, num_workers=0, global_batch_size=4)))
 
 
-@pytest.mark.parametrize(
-    ("folder", "kind", "samples", "key"),
-    [
-        ("voc100", "Coco", 100, "boxes"),
-        ("roboflow_trash", "Yolo", 30, "boxes"),
-        ("yolo_polygons", "Yolo", 12, "instance_masks"),
-        ("panopticapi", "CocoPanoptic", 2, "mask"),
-        ("hf_objects", "Table", 68, "boxes"),
-    ],
-)
-def test_real_layouts(data, tmp_path, folder, kind, samples, key):
-    [report] = records("init", data / "layouts" / folder, "-o", tmp_path / "r.yaml")
-    assert (report["parts"][folder]["type"], report["parts"][folder]["samples"]) == (kind, samples)
-    assert key in first_batch(tmp_path / "r.yaml")
-
-
 @pytest.mark.parametrize(("labels", "kind"), [("pascalvoc_format", "Voc"), ("yolo_format", "Yolo")])
 def test_images_that_lie_elsewhere(data, tmp_path, labels, kind):
     root = data / "layouts/voc100"

@@ -94,6 +94,8 @@ _Error = TypeVar("_Error", bound=MixfeedError)
 def with_remedy(error: _Error, **arguments: Any) -> _Error:
     """Record the arguments that the message advises, so that a program can follow the advice without reading it.
 
+    The value None stands for one that only the user knows.
+
     Example:
         ``raise with_remedy(SourceError("... or pass missing='skip'."), missing="skip")``
     """

@@ -60,16 +60,21 @@ def init(
     val: Annotated[
         float | None, Option(metavar="SHARE", help="Hold out this share for validation, such as 0.1.")
     ] = None,
+    readings: Annotated[
+        list[str] | None,
+        Option("--as", metavar="READING", help="Which to take where several fit, as init lists them. Repeatable."),
+    ] = None,
     json: _Json = False,
 ) -> None:
     """Recognise datasets, and write a working recipe that mixes them.
 
-    It knows class folders, lists, tables, COCO, YOLO, VOC, masks, Cityscapes, HR and LR folders, and tar shards.
+    It knows class folders of images, videos or frames; lists, tables and tar shards; COCO, YOLO, VOC and DOTA; masks
+    and Cityscapes; and HR and LR folders. Where several fit, it lists them.
     """
     with reporting(json) as output:
-        from mixfeed._cli.init import run
+        from mixfeed._cli.init import Request, run
 
-        run(output, paths, out, force, images, val)
+        run(output, Request(paths, out, force, images, val, readings or []))
 
 
 @app.command()

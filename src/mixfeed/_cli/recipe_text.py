@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from mixfeed._base.text import printable
 from mixfeed._cli.layouts.tree import Guess, Node
 from mixfeed._recipe.file import parse_yaml
 from mixfeed._recipe.recipe import VERSION
@@ -21,6 +22,8 @@ class Dataset(NamedTuple):
     train: Guess
     val: Guess | None = None
     val_split: str | None = None
+    side: str = ""
+    """Why its pictures must not be mirrored."""
 
 
 class _Defaults(NamedTuple):
@@ -29,6 +32,7 @@ class _Defaults(NamedTuple):
     batch_size: int
     train: list[str]
     val: list[str]
+    val_batch_size: int | None = None
     hints: tuple[str, ...] = ()
 
 
@@ -48,7 +52,7 @@ _DEFAULTS = {
             "Normalize",
         ],
         ["Resize: {size: 480, max_size: 640}", "Normalize"],
-        ("# repeat_threshold: 1e-3  # repeats the images of classes that are rarer than this",),
+        hints=("# repeat_threshold: 1e-3  # repeats the images of classes that are rarer than this",),
     ),
     "segmentation": _Defaults(
         16,
@@ -61,8 +65,49 @@ _DEFAULTS = {
         ["Normalize"],
     ),
     "restoration": _Defaults(16, ["RandomCrop: {size: 96}  # of the target", "RandomDihedral", "ToFloat"], ["ToFloat"]),
+    # Aerial scenes are too large to shrink, and have no up or down.
+    "aerial detection": _Defaults(4, ["RandomDihedral", "RandomCrop: {size: 1024}", "Normalize"], ["Normalize"], 1),
+    "video classification": _Defaults(
+        8,
+        ["RandomFrames: {count: 8, stride: 4}", "RandomResizedCrop: {size: 224}", "RandomHorizontalFlip", "Normalize"],
+        ["UniformFrames: 8", "Resize: 256", "CenterCrop: 224", "Normalize"],
+    ),
+    "video detection": _Defaults(
+        8,
+        [
+            "RandomFrames: {count: 2, within: 5}",
+            "RandomHorizontalFlip",
+            "RandomShortestSize: {min_size: [360, 480], max_size: 768}",
+            "Normalize",
+        ],
+        ["Resize: {size: 480, max_size: 768}", "Normalize"],
+        1,
+    ),
+    "video segmentation": _Defaults(
+        8,
+        [
+            "RandomFrames: {count: 4}",
+            "RandomHorizontalFlip",
+            "RandomResizedCrop: {size: 480, scale: [0.4, 1]}",
+            "Normalize",
+        ],
+        ["Normalize"],
+        1,
+    ),
+    "video restoration": _Defaults(
+        8,
+        ["RandomFrames: {count: 7}", "RandomCrop: {size: 96}  # of the target", "RandomDihedral", "ToFloat"],
+        ["ToFloat"],
+        1,
+    ),
 }
+_MIRRORS = ("RandomHorizontalFlip", "RandomDihedral")
 _REASONS = {
+    "clips": "each folder of frames is a sample",
+    "oriented": "the lines hold the four corners of turned boxes",
+    "box_format": "the boxes fit their images only so",
+    "box_units": "no box has a number over 100",
+    "bad_objects": "some objects are malformed: `mixfeed check` counts them",
     "missing": "some files are absent or unpaired: `mixfeed check` counts them",
     "crowds": "many objects in the file are marked as crowds",
     "reduce_zero_label": "0 means unlabelled",
@@ -88,6 +133,10 @@ def recipe_text(datasets: list[Dataset], folder: str, separate_labels: bool) -> 
     validation_splits = []
     for number, dataset in enumerate(datasets, 1):
         defaults = _DEFAULTS[dataset.task]
+        batch_size = defaults.batch_size
+        if len(datasets) == 1:  # in a mix, a part with smaller batches would take more of the steps
+            batch_size = min(batch_size, 2 ** (dataset.samples.bit_length() - 1))  # so that none repeats a sample
+        chain = [step for step in defaults.train if not (dataset.side and step in _MIRRORS)]
         train = _source_lines(dataset.train, folder)
         if dataset.val and dataset.val_split:
             val = _source_lines(dataset.val, folder)
@@ -95,14 +144,17 @@ def recipe_text(datasets: list[Dataset], folder: str, separate_labels: bool) -> 
                 train["classes"] = train["classes"].replace(": ", f": &classes{number} ", 1)
                 val["classes"] = f"classes: *classes{number}  # as in training"
             heading = f"{_flow(dataset.val_split)}:  # each sample of {dataset.name} once"
-            validation_splits.append(_block(heading, val, [f"global_batch_size: {defaults.batch_size}"], defaults.val))
+            settings = [f"global_batch_size: {defaults.val_batch_size or defaults.batch_size}"]
+            validation_splits.append(_block(heading, val, settings, defaults.val))
         heading = f"{_flow(dataset.name)}:  # {dataset.description}, {dataset.samples:,} samples"
         settings = [
             "weight: 1  # its share of the samples, relative to the other parts' weights",
-            f"global_batch_size: {defaults.batch_size}  # summed over all GPUs",
+            f"global_batch_size: {batch_size}  # summed over all GPUs",
             *defaults.hints,
         ]
-        parts.append(textwrap.indent(_block(heading, train, settings, defaults.train), "    "))
+        if dataset.side:
+            settings.append(f"# Nothing is mirrored, since {printable(dataset.side)}.")
+        parts.append(textwrap.indent(_block(heading, train, settings, chain), "    "))
     return _HEAD + _SEPARATE_LABELS * separate_labels + "  parts:\n" + "".join(parts) + "".join(validation_splits)
 
 
@@ -111,7 +163,7 @@ def _source_lines(source: Guess, folder: str) -> dict[str, str]:
     for key, value in source.items():
         comment = f"  # {_REASONS[key]}" if key in _REASONS else ""
         lines[key] = f"{key}: {_flow(value, folder)}{comment}"
-    if source["type"] == "Coco":
+    if source["type"] == "Coco" and "masks" not in source:
         lines["masks"] = "# masks: true  # adds instance_masks"
     return lines
 

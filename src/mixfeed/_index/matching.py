@@ -170,10 +170,11 @@ class Absences:
         shown = ", ".join(self.first)
         shown += f" and {self.count - _ABSENT_SHOWN:,} more" if self.count > _ABSENT_SHOWN else ""
         if not found:
-            raise SourceError(
+            error = SourceError(
                 f"none of its {counted(self.count, 'images')} is in {self._root}: {shown}. Set {self._option}= to "
                 "their folder, or fetch them if they are missing."
             )
+            raise with_remedy(error, **{self._option: None})
         if missing == "error":
             error = SourceError(
                 f"{counted(self.count, f'of its {self.count + found:,} images are')} not in {self._root}: {shown}. "

@@ -98,6 +98,11 @@ class Keypoints(Points):
     def can_collate(self, other: Kind) -> bool:
         return isinstance(other, Keypoints)
 
+    @property
+    def _can_mirror(self) -> bool:
+        """Whether it is known which points change places."""
+        return not self._mirror.doubt if self._mirror else self.swap is not None
+
     def _mirror_order(self, value: np.ndarray, fields: Mapping[str, Any]) -> np.ndarray:
         count = value.shape[-2]
         mirror = self._mirror or mirror_of(count, None, self.swap)
@@ -140,6 +145,10 @@ class ClassKeypoints(Keypoints):
         if self._mirror is None and not all(np.array_equal(first.order, own.order) for first, own in kept):
             raise MixfeedError("map_classes merges classes whose keypoints pair up differently. Keep them apart.")
         return self.replace(_mirrors=[by_label.get(label, self._mirrors[0]) for label in range(count)])
+
+    @property
+    def _can_mirror(self) -> bool:
+        return not (self._mirror and self._mirror.doubt)
 
     def _swap_for(self, names: Sequence[str] | None) -> list[Any] | None:
         return None if self.swap is None else [pair for pair in self.swap if _has(names or (), pair)]

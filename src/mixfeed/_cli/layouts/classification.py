@@ -1,76 +1,84 @@
-"""Class folders, lists and tar shards."""
+"""Class folders of images, videos or frames; and tar shards."""
 
 from __future__ import annotations
 
-import re
+import itertools
+from collections.abc import Iterator
 
-from mixfeed._cli.layouts import foreign
-from mixfeed._cli.layouts.tree import Guess, Layout, Node, by_split, named, pattern_for
-from mixfeed._index.classes import in_order_of_numbers
-from mixfeed._index.listing import bare
+from mixfeed._cli.layouts import foreign, pictures
+from mixfeed._cli.layouts.tree import Guess, Node, Reading, named, pattern_for
+from mixfeed._index.listing import bare, split_in
 
 _CAPTION_ENDINGS = ("txt", "caption")
-_LIST_LINE = re.compile(r"(?im)^.*\.(jpe?g|png|bmp|webp|tiff?)[\"']?[\s,;]+\d+\s*$")
+_MOST_FOLDERS_THAT_PAIR = 4
+_NO_CLASSES = r"(?<![a-z])(depths?|disparity|normals|flow|thermal|infrared|masks|labels|annotations)(?![a-z])"
 
 
-def from_file(file: Node) -> Layout:
-    if ".tar" in file.name.lower() or file.ending == "tgz":
-        return Layout("a tar shard", "classification", [{"type": "Tar", "shards": file}])
-    return Layout("a list of images", "classification", _list_guesses(file))
+def shards(top: Node) -> Iterator[Reading]:
+    for folder in top.walk(2):
+        found = named(r"\.tar$", folder.files)
+        splits = dict.fromkeys(split_in(file.name) for file in found)
+        for split in splits:
+            files = [file for file in found if split_in(file.name) == split]
+            told = split if len(splits) > 1 else folder.split_below(top) or split
+            yield Reading("tar", folder, [{"type": "Tar", "shards": pattern_for(files)}], told)
 
 
-def _list_guesses(file: Node) -> list[Guess]:
-    beside, above = file.parent, file.parent.parent
-    roots = dict.fromkeys([beside, beside / file.stem, above / file.stem, above, *named("image|img", beside.folders)])
-    return [{"type": "ImageList", "file": file, "root": root} for root in roots if root.kind == "folder"]
+def folders(top: Node) -> Iterator[Reading]:
+    """The readings of last resort, in which the folders' names are the labels."""
+    inner = top
+    while len(inner.folders) == 1 and not (inner.images or inner.videos):
+        inner = inner.folders[0]
+    splits = [folder for folder in inner.folders if split_in(folder.name)]
+    train = [folder for folder in splits if split_in(folder.name) == "train"]
+    # Among many classes, "train" is a vehicle.
+    is_split = train and (len(inner.folders) <= 4 or not (train[0].images or train[0].videos))
+    for root in splits if is_split else [inner if inner.folders or inner is top else inner.parent]:
+        yield from _readings(root)
 
 
-def folders(inner: Node, top: Node) -> Layout:
-    """``inner`` is ``top``, or what its lone folders wrap."""
-    train, val = by_split(inner.folders)
-    is_split = train and (len(inner.folders) <= 4 or not train[0].images)  # among many classes, "train" is a vehicle
-    root = train[0] if is_split else inner if inner.folders or inner is top else inner.parent
-    is_labelled = len(root.folders) > 1
-    lists = [
-        file for folder in top.walk(2) for file in named(r"\.txt$", folder.files)[:8] if _LIST_LINE.match(file.start())
-    ]
-    if lists and not is_labelled:
-        train, val = by_split(lists)
-        return Layout("a list of images", "classification", _list_guesses((train or lists)[0]), _first_list(val))
-
-    source = _folder_guess(root)
-    foreign.refuse_any(top.walk(), images_are_labelled=is_labelled or "captions" in source)
-    held_out = [_folder_guess(val[0])] if is_split and val else []
-    return Layout("an image folder", "classification", [source], held_out)
+def gives_labels(reading: Reading) -> bool:
+    with_pictures = (own for own in reading.labels.folders if any(each.images or each.videos for each in own.walk(3)))
+    return len(list(itertools.islice(with_pictures, 2))) > 1 or "captions" in reading.guesses[0]
 
 
-def _first_list(files: list[Node]) -> list[Guess]:
-    return _list_guesses(files[0]) if files else []
-
-
-def _folder_guess(root: Node) -> Guess:
+def _readings(root: Node) -> Iterator[Reading]:
+    videos = next((folder for folder in root.walk() if folder.videos), None)
+    if videos:
+        yield Reading("videos", root, [{"type": "VideoFolder", "root": root} | _captions(videos, videos.videos)])
+    images = root.first_images()
+    if videos and not images:
+        return
     source: Guess = {"type": "ImageFolder", "root": root}
-    ordered = in_order_of_numbers([folder.name for folder in root.folders])
-    if ordered:
-        source["classes"] = ordered
-    home = next((folder for folder in root.walk() if folder.images), root)
-    names = {bare(image.name) for image in home.images}
-    for file in home.files:
-        if file.ending in _CAPTION_ENDINGS and file.stem in names:
-            foreign.refuse(file)
-            return source | {"captions": f".{file.ending}"}
-    return source
+    stills = Reading("folders", root, [source | (_captions(images[0].parent, images) if images else {})])
+    stills.doubt = _pairs_among(root.folders)
+    yield stills
+
+    frames = pictures.frame_folders(root)
+    if not frames:
+        return
+    clips = source | {"clips": True}
+    prefixes = {image.stem.rstrip("0123456789") for image in frames[0].images}
+    if len(prefixes) > 1:  # such as img_1.jpg beside flow_x_1.jpg
+        clips["template"] = min(prefixes, key=lambda prefix: ("flow" in prefix, prefix)) + "{}"
+    if frames[0].parent != root:  # class/video/frame
+        stills.is_variant = pictures.are_surely_frames(frames)
+        yield Reading("frames", root, [clips])
+    else:  # classes' images are often numbered too, but do not look like one another
+        is_video = pictures.move_slowly(frames)
+        yield Reading("frames", root, [clips], is_variant=not is_video)
 
 
-def shards(folder: Node) -> Layout | None:
-    def guess(files: list[Node]) -> list[Guess]:
-        return [{"type": "Tar", "shards": pattern_for(files)}] if files else []
+def _pairs_among(classes: list[Node]) -> str:
+    """Equal names alone do not make pairs, since many classes have a 1.jpg."""
+    for first, second in itertools.permutations(classes if len(classes) <= _MOST_FOLDERS_THAT_PAIR else [], 2):
+        paired = pictures.pairing(first.first_images(), second.first_images())
+        if paired and (named(_NO_CLASSES, [second]) or pictures.show_versions(paired.pairs)):
+            return f"the files of {first.name} and {second.name} pair up, so those may be no classes"
+    return ""
 
-    def shards_in_first(folders: list[Node]) -> list[Node]:
-        return named(r"\.tar$", folders[0].files) if folders else []
 
-    found = shards_in_first([folder])
-    train, val = by_split(found) if found else map(shards_in_first, by_split(folder.folders))
-    if not (train or found):
-        return None
-    return Layout("tar shards", "classification", guess(train or found), guess(val if train else []))
+def _captions(folder: Node, files: list[Node]) -> Guess:
+    names = {bare(file.name) for file in files}
+    captions = next((file for file in folder.files if file.ending in _CAPTION_ENDINGS and file.stem in names), None)
+    return {"captions": f".{captions.ending}"} if captions and not foreign.format_of(captions) else {}

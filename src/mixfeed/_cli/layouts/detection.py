@@ -2,131 +2,143 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterator
+
+import yaml
 
 from mixfeed._cli.layouts import foreign
-from mixfeed._cli.layouts.tree import Guess, Layout, Node, by_split, named
-from mixfeed._index.listing import TRAIN, VALIDATION
+from mixfeed._cli.layouts.tree import PREDICTIONS, Guess, Node, Reading, named
+from mixfeed._index.listing import split_named
 
 _YOLO_LINE = re.compile(r"\s*\d+(\.0+)?([ \t,;]+[-\d.,e]+){4,}\s*$", re.M)
+_SCORED_YOLO_LINE = re.compile(r"\s*\d+([ \t]+[-\d.e]+){5}\s*$", re.M)
+_COCO_COMPANION = r"^(captions|person_keypoints|panoptic|stuff)_"
 _FILES_LOOKED_AT = 20
 
 
-def from_file(file: Node) -> Layout | None:
-    if file.ending == "json" and not file.start().lstrip().startswith("["):
-        return _coco_layout([file], [])
-    if file.ending in ("yaml", "yml", "data"):
-        return _yolo_layout(file)
-    if file.ending == "txt" and _is_yolo_list(file):
-        return Layout("YOLO", "detection", [{"type": "Yolo", "path": file}])
-    return voc(file.parent) if file.ending == "xml" else None
+def coco(top: Node) -> Iterator[Reading]:
+    for folder in top.walk():
+        for file in named(r"\.json$", folder.files)[:_FILES_LOOKED_AT]:
+            if re.search(r'"(images|videos|annotations|categories)"\s*:\s*\[', file.start()):
+                yield from coco_file(file)
 
 
-def anywhere(top: Node) -> Layout | None:
-    """Labels at any depth, with their images anywhere else under ``top``."""
-    for recogniser in (coco, yolo, voc):
-        layout = next(filter(None, map(recogniser, top.walk())), None)
-        if layout:
-            for guesses in (layout.train, layout.val):
-                guesses += [guess | {"images": folder} for guess in guesses[:1] for folder in top.image_folders()]
-            return layout
-    return None
+def coco_file(file: Node) -> Iterator[Reading]:
+    """Nothing, for a file that only lists images or only categories."""
+    if foreign.format_of(file):
+        return
+    content = file.read().replace(b"\0", b"")  # the annotations may come long after the start
 
+    def has(key: bytes, value: bytes = b"") -> bool:
+        return bool(re.search(rb'"%s"\s*:\s*%s' % (key, value), content))
 
-def coco(folder: Node) -> Layout | None:
-    places = [folder, *named(f"^annotations$|{TRAIN}|{VALIDATION}", folder.folders)]
-    candidates = [file for place in places for file in named(r"\.json$", place.files)[:_FILES_LOOKED_AT]]
-    files = [file for file in candidates if _looks_like_coco(file)]
-    if not files:
-        return None
-    files.sort(
-        key=lambda file: (not re.search("instances|lvis", file.name), not _is_panoptic(file), "info" in file.name)
-    )
-    train, val = by_split(files, folder)
-    return _coco_layout(train or files, val if train else [])
+    if not (
+        (has(b"images", rb"\[") or has(b"videos")) and (has(b"annotations", rb"\[\s*\{") or has(b"pos_category_ids"))
+    ):
+        return
+    is_panoptic = has(b"segments_info")
+    source: Guess = {"type": "CocoPanoptic" if is_panoptic else "Coco", "annotations": file}
+    if has(b"keypoints", rb"\[\s*[-\d]"):
+        source["keypoints"] = True
+    if has(b"videos", rb"\[\s*\{"):
+        source |= {"clips": True} | ({"masks": True} if has(b"segmentations") else {})
 
-
-def _looks_like_coco(file: Node) -> bool:
-    return bool(re.search(r'"(images|annotations|categories)"\s*:\s*\[', file.start())) and not foreign.format_of(file)
-
-
-def _is_panoptic(file: Node) -> bool:
-    """The annotations may come long after the start, but their PNGs have the file's name."""
-    return "segments_info" in file.start() or ("panoptic" in file.name and bool((file.parent / file.stem).images))
-
-
-def _coco_layout(train: list[Node], val: list[Node]) -> Layout:
-    description = "COCO panoptic" if _is_panoptic(train[0]) else "COCO"
-    return Layout(description, "detection", _coco_guesses(train[0]), _coco_guesses(val[0]) if val else [])
-
-
-def _coco_guesses(file: Node) -> list[Guess]:
-    """One for each folder that might hold the file's images."""
     root = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
-    folders = [folder for place in (root, root / "images") for folder in place.folders if folder.name != file.stem]
-    alike = [folder for folder in folders if folder.name in file.stem and folder != file.parent]
-    places = dict.fromkeys([*alike, *named("image", folders), root, *folders[:8], root.parent / "coco"])
-    source = {"type": "CocoPanoptic" if _is_panoptic(file) else "Coco", "annotations": file}
-    return [source | {"images": place} for place in places if place.kind == "folder"]
+    folders = [folder for place in (root, root / "images") for folder in place.folders if folder != file.parent]
+    alike = [
+        folder for folder in folders if folder.name in file.stem and not (is_panoptic and folder.name == file.stem)
+    ]
+    places = dict.fromkeys([*alike, *named("image", folders), root, root.parent / "coco"])
+    yield Reading(
+        "panoptic" if is_panoptic else "coco",
+        file,
+        [source | {"images": place} for place in places if place.kind == "folder"],
+        is_variant=bool(re.search(_COCO_COMPANION, file.name) and named("^instances_", file.parent.files)),
+        doubt=PREDICTIONS if has(b"score", rb"0\.0*[1-9]") or has(b"confidence", rb"0\.0*[1-9]") else "",
+    )
 
 
-def yolo(folder: Node) -> Layout | None:
-    configs = [file for file in named(r"\.ya?ml$", folder.files) if re.search(r"(?m)^(names|nc)\s*:", file.start())]
-    configs = named(r"^data\.", configs) or configs or named(r"\.data$", folder.files)
-    if configs:
-        return _yolo_layout(configs[0])
-    train, _ = by_split(folder.folders)
-    homes = [folder, *train, *(labels for home in (folder, *train) for labels in named("^labels$", home.folders))]
-    homes += [split for labels in named("^labels$", folder.folders) for split in labels.folders]
-    return _yolo_layout(folder) if any(map(_holds_yolo_labels, homes)) else None
+def yolo(top: Node) -> Iterator[Reading]:
+    configs = [file for folder in top.walk() for file in named(r"\.(ya?ml|data)$", folder.files) if _is_config(file)]
+    for file in configs:
+        yield from yolo_config(file)
+    for folder in top.walk():
+        texts = _yolo_labels(folder)
+        if not texts:
+            continue
+        root = folder
+        while root != top and (root.name.lower() in ("labels", "images") or split_named(root.name)):
+            root = root.parent
+        if any(root == file.parent or root.name in file.start() or root.name.startswith("obj") for file in configs):
+            continue
+        split = folder.split_below(root)
+        source = {"type": "Yolo", "path": root, "split": split or "train"}
+        yield Reading("yolo", root, [source], split, doubt=_yolo_doubt(texts))
 
 
-def _holds_yolo_labels(folder: Node) -> bool:
-    return any(_YOLO_LINE.match(file.start()) for file in named(r"\.txt$", folder.files)[:_FILES_LOOKED_AT])
+def _is_config(file: Node) -> bool:
+    return bool(re.search(r"(?m)^\W?(names|nc)\W?\s*[:=]", file.start()))
 
 
-def _is_yolo_list(file: Node) -> bool:
+def yolo_config(file: Node) -> Iterator[Reading]:
+    source: Guess = {"type": "Yolo", "path": file}
+    texts = next(filter(None, map(_yolo_labels, (file.parent / "labels").walk(1))), [])
+    yield Reading("yolo", file, [source | {"split": "train"}, *_undivided(file)], "train", doubt=_yolo_doubt(texts))
+    names_val = re.search(r"(?m)^\W?val(id|idation)?\W?\s*[:=]\s*[^\s#]", file.start())
+    if names_val or any(split_named(folder.name) == "val" for folder in file.parent.walk(2)):
+        yield Reading("yolo", file, [source | {"split": "val"}], "val")
+
+
+def _undivided(file: Node) -> list[Guess]:
+    """For an export whose data.yaml names splits, though its images were never divided."""
+    labels, images = file.parent / "labels", file.parent / "images"
+    with contextlib.suppress(yaml.YAMLError, KeyError, TypeError, ValueError):
+        names = yaml.load(file.read(), yaml.BaseLoader)["names"]
+        names = [names[str(label)] for label in range(len(names))] if isinstance(names, dict) else names
+        if labels.files and not any(
+            split_named(folder.name) for folder in file.parent.walk(2) if folder != file.parent
+        ):
+            return [{"type": "Yolo", "path": labels, "images": images, "names": names}]
+    return []
+
+
+def _yolo_labels(folder: Node) -> list[str]:
+    texts = (file.start() for file in named(r"\.txt$", folder.files)[:_FILES_LOOKED_AT])
+    return [text for text in texts if _YOLO_LINE.match(text)]
+
+
+def _yolo_doubt(texts: list[str]) -> str:
+    return PREDICTIONS if texts and all(map(_SCORED_YOLO_LINE.match, texts)) else ""
+
+
+def is_yolo_list(file: Node) -> bool:
     """A list of bare paths, near label files."""
     first = file.start().strip().partition("\n")[0].strip()
-    return bool(re.search(r"\.[A-Za-z]+$", first)) and any(map(_holds_yolo_labels, file.parent.walk(2)))
+    return bool(re.search(r"\.[A-Za-z]+$", first)) and any(map(_yolo_labels, file.parent.walk(2)))
 
 
-def _yolo_layout(path: Node) -> Layout:
-    source: Guess = {"type": "Yolo", "path": path}
-    if path.kind == "file":
-        has_val = bool(re.search(r"(?m)^val(id|idation)?\s*[:=]\s*[^\s#]", path.start()))
-    else:
-        has_val = any(by_split(folder.folders)[1] for folder in path.walk(1))
-    return Layout("YOLO", "detection", [source | {"split": "train"}], [source | {"split": "val"}] * has_val)
+def dota(top: Node) -> Iterator[Reading]:
+    for folder in top.walk():
+        candidates = named("^(labeltxt.*|annfiles)$", folder.folders)
+        for labels in candidates:
+            source: Guess = {"type": "Dota", "root": folder}
+            yield Reading("dota", labels, [source | ({"labels": labels} if len(candidates) > 1 else {})])
 
 
-def dota(folder: Node) -> Layout | None:
-    def holds_dota(place: Node) -> bool:
-        return bool(named("^images$", place.folders) and named("^(labeltxt.*|annfiles)$", place.folders))
-
-    train, val = ([split for split in splits if holds_dota(split)] for splits in by_split(folder.folders))
-    roots = [folder] if holds_dota(folder) else train
-    if not roots:
-        return None
-    return Layout(
-        "DOTA", "detection", [{"type": "Dota", "root": roots[0]}], [{"type": "Dota", "root": root} for root in val[:1]]
-    )
-
-
-def voc(folder: Node) -> Layout | None:
-    def holds_voc(place: Node) -> bool:
-        return any(re.search(r"<annotation[\s>]", file.start()) for file in named(r"\.xml$", place.files)[:1])
-
-    source: Guess = {"type": "Voc", "root": folder}
-    train, val = ([split.name for split in splits if holds_voc(split)] for splits in by_split(folder.folders))
-    if any(map(holds_voc, [folder, *named("^annotations$", folder.folders)])):
-        lists = {file.stem for file in (folder / "ImageSets/Main").files}
-        train = [name for name in ("train", "trainval") if name in lists]
-        val = [name for name in ("val", "test") if name in lists and (name == "test" or "train" in lists)]
+def voc(top: Node) -> Iterator[Reading]:
+    for folder in top.walk():
+        texts = [file.start() for file in named(r"\.xml$", folder.files)[:1]]
+        if not (texts and re.search(r"<annotation[\s>]", texts[0])):
+            continue
+        doubt = PREDICTIONS if re.search(r"<(score|confidence)>\s*0\.", texts[0]) else ""
+        root = folder.parent if folder.name.lower() == "annotations" else folder
+        source: Guess = {"type": "Voc", "root": root}
+        lists = {file.stem for file in (root / "ImageSets/Main").files}
+        train = [name for name in ("train", "trainval") if name in lists][:1]
+        val = [name for name in ("val", "test") if name in lists and (name == "test" or "train" in lists)][:1]
         if not train:
-            return Layout("Pascal VOC", "detection", [source])
-    if not train:
-        return None
-    return Layout(
-        "Pascal VOC", "detection", [source | {"split": train[0]}], [source | {"split": name} for name in val[:1]]
-    )
+            yield Reading("voc", folder, [source], doubt=doubt)
+        for name, split in zip(train and train + val, ("train", "val")):
+            yield Reading("voc", folder, [source | {"split": name}], split, doubt=doubt)

@@ -1,42 +1,48 @@
-"""Folders of low- and high-quality images."""
+"""Folders of low- and high-quality images or frames."""
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 
-from mixfeed._cli.layouts.tree import Guess, Layout, Node, by_split, named, shared_start
+from mixfeed._cli.layouts import pictures
+from mixfeed._cli.layouts.tree import Guess, Node, Reading, named
+from mixfeed._index.listing import split_in
 
 _TARGETS = r"(?<![a-z])(hr|gt|hq)(mod\d+)?(?![a-z])"
 _INPUTS = r"(?<![a-z])(lr|lq)(bic)?(x\d)?(?![a-z])"
+_MAYBE_TARGETS = r"(?<![a-z])(targets?|sharp|clean|clear|high|norain|ground_?truth|sequences)(?![a-z])"
+_MAYBE_INPUTS = r"(?<![a-z])(inputs?|blur\w*|bicubic|noisy|hazy|low|rainy?|degraded)(?![a-z])"
 
 
-def pairs(folder: Node) -> Layout | None:
-    def guesses(folders: list[Node]) -> list[Guess]:
-        targets = named(_TARGETS, folders)
-        inputs = [inner for lq in named(_INPUTS, folders) for inner in named(r"^x\d", lq.folders) or [lq]]
-        inputs.sort(key=lambda lq: "x4" not in lq.name.lower())
-        return [guess for gt in targets for lq in inputs if lq.ending == gt.ending for guess in _guesses(lq, gt)]
+def pairs(top: Node) -> Iterator[Reading]:
+    for folder in top.walk(3):
+        inputs = named(f"{_INPUTS}|{_MAYBE_INPUTS}", folder.folders)
+        targets = [gt for gt in named(f"{_TARGETS}|{_MAYBE_TARGETS}", folder.folders) if gt not in inputs]
+        for gt, side in itertools.product(targets, inputs):
+            if split_in(gt.name) != split_in(side.name) or (gt.ending == "lmdb") != (side.ending == "lmdb"):
+                continue
+            scales = named(r"^x\d$", side.folders) or [side]
+            for lq in scales:
+                for reading in _readings(lq, gt, is_plain=bool(named(_TARGETS, [gt]) and named(_INPUTS, [side]))):
+                    reading.is_variant |= lq.name.lower() != "x4" and bool(named("^x4$", scales))
+                    yield reading
 
-    train, val = by_split(folder.folders)
-    found = guesses(train) or guesses(folder.folders) or guesses([inner for split in train for inner in split.folders])
-    held_out = guesses(val) or guesses([inner for split in val for inner in split.folders])
-    return Layout("low- and high-quality pairs", "restoration", found, held_out if train else []) if found else None
 
-
-def _guesses(lq: Node, gt: Node) -> list[Guess]:
-    """One for each likely scale. The templates come from the two names that are most alike."""
+def _readings(lq: Node, gt: Node, *, is_plain: bool) -> Iterator[Reading]:
+    """Folders such as ``blur`` and ``sharp`` may be classes, so their pictures must bear their names out."""
+    paired = pictures.pairing(lq.first_images(), gt.first_images())
+    if not is_plain and (not paired or pictures.are_photos_with_masks(paired.pairs)):
+        return
+    is_named = is_plain or named("input|bicubic", [lq, lq.parent]) or named(_TARGETS, [gt])
+    doubt = "" if is_named or (paired and pictures.show_the_same(paired.pairs)) else "the pairs do not look alike"
     source: Guess = {"type": "Paired", "lq": lq, "gt": gt}
-    target = next(_image_names(gt), None)
-    if target:
-        given = max(_image_names(lq), key=lambda name: len(shared_start([name, target])), default=target)
-        shared = len(shared_start([given, target]))
-        templates = {"template": "{}" + given[shared:], "gt_template": "{}" + target[shared:]}
-        source |= {key: template for key, template in templates.items() if template != "{}" and shared}
+    templates = zip(("template", "gt_template"), paired.templates if paired else ())
+    source |= {key: template for key, template in templates if template != "{}"}
     scales = dict.fromkeys([*map(int, re.findall(r"x([1-9])", lq.name.lower())), 4, 2, 3, 1, 8])
-    return [source | {"scale": scale} for scale in scales]
-
-
-def _image_names(folder: Node) -> Iterator[str]:
-    """The names, without endings, of the images in a folder and in those just under it."""
-    return (image.stem for place in folder.walk(1) for image in place.images)
+    guesses = [source | {"scale": scale} for scale in scales]
+    frames = pictures.frame_folders(lq)
+    yield Reading("pairs", lq, guesses, is_variant=bool(frames and pictures.are_surely_frames(frames)), doubt=doubt)
+    if frames:
+        yield Reading("paired-frames", lq, [guess | {"clips": True} for guess in guesses], doubt=doubt)

@@ -1,102 +1,110 @@
-"""Images with masks."""
+"""Images or frames with masks."""
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections.abc import Iterator
 
-from mixfeed._cli.layouts.tree import Guess, Layout, Node, by_split, named
-from mixfeed._index.listing import bare
+from mixfeed._cli.layouts import pictures
+from mixfeed._cli.layouts.tree import Guess, Node, Reading, named
+from mixfeed._index.listing import split_in, split_named
 
 _VOC_CLASSES = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person "
     "pottedplant sheep sofa train tvmonitor"
 )
+_IMAGES = r"image|img|photo|frames"
+_MASKS = r"mask|label|annot|ann_dir|segm|trimap"
 _MASK_SUFFIX = re.compile(r"[_.-](masks?|seg|segmentation|labels?|gt)$", re.I)
-_FILES_LOOKED_AT = 200
+_MOST_UNNAMED_FOLDERS = 6
 
 
-def cityscapes(folder: Node) -> Layout | None:
-    images = named(r"^leftimg8bit(_trainvaltest)?$", folder.folders)
-    if not images:
-        return None
-    has_val = (images[0] / "val").kind or (images[0] / "leftImg8bit/val").kind
-    source: Guess = {"type": "Cityscapes", "root": folder}
-    val = [source | {"split": "val"}] if has_val else []
-    return Layout("Cityscapes", "segmentation", [source | {"split": "train"}], val)
+def cityscapes(top: Node) -> Iterator[Reading]:
+    for folder in top.walk(2):
+        for images in named(r"^leftimg8bit(_trainvaltest)?$", folder.folders)[:1]:
+            if not folder.name.lower().startswith("leftimg8bit"):
+                for split in named("^(train|val)$", images.walk(2)):
+                    source = {"type": "Cityscapes", "root": folder, "split": split.name}
+                    yield Reading("cityscapes", folder, [source], split.name)
 
 
-def voc_masks(folder: Node) -> Layout | None:
-    source: Guess = {"type": "MaskFolder", "images": folder / "JPEGImages", "masks": folder / "SegmentationClass"}
-    if not (source["images"].kind and source["masks"].kind):
-        return None
-    if re.fullmatch(r"VOC20\d\d", folder.name):
-        source["classes"] = _VOC_CLASSES.split()
+def masks(top: Node) -> Iterator[Reading]:
+    """A folder of masks beside the images', or ``a_mask.png`` beside ``a.jpg``."""
+    for folder in top.walk(3):
+        if named("^leftimg8bit", folder.folders):
+            continue
+        inner = folder.folders
+        sides = inner if len(inner) <= _MOST_UNNAMED_FOLDERS else named(f"{_IMAGES}|{_MASKS}", inner)
+        for images, labels in itertools.permutations(sides, 2):
+            if split_in(images.name) == split_in(labels.name):
+                yield from _side_by_side(folder, images, labels)
 
-    def listed(split: str) -> list[Guess]:
-        names = folder / f"ImageSets/Segmentation/{split}.txt"
-        return [source | {"names": names}] if names.kind else []
-
-    train = listed("train")
-    return Layout("Pascal VOC", "segmentation", train or [source], listed("val") if train else [])
-
-
-def masks(folder: Node) -> Layout | None:
-    """``images`` beside a folder of masks. Splits may lie inside both, as ADE20K's do, or around them."""
-    sides = _sides(folder)
-    if sides is None:
-        train, val = (
-            [_guess(*sides) for split in splits if (sides := _sides(split))] for splits in by_split(folder.folders)
-        )
-        return Layout("images with masks", "segmentation", train, val) if train else None
-    images, masks = sides
-    is_ade = folder.name.startswith("ADEChallenge") or (folder / "objectInfo150.txt").kind
-
-    def guess(split: str) -> Guess:
-        return _guess(images / split, masks / split) | ({"reduce_zero_label": True} if is_ade else {})
-
-    description = "ADE20K" if is_ade else "images with masks"
-    training, validation = by_split(masks.folders)
-    if not training:
-        return Layout(description, "segmentation", [guess("")])
-    return Layout(
-        description, "segmentation", [guess(training[0].name)], [guess(split.name) for split in validation[:1]]
-    )
+        suffixed = [file for file in folder.images if _MASK_SUFFIX.search(file.stem)]
+        paired = pictures.pairing([file for file in folder.images if not _MASK_SUFFIX.search(file.stem)], suffixed)
+        if paired and len(suffixed) > len(folder.images) / 3:
+            yield Reading("masks", folder, [_guess(folder, folder, paired) | _legend(folder)])
 
 
-def masks_beside(top: Node) -> Layout | None:
-    """``a.tif`` with ``a_mask.tif``."""
-
-    def guesses(folders: list[Node]) -> list[Guess]:
-        return [guess for folder in folders if "template" in (guess := _guess(folder, folder))]
-
-    train, val = map(guesses, by_split(top.folders))
-    found = train or guesses([top])
-    return Layout("images with masks", "segmentation", found, val if train else []) if found else None
+def masks_alone(top: Node, images: Node) -> Iterator[Reading]:
+    """For images that the user has named."""
+    while len(top.folders) == 1 and not top.images and not (images / top.folders[0].name).kind:
+        top = top.folders[0]
+    for own_images, labels in _splits(images, top):
+        paired = pictures.pairing(own_images.first_images(), labels.first_images())
+        yield from _readings(top.parent, labels, _guess(own_images, labels, paired))
 
 
-def masks_alone(folder: Node) -> Layout:
-    """The images are still to be named."""
-    return Layout("images with masks", "segmentation", [{"type": "MaskFolder", "images": folder, "masks": folder}])
+def _side_by_side(home: Node, images: Node, labels: Node) -> Iterator[Reading]:
+    is_named = named(_IMAGES, [images]) and not named(_MASKS, [images]) and named(_MASKS, [labels])
+    for own_images, own_labels in _splits(images, labels):
+        sides = own_images.first_images(), own_labels.first_images()
+        are_panoptic = (own_labels.parent / f"{own_labels.name}.json").kind
+        if not all(sides) or are_panoptic or not (is_named or pictures.are_masks(sides[1][:1])):
+            continue
+        paired = pictures.pairing(*sides)
+        if is_named or (paired and pictures.are_photos_with_masks(paired.pairs)):
+            yield from _readings(home, own_labels, _guess(own_images, own_labels, paired))
 
 
-def _sides(folder: Node) -> tuple[Node, Node] | None:
-    images = named(r"^(images?|imgs?|img_dir)$", folder.folders)
-    candidates = named(r"^(masks?|labels?|annotations|ann_dir)$", folder.folders)
-    masks = [place for place in candidates if any(inner.images for inner in place.walk(1))]
-    return (images[0], masks[0]) if images and masks else None
+def _splits(images: Node, labels: Node) -> list[tuple[Node, Node]]:
+    """Splits may lie inside both folders, as ADE20K's do, and so may DAVIS's resolutions."""
+    inner = [folder for folder in labels.folders if split_named(folder.name) or named(r"^(480p|full-res)", [folder])]
+    return [(images / folder.name, folder) for folder in inner if (images / folder.name).kind] or [(images, labels)]
 
 
-def _guess(images: Node, masks: Node) -> Guess:
-    source: Guess = {"type": "MaskFolder", "images": images, "masks": masks}
-    home = next((folder for folder in masks.walk(1) if folder.images), masks)
-    names = [bare(file.name) for file in home.images[:_FILES_LOOKED_AT]]
-    suffixes = [found[0] for name in names if (found := _MASK_SUFFIX.search(name))]
-    if len(suffixes) <= len(names) / 3:
-        return source
-    source["template"] = "{}" + suffixes[0]
-    core = next(name for name in names if name.endswith(suffixes[0])).removesuffix(suffixes[0])
-    theirs = (bare(file.name) for folder in images.walk(1) for file in folder.images)
-    image = min((name for name in theirs if name.startswith(core) and not name.endswith(suffixes[0])), default=None)
-    if image is None:  # the images have the suffix too
-        return {key: value for key, value in source.items() if key != "template"}
-    return source | ({} if image == core else {"image_template": "{}" + image.removeprefix(core)})
+def _guess(images: Node, labels: Node, paired: pictures.Pairing | None) -> Guess:
+    templates = zip(("image_template", "template"), paired.templates if paired else ())
+    return {"type": "MaskFolder", "images": images, "masks": labels} | {k: own for k, own in templates if own != "{}"}
+
+
+def _readings(home: Node, labels: Node, source: Guess) -> Iterator[Reading]:
+    """``home`` holds the lists and the legend, if there are any."""
+    of_objects = labels.name == "SegmentationObject"
+    if not of_objects:
+        source |= _legend(home)
+    if home.name.startswith("ADEChallenge") or (home / "objectInfo150.txt").kind:
+        source["reduce_zero_label"] = True
+    lists = named(r"^(segmentation|20\d\d)$", (home / "ImageSets").folders)[-1:]
+    names = {file.stem: file for folder in lists for file in named(r"^(train|val)\.txt$", folder.files)}
+    frames = pictures.frame_folders(source["images"])
+    stills_give_way = of_objects or bool(frames and pictures.are_surely_frames(frames))
+    for split, file in names.items() if "train" in names else [(None, None)]:
+        listed = source | ({"names": file} if file else {})
+        if frames:
+            yield Reading("masked-frames", labels, [listed | {"clips": True}], split)
+        if not (frames and file):
+            yield Reading("masks", labels, [listed], split, is_variant=stills_give_way)
+
+
+def _legend(home: Node) -> Guess:
+    """The classes: from CVAT's labelmap.txt, with their colours; from Roboflow's _classes.csv; or VOC's own."""
+    for file in named(r"^(labelmap\.txt|_classes\.csv)$", home.files):
+        text = file.read().decode("utf-8-sig", "replace")
+        painted = re.findall(r"(?m)^([^#:\n][^:\n]*):(\d+), *(\d+), *(\d+)", text)
+        if painted:
+            return {"classes": [name for name, *_ in painted], "colours": [[*map(int, rgb)] for _, *rgb in painted]}
+        numbered = re.findall(r"(?m)^(\d+)\s*,\s*(.*\S)", text)
+        if numbered and [int(value) for value, _ in numbered] == list(range(len(numbered))):
+            return {"classes": [name for _, name in numbered]}
+    return {"classes": _VOC_CLASSES.split()} if re.fullmatch(r"VOC20\d\d", home.name) else {}

@@ -1,51 +1,46 @@
-"""CSV, JSON Lines and Parquet."""
+"""CSV, JSON Lines, Parquet, and lists of paths with labels."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from mixfeed._cli.layouts import foreign
-from mixfeed._cli.layouts.tree import Guess, Layout, Node, by_split, named, pattern_for
-from mixfeed._index.listing import TEST, TRAIN, VALIDATION
+from mixfeed._cli.layouts.tree import PREDICTIONS, Guess, Node, Reading, named, pattern_for
 
-_ENDINGS = r"\.(csv|tsv|jsonl|ndjson|parquet|pq)$"
+TABLE_ENDINGS = r"\.(csv|tsv|jsonl|ndjson|parquet|pq)$"
+PICTURE_NAME = r"(?i)\.(jpe?g|png|bmp|webp|tiff?|mp4|avi|mkv|mov|webm)\b"
+
 _NO_DATA = r"submission|^class|label_?map|categor|synset|split|^names"
+_LIST_LINE = re.compile(rf"(?m)^.*{PICTURE_NAME.removeprefix('(?i)')}[\"']?[\s,;]+\d+\s*$", re.I)
+_FILES_LOOKED_AT = 8
 
 
-def from_file(file: Node) -> Layout | None:
-    return _layout([file], []) if named(_ENDINGS, [file]) or file.ending == "json" else None
+def tables(top: Node) -> Iterator[Reading]:
+    for folder in top.walk(3):
+        shards: dict[str, list[Node]] = {}
+        for file in named(TABLE_ENDINGS, folder.files):
+            if not re.search(_NO_DATA, file.name.lower()):
+                shards.setdefault(re.sub(r"\d+(-of-\d+.*)?(?=\.\w+$)", "", file.name), []).append(file)
+        for files in list(shards.values())[:_FILES_LOOKED_AT]:
+            if not foreign.format_of(files[0]) and not files[0].start().lower().startswith("pixel value"):
+                yield table(files)
+        lists = named(r"\.txt$", folder.files)[:_FILES_LOOKED_AT]
+        yield from (image_list(file) for file in lists if _LIST_LINE.match(file.start()))
 
 
-def tables(folder: Node) -> Layout | None:
-    places = [folder, *named(f"^data$|^meta|^annotations$|^labels$|{TRAIN}|{VALIDATION}", folder.folders)]
-    places += [split for data in named("^data$", places) for split in data.folders]
-    files = [
-        file for place in places for file in named(_ENDINGS, place.files) if not re.search(_NO_DATA, file.name.lower())
-    ]
-    train, val = by_split(files, folder)
-    chosen = train or [file for file in files if file not in val and not re.search(TEST, file.name.lower())] or files
-    has_class_folders = len([inner for inner in folder.folders if inner.images and inner not in places]) > 2
-    if not chosen or (has_class_folders and not re.search(r"(?i)\.(jpe?g|png|webp|tiff?)\b", chosen[0].start())):
-        return None
-    if foreign.format_of(chosen[0]):
-        return None  # labels that can be read may yet be found
-    return _layout(_same_table(chosen), _same_table(val) if train and val else [])
-
-
-def _same_table(files: list[Node]) -> list[Node]:
-    """The first file, and the other shards of it."""
-    return [file for file in files if re.sub(r"\d+", "", file.path) == re.sub(r"\d+", "", files[0].path)]
-
-
-def _layout(train: list[Node], val: list[Node]) -> Layout:
-    return Layout("a table", "classification", _guesses(train), _guesses(val) if val else [])
-
-
-def _guesses(files: list[Node]) -> list[Guess]:
-    """One for each folder that might hold the images."""
+def table(files: list[Node]) -> Reading:
     source: Guess = {"type": "Table", "path": pattern_for(files)}
     beside = files[0].parent
-    is_for_val = bool(re.search(VALIDATION, files[0].name.lower()))
-    folders = [*beside.image_folders(), *beside.parent.folders[:8], beside.parent]
-    folders.sort(key=lambda folder: not re.search(VALIDATION if is_for_val else TRAIN, folder.name.lower()))
-    return [source] + [source | {"root": folder} for folder in dict.fromkeys(folders) if folder != beside]
+    roots = [*beside.folders[:8], *beside.parent.folders[:8], beside.parent]
+    keys = set(re.findall(r"\w+", files[0].start()[:1000].lower()))
+    has_scored_boxes = keys & {"score", "scores", "confidence", "conf"} and keys & {"bbox", "xmin", "x_min", "x1"}
+    guesses = [source] + [source | {"root": root} for root in roots if root != beside]
+    return Reading("table", files[0], guesses, doubt=PREDICTIONS if has_scored_boxes else "")
+
+
+def image_list(file: Node) -> Reading:
+    beside, above = file.parent, file.parent.parent
+    roots = dict.fromkeys([beside, beside / file.stem, above / file.stem, above, *named("image|img", beside.folders)])
+    guesses = [{"type": "ImageList", "file": file, "root": root} for root in roots if root.kind == "folder"]
+    return Reading("list", file, guesses)

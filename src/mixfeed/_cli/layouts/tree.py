@@ -6,15 +6,17 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from mixfeed._index.listing import TRAIN, VALIDATION, ending, has_image_ending, stem
+from mixfeed._index.listing import ending, has_image_ending, has_video_ending, split_in, stem
 from mixfeed._storage import files as storage
 from mixfeed._storage.files import is_litter
 
 Guess = dict[str, Any]
 """A source, as a recipe has it."""
+
+PREDICTIONS = "it holds a model's predictions"
 
 _DEEPEST = 4
 _FOLDERS_FOLLOWED = 24  # in each folder: a thousand class folders hold nothing that the first few do not
@@ -22,15 +24,21 @@ _START_BYTES = 1 << 16
 
 
 @dataclass
-class Layout:
-    """What a dataset was taken for, and the sources that might read it."""
+class Reading:
+    """One way to read one split's labels."""
 
-    description: str
-    task: str
-    """``classification``, ``detection``, ``segmentation`` or ``restoration``."""
-    train: list[Guess]
-    """Guesses, the likeliest first."""
-    val: list[Guess] = field(default_factory=list)
+    format: str
+    """Its name for ``--as``."""
+    labels: Node
+    """The file or the folder that holds them."""
+    guesses: list[Guess]
+    """The sources that might read them, the likeliest first."""
+    split: str | None = None
+    """``train``, ``val`` or ``test``, where the labels' path does not tell."""
+    is_variant: bool = False
+    """Whether it gives way to a more usual reading, as COCO's captions do to its instances."""
+    doubt: str = ""
+    """Why it is taken only if the user asks for it."""
 
 
 @dataclass(frozen=True, order=True)
@@ -80,9 +88,24 @@ class Node:
     def files(self) -> list[Node]:
         return [self / name for name in self._listing.files if not is_litter(name)]
 
-    @property
+    @functools.cached_property
     def images(self) -> list[Node]:
         return [file for file in self.files if has_image_ending(file.name)]
+
+    @functools.cached_property
+    def videos(self) -> list[Node]:
+        return [file for file in self.files if has_video_ending(file.name)]
+
+    def below(self, top: Node) -> str:
+        """The path from ``top``."""
+        return self.path.removeprefix(top.path).strip("/")
+
+    def split_below(self, top: Node) -> str | None:
+        """The split that the path from ``top`` names last."""
+        return next(filter(None, map(split_in, reversed(self.below(top).split("/")))), None)
+
+    def read(self) -> bytes:
+        return storage.file_at(self.path).read().tobytes()
 
     def start(self) -> str:
         """Enough of a file to tell its format by."""
@@ -96,24 +119,13 @@ class Node:
             yield from level
             level = [inner for folder in level for inner in folder.folders[:_FOLDERS_FOLLOWED]]
 
-    def image_folders(self) -> list[Node]:
-        """Those under it that hold images. Any that is named for them comes first."""
-        found = [folder for folder in self.walk() if folder.images]
-        return sorted(found, key=lambda folder: not re.search("image|img", folder.name.lower()))[:_FOLDERS_FOLLOWED]
+    def first_images(self) -> list[Node]:
+        """Those of the nearest folder that has any."""
+        return next((folder.images for folder in self.walk(3) if folder.images), [])
 
 
 def named(pattern: str, nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if re.search(pattern, node.name.lower())]
-
-
-def by_split(nodes: list[Node], top: Node | None = None) -> tuple[list[Node], list[Node]]:
-    """Those named for training, and those for validation. With ``top``, their folders below that count too."""
-
-    def has(pattern: str, node: Node) -> bool:
-        return bool(re.search(pattern, (node.name if top is None else node.path.removeprefix(top.path)).lower()))
-
-    train = [node for node in nodes if has(TRAIN, node)]
-    return train, [node for node in nodes if has(VALIDATION, node) and node not in train[:1]]
 
 
 def shared_start(names: list[str]) -> str:

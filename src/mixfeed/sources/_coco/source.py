@@ -338,7 +338,8 @@ def _without_crowds(tables: Tables, rows: np.ndarray, crowds: str) -> np.ndarray
             f"{share} its {counted(len(rows), 'objects have')} iscrowd=1, and crowds are not targets. Some tools, such "
             "as CVAT, mark every run-length mask so. Pass crowds='keep' to train on them, or crowds='skip'."
         )
-        raise with_remedy(error, crowds="keep")
+        are_masks = any(read_segmentation(tables.annotations[row].segmentation).shape for row in rows[is_crowd])
+        raise with_remedy(error, crowds="keep" if are_masks or is_crowd.all() else "skip")
     tables.note("crowd regions were left out", rows[is_crowd])
     tables.note("objects marked `ignore` were left out", rows[is_ignored & ~is_crowd])
     return rows[~(is_crowd | is_ignored)]

@@ -135,7 +135,9 @@ class Builder:
             self._watch_images(columns, self._objects.cut_images)
             columns |= objects
             facts |= described
+        self._unread_columns: list[str] = []
         facts["remedy"] = self._note_unread()
+        facts["unread_columns"] = self._unread_columns
         facts["names_videos"] = self._images.has_videos
         facts["splits"] = self._choice.splits
         return columns, facts | {"identity": identity_of(columns, "names", "labels", "tags", "classes")}
@@ -218,6 +220,7 @@ class Builder:
         else:
             what = "columns were not read, so it has no labels: name them with label=, caption= or fields="
             self._build_log.note(what, some(names), len(names))
+            self._unread_columns = [] if likely else names
         return likely
 
     def _add_sheet(self, sheet: Sheet) -> None:

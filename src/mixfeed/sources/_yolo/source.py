@@ -13,7 +13,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from mixfeed._base.arguments import Classes, Missing, PathOrUrl, check_flag
-from mixfeed._base.errors import SourceError, counted
+from mixfeed._base.errors import SourceError, counted, with_remedy
 from mixfeed._index.columns import Columns
 from mixfeed._index.index import BuildLog
 from mixfeed._index.listing import bare, ending, has_image_ending, images_among, list_files
@@ -80,7 +80,8 @@ class Split:
         files = list_files(folder, self._build_log)
         names = images_among(files, folder, self._build_log, _is_of_labels, self._missing)
         if not names:
-            raise SourceError(f"{folder} holds no images. If they lie elsewhere, set images= to their folder.")
+            error = SourceError(f"{folder} holds no images. If they lie elsewhere, set images= to their folder.")
+            raise with_remedy(error, images=None)
         pairs = [Pair(prefix + name, self._label_of(prefix + name)) for name in names]
         _check_one_image_each(pairs)
         apart = self._labels_folder(prefix)
