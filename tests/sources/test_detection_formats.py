@@ -232,7 +232,7 @@ def test_voc_in_another_encoding(tmp_path):
 
 def test_rotated_boxes_get_the_upright_box_around_them(tmp_path, caplog):
     turned = Coco(write_boxes(tmp_path, [[12, 22, 40, 4]], attributes={"rotation": 90.0}, iscrowd=0.0))
-    assert np.allclose(turned[0]["boxes"], [[30, 4, 34, 44]]) and "rotated boxes" in caplog.text
+    assert np.allclose(turned[0]["boxes"], [[30, 4, 34, 44]]) and "1 rotated box was" in caplog.text
     write_voc(
         tmp_path, thing(more="<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>")
     )

@@ -132,7 +132,7 @@ def test_a_message_names_the_cause(table, text, words):
 
 
 def test_columns_that_were_not_read_are_named(table, caplog):
-    assert "label" not in table("path,breed\na.jpg,x")[0] and "columns were not read" in caplog.text
+    assert "label" not in table("path,breed\na.jpg,x")[0] and "1 column was not read" in caplog.text
 
 
 @pytest.mark.parametrize(
