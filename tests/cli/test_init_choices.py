@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import tarfile
 
 import numpy as np
 import pytest
@@ -263,6 +264,21 @@ def video_files(root):
             file.mux(stream.encode())
 
 
+def video_lists(root):
+    video_files(root / "videos")
+    write(root / "train.txt", "train/jump/a.mp4 0\ntrain/run/b.mp4 1")
+    write(root / "val.txt", "val/run/c.mp4 1")
+
+
+def video_shards(root):
+    video_files(root)
+    for split in ("train", "val"):
+        with tarfile.open(root / f"{split}-0.tar", "w") as shard:
+            for file in (root / split).glob("*/*"):
+                shard.add(file, file.name)
+        shutil.rmtree(root / split)
+
+
 @pytest.mark.parametrize(
     ("make", "key"),
     [
@@ -271,6 +287,8 @@ def video_files(root):
         (davis, "mask"),
         (youtube_vis, "instance_masks"),
         (video_files, "label"),
+        (video_lists, "label"),
+        (video_shards, "frames"),
     ],
 )
 def test_clips(root, make, key):
@@ -307,3 +325,11 @@ def test_a_yolo_folder_with_splits_and_no_description(root):
     yolo(root / "test", 1)
     init(root)
     assert [len(loader(root, split).dataset) for split in ("train", "val")] == [3, 2]
+
+
+def test_dota_is_cropped_at_its_own_scale(root):
+    save(root / "images/a.png", photo(0))
+    write(root / "labelTxt/a.txt", "10 10 20 10 20 20 10 20 ship 0")
+    assert "Not read" not in init(root)
+    [[left, top, right, bottom]] = loader(root).batch(0)["boxes"][0].tolist()
+    assert (right - left, bottom - top) == (10, 10)

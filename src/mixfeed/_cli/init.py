@@ -179,8 +179,8 @@ def _open_validation(layout: Layout, train: Opened) -> Opened | None:
     shared = [file for key, file in _files_of(val.source).items() if key in seen]
     if shared:
         raise SourceError(
-            f"{counted(len(shared), 'of its images are')} in training too, such as {shared[0]}. Take them out of one split, or "
-            "hold out a share with --val."
+            f"{counted(len(shared), 'of its images are')} in training too, such as {shared[0]}. Take them out of one "
+            "split, or hold out a share with --val."
         )
     return val
 

@@ -108,7 +108,9 @@ def survey(node: Node, images: Node | None, asked: list[str]) -> Survey:
                 raise SourceError(f"{error} To read the folders without that file, add --as folders.") from error
         if not wants_folders:
             foreign.refuse_any(top, images_are_labelled=is_labelled)
-    others = {name: file for file in foreign.label_files(top) if (name := foreign.format_of(file))}
+    read = {reading.labels for reading in readings if reading.format == "dota"}
+    files = (file for file in foreign.label_files(top) if file.parent not in read)
+    others = {name: file for file in files if (name := foreign.format_of(file))}
     unread += [f"{file.below(top)}: mixfeed has no source for the {name} format." for name, file in others.items()]
     grouped = _grouped(readings, top)
     return Survey(grouped.layouts, grouped.unread + unread)

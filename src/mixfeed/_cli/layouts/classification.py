@@ -74,7 +74,10 @@ def _pairs_among(classes: list[Node]) -> str:
     for first, second in itertools.permutations(classes if len(classes) <= _MOST_FOLDERS_THAT_PAIR else [], 2):
         paired = pictures.pairing(first.first_images(), second.first_images())
         if paired and (named(_NO_CLASSES, [second]) or pictures.show_versions(paired.pairs)):
-            return f"the files of {first.name} and {second.name} pair up, so those may be no classes"
+            return (
+                f"the files of {first.name} and {second.name} pair up, so those may be no classes. To read pairs, name "
+                "the folders input and target; for other fields, list the files in a table"
+            )
     return ""
 
 

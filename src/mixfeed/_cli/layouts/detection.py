@@ -71,11 +71,17 @@ def yolo(top: Node) -> Iterator[Reading]:
         root = folder
         while root != top and (root.name.lower() in ("labels", "images") or split_named(root.name)):
             root = root.parent
-        if any(root == file.parent or root.name in file.start() or root.name.startswith("obj") for file in configs):
+        if any(_describes(file, root) for file in configs):
             continue
         split = folder.split_below(root)
         source = {"type": "Yolo", "path": root, "split": split or "train"}
         yield Reading("yolo", root, [source], split, doubt=_yolo_doubt(texts))
+
+
+def _describes(config: Node, root: Node) -> bool:
+    """Darknet's folders, such as ``obj_train_data``, are named in a list and not in the description itself."""
+    is_darknets = config.ending == "data" and config.parent == root.parent
+    return root == config.parent or is_darknets or root.name in re.split(r"[\s/\\'\"]", config.start())
 
 
 def _is_config(file: Node) -> bool:
@@ -140,5 +146,5 @@ def voc(top: Node) -> Iterator[Reading]:
         val = [name for name in ("val", "test") if name in lists and (name == "test" or "train" in lists)][:1]
         if not train:
             yield Reading("voc", folder, [source], doubt=doubt)
-        for name, split in zip(train and train + val, ("train", "val")):
+        for name, split in zip([*train, *val] if train else [], ("train", "val")):
             yield Reading("voc", folder, [source | {"split": name}], split, doubt=doubt)

@@ -137,7 +137,7 @@ def pattern_for(files: list[Node]) -> Node | list[Node]:
     folder = files[0].parent
     start = shared_start([file.name for file in files]).rstrip("0123456789")
     taken = [file for file in folder.files if file.name.startswith(start) and file.name.endswith(f".{files[0].ending}")]
-    if len(files) == 1 and files[0].ending != "tar":
+    if len(files) == 1:
         return files[0]
     is_plain = not re.search(r"[*?\[\]{}]", start) and not storage.is_remote(folder.path)
     return folder / f"{start}*.{files[0].ending}" if taken == files and is_plain else files
