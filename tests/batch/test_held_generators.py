@@ -25,15 +25,15 @@ GENERATORS = {
 
 
 class Drawing:
-    def __init__(self, make, draw):
-        self.transform = SimpleNamespace(steps=[make()])
-        self.draw = draw
+    def __init__(self, name):
+        self.transform = SimpleNamespace(steps=[GENERATORS[name][0]()])
+        self.name = name  # a lambda could not reach a worker that is not forked
 
     def __len__(self):
         return 16
 
     def __getitem__(self, index):
-        return self.draw(self.transform.steps[0])
+        return GENERATORS[self.name][1](self.transform.steps[0])
 
     __call__ = __getitem__
 
@@ -41,7 +41,7 @@ class Drawing:
 @pytest.mark.parametrize("name", GENERATORS)
 @pytest.mark.parametrize("is_function", [False, True])
 def test_workers_neither_repeat_a_held_generator_nor_depend_on_it(name, is_function):
-    holder = Drawing(*GENERATORS[name])
+    holder = Drawing(name)
     part = mf.Part(range(16), transform=[holder]) if is_function else torch.utils.data.Subset(holder, range(16))
     with mf.Loader(part, global_batch_size=4, num_workers=2) as loader:
         values = torch.cat(list(loader))

@@ -14,7 +14,6 @@ from support import (
     python,
     save,
     take,
-    warm_python,
     write_coco,
     write_folder,
     write_pairs,
@@ -120,7 +119,7 @@ def test_plan_replays_a_checkpoint(write_recipe, tmp_path):
 
 
 def test_plan_ends_quietly_when_its_reader_leaves(write_recipe):
-    line = f"{shlex.join(warm_python())} -m mixfeed plan {write_recipe()} --steps 0:1000000000 --json | head -1"
+    line = f"{shlex.quote(sys.executable)} -m mixfeed plan {write_recipe()} --steps 0:1000000000 --json | head -1"
     done = subprocess.run(line, shell=True, capture_output=True, text=True, timeout=120)
     assert json.loads(done.stdout)["step"] == 0 and not done.stderr
 

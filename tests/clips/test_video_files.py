@@ -496,3 +496,16 @@ def test_real_files(name):
             theirs = theirs.to_image(threads=1).resize((width, height), PIL.Image.BICUBIC)
             assert difference(picture.whole(), theirs).max() <= TOLERANCE + (width != stream.width)
             assert np.array_equal(video.frames([place])[0], picture.whole())
+
+
+def test_a_title_that_is_not_utf_8_is_no_damage(tmp_path):
+    path = tmp_path / "titled.mp4"
+    with av.open(path, "w") as file:
+        file.metadata["title"] = "cafe au lait"
+        stream = file.add_stream("mpeg4", rate=10, width=32, height=32)
+        for _ in range(3):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8))))
+        file.mux(stream.encode())
+    assert b"cafe au" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"cafe au", b"caf\xe9 au"))
+    assert mf.sources.VideoFolder(tmp_path)[0]["image"].shape == (3, 3, 32, 32)

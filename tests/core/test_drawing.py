@@ -88,7 +88,7 @@ def test_run_lengths_are_drawn_as_their_mask_would_be(core, seed):
 def test_a_warp_shows_its_source_where_that_is(core, filter, seed, dtype, channels, antialiases):
     rng = np.random.default_rng(seed)
     values = noise(rng, dtype, channels, *rng.integers(1, 30, 2).tolist())
-    matrix = rng.normal(size=(2, 2)).clip(-2, 2)
+    matrix = 2 * np.tanh(rng.normal(size=(2, 2)) / 2)  # no whole numbers, which put centres exactly on the edge
     inverse = np.column_stack([matrix, np.divide(values.shape[:0:-1], 2) - matrix @ (10, 8)])
     expected, is_drawn = references.through_warp(values, inverse, (17, 21), filter, antialiases)
     warp = (*inverse[0], 0, values.shape[2]), (*inverse[1], 0, values.shape[1]), (0, 17, 0, 21), filter, antialiases

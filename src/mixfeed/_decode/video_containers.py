@@ -21,6 +21,9 @@ MAX_FRAME_PIXELS = 2**26
 
 # FFmpeg also knows playlists, which would make it open other files and URLs.
 _DEMUXERS = "mov,matroska,avi,flv,mpegts,mpeg"
+# A title that is not UTF-8 is no damage. PyAV 19 agrees, and has dropped the argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+
 _CHANGED = "has changed since it was indexed. Put the old file back, or open the source again"
 
 
@@ -59,7 +62,7 @@ def opened(file: BinaryIO, demuxer: str | None = None) -> Iterator[Any]:
     reader: Any = _Reader(file)
     options = {"format_whitelist": _DEMUXERS, "max_pixels": str(2 * MAX_FRAME_PIXELS), "threads": "1"}
     try:
-        with av.open(reader, "r", format=demuxer, options=options, metadata_errors="ignore") as container:
+        with av.open(reader, "r", format=demuxer, options=options, **_ANY_TAGS) as container:
             yield container
     except av.FFmpegError as error:
         raise Undecodable(f"is damaged, truncated or not a video ({error.strerror})") from error

@@ -104,7 +104,7 @@ def _video_stream(container: Any) -> Any:
         raise Undecodable("has sound but no video" if container.streams.audio else "has no video")
     if stream.codec_context is None:
         raise Undecodable("has a codec that PyAV cannot decode")
-    _check_size(stream.height, stream.width)
+    _check_size(stream.codec_context.height, stream.codec_context.width)
     _check_length(len(stream.index_entries))
     return stream
 
