@@ -135,6 +135,8 @@ def test_the_legends_of_masks(root, tmp_path):
         init(folder, "--force")
         source = loader(folder).dataset
         assert list(source.classes) == ["background", "leaf"] and np.array_equal(source[0]["mask"], MASK)
+    write(root / "labelmap.txt", "background:0;0;0::\nleaf:20,200,90::\n")
+    assert "Line 1 of" in init(root, "--force", fails=True)
 
 
 def test_folders_whose_files_pair_up_are_no_classes(root, tmp_path):

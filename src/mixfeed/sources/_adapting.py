@@ -12,7 +12,8 @@ import numpy as np
 from mixfeed._base.errors import SourceError
 from mixfeed._plan.factors import Labels
 from mixfeed.sources._dataset import Dataset, is_map_style
-from mixfeed.sources._source import Source, View, identity_of_source
+from mixfeed.sources._derived import identity_of_source
+from mixfeed.sources._source import Source, View
 from mixfeed.sources._splitting import check_rows
 from mixfeed.sources._table.formats import plain_arguments
 from mixfeed.sources._table.source import Table

@@ -6,6 +6,8 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from mixfeed._base.errors import SourceError
+from mixfeed._base.text import decode
 from mixfeed._cli.layouts import pictures
 from mixfeed._cli.layouts.tree import Guess, Node, Reading, named
 from mixfeed._index.listing import split_in, split_named
@@ -100,11 +102,23 @@ def _readings(home: Node, labels: Node, source: Guess) -> Iterator[Reading]:
 def _legend(home: Node) -> Guess:
     """The classes: from CVAT's labelmap.txt, with their colours; from Roboflow's _classes.csv; or VOC's own."""
     for file in named(r"^(labelmap\.txt|_classes\.csv)$", home.files):
-        text = file.read().decode("utf-8-sig", "replace")
-        painted = re.findall(r"(?m)^([^#:\n][^:\n]*):(\d+), *(\d+), *(\d+)", text)
-        if painted:
-            return {"classes": [name for name, *_ in painted], "colours": [[*map(int, rgb)] for _, *rgb in painted]}
-        numbered = re.findall(r"(?m)^(\d+)\s*,\s*(.*\S)", text)
+        text = decode(file.read(), file)
+        if file.name.lower() == "labelmap.txt":
+            return _label_map(file, text)
+        numbered = re.findall(r'(?m)^ *"?(\d+)(?:\.0+)?"? *[,;\t|] *("[^"\n]+"|[^,;\t|\n]+)', text)
         if numbered and [int(value) for value, _ in numbered] == list(range(len(numbered))):
-            return {"classes": [name for _, name in numbered]}
+            return {"classes": [name.strip('" ') for _, name in numbered]}
     return {"classes": _VOC_CLASSES.split()} if re.fullmatch(r"VOC20\d\d", home.name) else {}
+
+
+def _label_map(file: Node, text: str) -> Guess:
+    """A line that was passed over would shift every later label."""
+    classes, colours = [], []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            found = re.match(r"([^:]+): *(\d+) *, *(\d+) *, *(\d+) *(?::|$)", line)
+            if found is None:
+                raise SourceError(f"Line {number} of {file} is not a name and a colour, as in leaf:20,200,90::.")
+            classes.append(found[1].strip())
+            colours.append([int(level) for level in found.groups()[1:]])
+    return {"classes": classes, "colours": colours} if classes else {}
