@@ -335,3 +335,8 @@ def test_dota_is_cropped_at_its_own_scale(root):
     assert "Not read" not in init(root)
     [[left, top, right, bottom]] = loader(root).batch(0)["boxes"][0].tolist()
     assert (right - left, bottom - top) == (10, 10)
+
+
+def test_a_flat_folder_is_said_to_have_no_labels(root):
+    save(root / "0.jpg", photo(0))
+    assert "1 sample with no labels" in init(root)

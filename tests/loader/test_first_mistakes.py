@@ -121,3 +121,8 @@ def test_recipes(tmp_path, of_loader, of_source, answer):
     (tmp_path / "r.json").write_text(json.dumps({"version": 2, "train": split}))
     with pytest.raises(mf.RecipeError, match=answer):
         mf.from_recipe(tmp_path / "r.json")
+
+
+def test_a_function_of_an_image_is_told_that_it_gets_the_sample(photos):
+    with pytest.raises(mf.SampleError, match="wrap it in OnImage"):
+        mf.Loader(ImageFolder(photos), global_batch_size=1, transform=[lambda image: image / 255]).batch(0)

@@ -263,7 +263,7 @@ def test_on_image_does_not_move_an_image_from_its_targets_in_silence(caplog):
 
 
 def test_others_transforms_that_cannot_work_point_to_those_that_can():
-    with pytest.raises(mf.SampleError, match="Wrap it in OnImage"):
+    with pytest.raises(mf.SampleError, match="wrap it in OnImage"):
         run(IMAGE, [T.Resize(8), timm.rand_augment_transform("rand-m9-p1", {})])
     with pytest.raises(mf.MixfeedError, match="CutMix needs a whole batch"):
         run(IMAGE, [v2.CutMix(num_classes=3)])

@@ -138,6 +138,8 @@ def _tell(output: Output, heading: str, opened: Opened, node: Node) -> None:
     """Which files were read as what."""
     files = [f"{key} {value.below(node.parent)}" for key, value in opened.guess.items() if isinstance(value, Node)]
     classes = f", {counted(len(opened.source.classes), 'classes')}" if len(opened.source.classes) else ""
+    if set(opened.source.schema or ()) == {"image", "id"}:
+        classes = " with no labels"
     output.say(f"{heading}: {counted(len(opened.source), 'samples')}{classes}, from {', '.join(files) or node.name}")
     settled = [
         f"{key}: {value}" for key, value in opened.guess.items() if isinstance(value, (str, int)) and key != "type"

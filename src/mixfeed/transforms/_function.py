@@ -41,10 +41,14 @@ class Function(Foreign):
     def call(self, item: Any) -> Any:
         try:
             returned = self.transform(item)
-        except AttributeError as error:
-            if not (isinstance(item, dict) and type(self.transform).__module__.startswith("timm.")):
+        except (AttributeError, TypeError) as error:
+            is_timms = type(self.transform).__module__.startswith("timm.")
+            if not (isinstance(item, dict) and (is_timms or "'dict'" in str(error))):
                 raise
-            raise MixfeedError(f"timm's {self!r} takes an image, not a sample. Wrap it in OnImage.") from error
+            raise MixfeedError(
+                f"{self!r} was given the sample, a dict with 'image', and raised {error!r}. If it takes an image, "
+                "wrap it in OnImage."
+            ) from error
         if returned is None:
             raise MixfeedError(f"{self!r} must return the sample, a dict with 'image', not NoneType.")
         return returned
