@@ -278,8 +278,8 @@ class Bench:
 def draw_chart(outcomes, file):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 0.75 * len(outcomes) + 0.7), layout="constrained")
-    axes = figure.subplots()
+    chart = Figure(figsize=(8, 0.75 * len(outcomes) + 0.7), layout="constrained")
+    axes = chart.subplots()
     for row, (ours, peers) in enumerate(outcomes.values()):
         peer = max(peers, key=peers.get)
         bars = axes.barh([row - 0.19, row + 0.19], [ours / peers[peer], 1], 0.36, color=["#2563eb", "#9ca3af"])
@@ -289,7 +289,7 @@ def draw_chart(outcomes, file):
     axes.margins(x=0.25, y=0.02)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(file, dpi=110)
+    chart.savefig(file, dpi=110)
 
 
 def main():
