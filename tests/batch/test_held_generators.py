@@ -43,7 +43,8 @@ class Drawing:
 def test_workers_neither_repeat_a_held_generator_nor_depend_on_it(name, is_function):
     holder = Drawing(name)
     part = mf.Part(range(16), transform=[holder]) if is_function else torch.utils.data.Subset(holder, range(16))
-    with mf.Loader(part, global_batch_size=4, num_workers=2) as loader:
+    context = "fork" if name == "torch" else None  # torch itself cannot send a Generator to a new process
+    with mf.Loader(part, global_batch_size=4, num_workers=2, multiprocessing_context=context) as loader:
         values = torch.cat(list(loader))
         assert len(values.unique()) == 16
         assert torch.equal(loader.batch(3), values[12:])

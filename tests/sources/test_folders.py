@@ -137,3 +137,10 @@ def test_photos_that_need_a_plugin_are_left_out_only_on_request(tmp_path):
     with pytest.raises(mf.SourceError, match=r"b\.heic.*pillow-heif.*missing='skip'"):
         ImageFolder(tmp_path)
     assert len(ImageFolder(tmp_path, missing="skip")) == 1
+
+
+def test_a_cache_folder_among_the_class_folders_is_no_class(tmp_path, monkeypatch):
+    save(tmp_path / "dog/0.png", np.zeros((4, 4, 3), np.uint8))
+    monkeypatch.setenv("MIXFEED_CACHE_DIR", str(tmp_path / "cache"))
+    source = mf.sources.ImageFolder(tmp_path)
+    assert source.classes == ["dog"] and source[0]["label"] == 0

@@ -122,6 +122,10 @@ class BuildLog:
         listing = self.scan(folder)
         return iter(listing.files) if listing else None
 
+    @functools.cached_property
+    def _cache_folder(self) -> str:
+        return cache_folder()
+
     def scan(self, folder: str) -> storage.Listing | None:
         """List a folder, and make the index depend on its names."""
         if self._watch_archive_of(folder):
@@ -132,7 +136,13 @@ class BuildLog:
             return listing
         stamp = self.watch(folder)
         listing = storage.scan(folder) if stamp else None
-        return listing._replace(stamp=stamp) if listing else None
+        if not listing:
+            return None
+        parent, cache = os.path.split(self._cache_folder)
+        # Our own cache folder would count as a class, and shift the labels.
+        if cache in listing.folders and os.path.realpath(parent) == os.path.realpath(folder):
+            listing = listing._replace(folders=[name for name in listing.folders if name != cache])
+        return listing._replace(stamp=stamp)
 
     def note(self, what: str, example: object, count: int = 1) -> None:
         """Count a repair that has only one reading, or what was rightly left out.
