@@ -102,9 +102,10 @@ class Part:
 
     def _factors(self, name: str) -> np.ndarray | None:
         """How many times each sample comes in a pass; None for once."""
-        weights = None if self.sample_weights is None else check_sample_weights(name, self.source, self.sample_weights)
-        if weights is not None:
-            weights = weights / weights.max()
+        weights = None
+        if self.sample_weights is not None:
+            given = check_sample_weights(name, self.source, self.sample_weights)
+            weights = given / given.max()
         if self.balance_classes:
             balance = factors.balancing_weights(labels_of(name, self.source, "balance_classes"))
             weights = balance if weights is None else weights * balance

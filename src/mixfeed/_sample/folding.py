@@ -37,8 +37,6 @@ class OpenWindow(Window):
 
     __slots__ = ("_picture", "_region")
 
-    is_open = True
-
     def __init__(self, height: int, width: int, region: Affine, picture: Rectangle) -> None:
         super().__init__(height, width)
         self._region = region

@@ -218,9 +218,6 @@ class Window:
 
     __slots__ = ("fill", "filter", "folds", "padding_mode", "transposed", "x", "y")
 
-    is_open = False
-    """Whether what lies around it may still come into view."""
-
     def __init__(self, height: int, width: int) -> None:
         self.y = Axis(height)
         self.x = Axis(width)

@@ -196,9 +196,7 @@ class Pending:
         self.select(np.flatnonzero(stays.any(axis=1)), group)
 
     def look_at(self, region: Box) -> None:
-        """Show this region, which may leave the image and lie between pixels, at about its own size."""
-        if self.operations or not self.window.shows_all_of(self.values[self.schema.image_name]):
-            self.flush()
+        """A new sample's first work: show this region, which may leave the image, at about its own size."""
         left, top, right, bottom = region
         height = max(1, round(bottom - top))
         width = max(1, round(right - left))

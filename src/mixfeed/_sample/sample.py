@@ -170,7 +170,7 @@ class Sample(Pending):
         if fill is not None and type(fill) is not tuple:
             fill = check_fill(fill)
         pads_otherwise = repeats or fill not in (None, self.window.fill)
-        if self.operations or (pads_otherwise and (self.window.padded or self.window.is_open)):
+        if self.operations or (pads_otherwise and (self.window.padded or isinstance(self.window, OpenWindow))):
             self.flush()
         self.window.y.crop(top, height)
         self.window.x.crop(left, width)

@@ -76,9 +76,8 @@ class Cutter(abc.ABC):
             entry = whole._named_entry(row)
             size = sizes[row, 0], sizes[row, 1]
             bounds = bounds_in(entry, size)
-            if (
-                entry.cuts or bounds is None or not len(bounds)
-            ):  # a piece of a piece counts for all that piece's classes
+            # A piece of a piece counts for all that piece's classes.
+            if entry.cuts or bounds is None or not len(bounds):
                 lists += [column[row]] * counts[row]
             else:
                 classes = as_array(entry.record["classes"], np.int64)
